@@ -31,7 +31,7 @@ def measure(attention: str, length: int) -> tuple[float, float]:
     @tf.function(autograph=False)
     def encode(ids: tf.Tensor) -> tf.Tensor:
         network = Transformer(Context(variables, Pass()), config, length)
-        return network.encode(Tokens.padded(ids)).states
+        return network.encode(Tokens.padded(ids)).values
 
     ids, seconds = tf.random.uniform([1, length], 3, 1000, tf.int32), []
     encode(ids)

@@ -15,6 +15,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Encoder, Feature, needed_features, serialize
+from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import Data, read_rows, source_files, source_name, split_format
 from seqsmith.data.records import serialized_records
 
@@ -35,6 +36,7 @@ class Examples:
         shard_sizes: Examples in each file.
         digest: Identifies the examples and their order, whatever file they came from.
         rates: What the task counted, such as the share of truncated rows.
+        packed_from: If these are packed rows, the number of examples in them.
     """
 
     folder: str
@@ -42,6 +44,7 @@ class Examples:
     shard_sizes: list[int]
     digest: str
     rates: dict[str, float]
+    packed_from: int | None = None
 
     @property
     def count(self) -> int:
@@ -72,7 +75,13 @@ def encode_in_order(encoder: Encoder, data: Data, folder: str, *, targets: bool)
 
 
 def encode_cached(
-    encoder: Encoder, data: Data, *, training: bool, targets: bool = True, root: str | None = None
+    encoder: Encoder,
+    data: Data,
+    *,
+    training: bool,
+    targets: bool = True,
+    packed: bool = False,
+    root: str | None = None,
 ) -> Examples:
     """Encodes into the cache, unless the same files were encoded in the same way before.
 
@@ -80,6 +89,7 @@ def encode_cached(
     """
     root = os.path.join(root or files.cache_root(), "examples")
     features = needed_features(encoder, targets=targets)
+    features = packed_features(features) if packed else features
     layout = [_LAYOUT_VERSION, training, repr(features)]
     key = _source_key(encoder, data, layout)
     if key is None or not tf.io.gfile.exists(os.path.join(root, key, _SUMMARY)):
@@ -87,7 +97,10 @@ def encode_cached(
             examples = encode_in_order(encoder, data, first, targets=targets)
             if training:
                 examples = _deal(examples, second)
-            summary = {k: getattr(examples, k) for k in ("shard_sizes", "digest", "rates")}
+            if packed:
+                examples = _pack(examples)
+            kept = ("shard_sizes", "digest", "rates", "packed_from")
+            summary = {k: getattr(examples, k) for k in kept}
             files.write_json(os.path.join(examples.folder, _SUMMARY), summary)
             key = key or _hash([layout, examples.digest])
             files.publish(examples.folder, os.path.join(root, key), last=_SUMMARY)
@@ -97,7 +110,9 @@ def encode_cached(
 
 def report(examples: Examples, data: Data) -> None:
     rates = [f"{label} {100 * rate:.3g}%" for label, rate in examples.rates.items() if rate]
-    log.info("%s: %s", source_name(data), ", ".join([f"{examples.count:,} rows", *rates]))
+    rows = f"{examples.packed_from or examples.count:,} rows"
+    rows += f" packed into {examples.count:,}" if examples.packed_from else ""
+    log.info("%s: %s", source_name(data), ", ".join([rows, *rates]))
     if examples.rates.get("targets equal to inputs", 0) > 0.5:
         log.warning("Most targets equal their inputs. Check the two column names.")
 
@@ -141,3 +156,17 @@ def _deal(examples: Examples, folder: str) -> Examples:
                     writers[shard].write(record)
                     sizes[shard] += 1
     return dataclasses.replace(examples, folder=folder, shard_sizes=sizes)
+
+
+def _pack(examples: Examples) -> Examples:
+    """Rewrites each shard. It is shuffled first, or neighbours would share every batch."""
+    sizes = []
+    for shard, path in enumerate(examples.paths):
+        records = list(serialized_records(path))
+        order = np.random.RandomState(shard).permutation(len(records))
+        rows = list(pack((records[index] for index in order), examples.features))
+        with tf.io.TFRecordWriter(path) as writer:
+            for row in rows:
+                writer.write(row)
+        sizes.append(len(rows))
+    return dataclasses.replace(examples, shard_sizes=sizes, packed_from=examples.count)

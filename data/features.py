@@ -59,13 +59,18 @@ class Encoder(Protocol):
     def _encoding_key(self) -> str | None: ...
 
 
+def segments_of(name: str) -> str:
+    """The feature of a packed row that numbers the examples in `name`, from 1. Padding is 0."""
+    return f"{name}/segments"
+
+
 def needed_features(encoder: Encoder, *, targets: bool) -> dict[str, Feature]:
     return {name: f for name, f in encoder.features().items() if targets or not f.target}
 
 
 def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: Row) -> bytes:
     """Checks an encoded row against its features, and stores each as raw bytes."""
-    example = tf.train.Example()
+    arrays = {}
     for name, feature in features.items():
         if name not in values:
             raise row.error(f"the task's encode() gave no {name!r}, which features() declares.")
@@ -80,8 +85,21 @@ def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: R
             array = exact.astype(feature.dtype)
         if not (np.isfinite(array) if feature.dtype == "float32" else array == exact).all():
             raise row.error(f"{name!r} holds a value that is not a finite {feature.dtype}.")
+        arrays[name] = array
+    return to_record(arrays)
+
+
+def to_record(arrays: Mapping[str, np.ndarray]) -> bytes:
+    example = tf.train.Example()
+    for name, array in arrays.items():
         example.features.feature[name].bytes_list.value.append(array.tobytes())
     return example.SerializeToString(deterministic=True)
+
+
+def deserialize(record: bytes, features: Mapping[str, Feature]) -> dict[str, np.ndarray]:
+    """Each feature's values, flat and without padding."""
+    stored = tf.train.Example.FromString(record).features.feature
+    return {n: np.frombuffer(stored[n].bytes_list.value[0], f.dtype) for n, f in features.items()}
 
 
 def parse(records: tf.Tensor, features: Mapping[str, Feature], *, static: bool) -> Batch:

@@ -1,14 +1,15 @@
 """What one forward pass may use: weights, the mode, random draws and tags."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError, nearest
-from seqsmith.model_fns.draws import hashed_words, philox_words
+from seqsmith.model_fns.draws import hashed_words, mask_from_stock, philox_words, stock_of_masks
 from seqsmith.model_fns.measures import Mean
 from seqsmith.model_fns.shapes import shape_of
 from seqsmith.model_fns.weights import random_key
@@ -18,7 +19,12 @@ _MAX_DRAWS_PER_SITE = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Pass:
-    """The circumstances of a forward pass. `first_row` is its batch's place in the global one."""
+    """The circumstances of a forward pass.
+
+    Attributes:
+        first_row: Its batch's place in the global one.
+        repeat: Tells apart the draws of layers that share their sites' names.
+    """
 
     training: bool = False
     precision: str = "float32"
@@ -27,6 +33,15 @@ class Pass:
     seed: int = 0
     step: tf.Tensor | int = 0
     first_row: tf.Tensor | int = 0
+    repeat: tf.Tensor | int = 0
+
+
+class Offered(NamedTuple):
+    """Logits for distillation. `to_batch` gives one value for each of them the shape of `mask`."""
+
+    logits: tf.Tensor
+    mask: tf.Tensor
+    to_batch: Callable[[tf.Tensor], tf.Tensor]
 
 
 class Context:
@@ -48,8 +63,11 @@ class Context:
         self._weights = weights
         # Cast here, so that a decoding loop does not cast at each turn.
         self._cast = {name: tf.cast(weight, self.dtype) for name, weight in weights.items()}
+        self._counter = tf.cast(circumstances.step, tf.int64) * _MAX_DRAWS_PER_SITE
+        self._counter += circumstances.repeat
         self._tags: dict[str, Mean] = {}
-        self._logits: list[tuple[tf.Tensor, tf.Tensor]] = []
+        self._logits: list[Offered] = []
+        self._stocks: dict[Any, tf.Tensor] = {}
 
     def weight(self, name: str, *, exact: bool = False) -> tf.Tensor:
         """A declared weight, in `dtype`; or in float32 if `exact`."""
@@ -65,17 +83,27 @@ class Context:
             return x
         rows, *shape = (1 if axis in shared_axes else n for axis, n in enumerate(shape_of(x)))
         source = self if 0 not in shared_axes else Context({}, replace(self._pass, first_row=0))
-        threshold = min(round(rate * 2**16), 2**16 - 1) - 2**15
         if self._pass.on_tpu:
+            threshold = min(round(rate * 2**16), 2**16 - 1) - 2**15
             kept = hashed_words(*source._stream(site), [rows, *shape]) >= threshold * 2**16
-        else:
-            # 16 bits for each element are plenty, and take half the time.
-            size = math.prod(shape)
-            halves = tf.bitcast(
-                philox_words(*source._stream(site), rows, (size + 1) // 2), tf.int16
-            )
-            kept = tf.reshape(tf.reshape(halves, [rows, -1])[:, :size], [rows, *shape]) >= threshold
-        return x * (tf.cast(kept, x.dtype) * (1 / (1 - rate)))
+            return x * (tf.cast(kept, x.dtype) * (1 / (1 - rate)))
+        mask = source._mask([rows, math.prod(shape)], x.dtype, rate, site)
+        return x * tf.reshape(mask, [rows, *shape])
+
+    def _mask(
+        self,
+        shape: Sequence[Any],
+        dtype: tf.DType,
+        rate: float,
+        site: str,
+        places: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """Zeros and 1 / (1 - rate) of `shape`, [batch, ..., width]; or its lines at `places`."""
+        # A loop's body is a graph of its own, whose tensors cannot be used outside it.
+        wanted = tf.compat.v1.get_default_graph(), rate, dtype
+        if wanted not in self._stocks:
+            self._stocks[wanted] = stock_of_masks(*self._stream("stock")[:2], rate, dtype)
+        return mask_from_stock(self._stocks[wanted], *self._stream(site), shape, places)
 
     def uniform(self, shape: Sequence[Any], site: str, *, draw: tf.Tensor | int = 0) -> tf.Tensor:
         """float32 of `shape`, [batch, ...], strictly between 0 and 1. A loop counts `draw` up."""
@@ -105,7 +133,7 @@ class Context:
     def mark_logits(self, logits: tf.Tensor, *, mask: tf.Tensor | None = None) -> None:
         """Offers [batch, ..., classes] for distillation. `mask` has all axes but the last."""
         mask = tf.ones(shape_of(logits)[:-1]) if mask is None else tf.cast(mask, tf.float32)
-        self._logits.append((tf.cast(logits, tf.float32), mask))
+        self._logits.append(Offered(tf.cast(logits, tf.float32), mask, tf.identity))
 
     def _fixed(self, scope: str) -> "Context":
         """For the network under `scope`, which is not trained. Its draws are this pass's."""
@@ -122,16 +150,35 @@ class Context:
         """
         if not (self.training and self._pass.recompute):
             return function(self, *inputs)
-        names = [name for name in self._weights if name.startswith(f"{scope}/")]
+        return self._alike([scope], function, *inputs)
 
-        def run(*tensors: tf.Tensor) -> tf.Tensor:
-            weights = dict(zip(names, tensors, strict=False))
-            return function(Context(weights, self._pass), *tensors[len(names) :])
+    def _alike(
+        self, scopes: Sequence[str], function: Callable[..., tf.Tensor], *inputs: tf.Tensor
+    ) -> tf.Tensor:
+        """`block` for each scope in turn. Each result is the first input of the next.
 
-        return tf.recompute_grad(run)(*(self._weights[name] for name in names), *inputs)
+        The function sees each scope's weights under the names of the first, and is traced once:
+        building a graph for every layer would be much of the wait for the first step.
+        """
+        prefix = f"{scopes[0]}/"
+        names = [name.removeprefix(prefix) for name in self._weights if name.startswith(prefix)]
 
-    def _stream(self, site: str, draw: Any = 0) -> tuple[int, tf.Tensor, Any]:
+        def run(repeat: tf.Tensor, *tensors: tf.Tensor) -> tf.Tensor:
+            weights = {prefix + name: weight for name, weight in zip(names, tensors, strict=False)}
+            context = Context(weights, replace(self._pass, repeat=repeat))
+            return function(context, *tensors[len(names) :])
+
+        is_shared = len(scopes) > 1 and not (self._pass.on_tpu or tf.executing_eagerly())
+        traced = tf.function(run, autograph=False) if is_shared else run
+        for repeat, scope in enumerate(scopes):
+            layer = functools.partial(traced, tf.constant(repeat, tf.int64))
+            if self.training and self._pass.recompute:
+                layer = tf.recompute_grad(layer)
+            result = layer(*(self._weights[f"{scope}/{name}"] for name in names), *inputs)
+            inputs = (result, *inputs[1:])
+        return result
+
+    def _stream(self, site: str, draw: Any = None) -> tuple[int, tf.Tensor, Any]:
         """The key, the counter and the first row of a draw."""
-        step, draw = (tf.cast(x, tf.int64) for x in (self._pass.step, draw))
-        key = random_key(self._pass.seed, site)
-        return key, step * _MAX_DRAWS_PER_SITE + draw, self._pass.first_row
+        counter = self._counter if draw is None else self._counter + tf.cast(draw, tf.int64)
+        return random_key(self._pass.seed, site), counter, self._pass.first_row

@@ -1,7 +1,7 @@
 """Greedy decoding, sampling and beam search, in the graph. B batch, K beams, T time."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -9,6 +9,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.decoding_loop import Decoded, Decoder, Search, run_shrinking, run_static
 from seqsmith.model_fns.shapes import shape_of
 
 MAX_LENGTH = 65_536
@@ -48,49 +49,15 @@ class DecodeConfig(Section):
             )
 
 
-class Decoder(Protocol):
-    """A model that gives the next token's logits. Every cache tensor starts with [B x K]."""
-
-    rows: Any
-    cache: Any
-    cache_shape: tf.TensorShape
-
-    def step(self, previous: tf.Tensor, t: tf.Tensor, cache: Any) -> tuple[tf.Tensor, Any]: ...
-
-
-class Decoded(NamedTuple):
-    """`ids` is int32 [B, T], zeros after end-of-sequence.
-
-    `scores` is float32 [B]: the model's log-probability of the ids; from beam search, divided by
-    the length penalty.
-    """
-
-    ids: tf.Tensor
-    scores: tf.Tensor
-
-
 def generate(context: Context, decoder: Decoder, config: DecodeConfig, length: int) -> Decoded:
     """At most `length` tokens for each row. Stops as soon as no result can change."""
+    rows = shape_of(tf.nest.flatten(decoder.state)[0])[0]
     if config.beam_size > 1:
-        return _beam_search(decoder, config, length)
-    return _one_path(context, decoder, config, length)
-
-
-def _loop(decoder: Decoder, length: int, state: Any, unfinished: Any, advance: Any) -> Any:
-    """Runs `advance(t, state, cache) -> (state, cache)` while `unfinished(t, state)`."""
-    shapes = tf.nest.map_structure(lambda x: x.shape, state)
-    cache_shapes = tf.nest.map_structure(lambda _: decoder.cache_shape, decoder.cache)
-
-    def body(t: tf.Tensor, state: Any, cache: Any) -> tuple[tf.Tensor, Any, Any]:
-        state, cache = advance(t, state, cache)
-        return t + 1, tf.nest.map_structure(tf.ensure_shape, state, shapes), cache
-
-    return tf.while_loop(
-        lambda t, state, _: (t < length) & unfinished(t, state),
-        body,
-        (tf.constant(0), state, decoder.cache),
-        shape_invariants=(tf.TensorShape([]), shapes, cache_shapes),
-    )[1]
+        search = _beam_search(decoder, config, rows, length)
+    else:
+        search = _one_path(context, decoder, config, rows, length)
+    run = run_static if context._pass.on_tpu else run_shrinking
+    return run(decoder, search, length)
 
 
 def _end_held_back(log_probs: tf.Tensor, t: tf.Tensor, config: DecodeConfig) -> tf.Tensor:
@@ -106,35 +73,39 @@ def _written(ids: tf.Tensor, t: tf.Tensor, latest: tf.Tensor) -> tf.Tensor:
 
 
 class _Path(NamedTuple):
-    ids: tf.Tensor
+    ids: tf.Tensor  # [B, T]
     latest: tf.Tensor
     log_prob: tf.Tensor
     ended: tf.Tensor
+    rows: tf.Tensor  # Each row's place in the batch as it was at the start
 
 
-def _one_path(context: Context, decoder: Decoder, config: DecodeConfig, length: int) -> Decoded:
-    def advance(t: tf.Tensor, path: _Path, cache: Any) -> tuple[_Path, Any]:
-        logits, cache = decoder.step(path.latest, t, cache)
-        log_probs = tf.nn.log_softmax(logits)
+def _one_path(
+    context: Context, decoder: Decoder, config: DecodeConfig, rows: Any, length: int
+) -> Search:
+    def advance(t: tf.Tensor, path: _Path, state: Any) -> tuple[_Path, Any]:
+        logits, state = decoder.step(state, t, path.latest[:, None])
+        log_probs = tf.nn.log_softmax(tf.squeeze(logits, 1))
         preference = _end_held_back(log_probs, t, config)
         if config.temperature:
+            noise = context.uniform([rows, logits.shape[-1]], "sampling", draw=t)
+            if not context._pass.on_tpu:
+                noise = tf.gather(noise, path.rows)
             # The largest logit after Gumbel noise is a sample from the softmax.
-            noise = context.uniform(shape_of(logits), "sampling", draw=t)
             preference = sampling_logits(preference, config) - tf.math.log(-tf.math.log(noise))
         token = tf.where(path.ended, PAD, tf.argmax(preference, -1, tf.int32))
         gain = tf.where(path.ended, 0.0, tf.gather(log_probs, token, batch_dims=1))
-        ended = path.ended | tf.equal(token, EOS)
-        return _Path(_written(path.ids, t, token), token, path.log_prob + gain, ended), cache
+        ended, ids = path.ended | tf.equal(token, EOS), _written(path.ids, t, token)
+        return _Path(ids, token, path.log_prob + gain, ended, path.rows), state
 
-    rows = decoder.rows
     start = _Path(
         tf.zeros([rows, length], tf.int32),
         tf.zeros([rows], tf.int32),
         tf.zeros([rows]),
         tf.zeros([rows], tf.bool),
+        tf.range(rows),
     )
-    path = _loop(decoder, length, start, lambda t, path: ~tf.reduce_all(path.ended), advance)
-    return Decoded(path.ids, path.log_prob)
+    return Search(start, advance, lambda p: ~p.ended, lambda p: Decoded(p.ids, p.log_prob))
 
 
 def sampling_logits(logits: tf.Tensor, config: DecodeConfig) -> tf.Tensor:
@@ -158,9 +129,9 @@ class _Beams(NamedTuple):
     best_score: tf.Tensor  # [B]
 
 
-def _beam_search(decoder: Decoder, config: DecodeConfig, length: int) -> Decoded:
+def _beam_search(decoder: Decoder, config: DecodeConfig, rows: Any, length: int) -> Search:
     """PEGASUS's search: of the 2K likeliest extensions, K go on and the ended ones compete."""
-    rows, size = decoder.rows, config.beam_size
+    size = config.beam_size
 
     def penalty(tokens: Any) -> tf.Tensor:
         ratio = (config.beam_start + tf.cast(tokens, tf.float32)) / (config.beam_start + 1)
@@ -169,12 +140,12 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, length: int) -> Decoded
     def pick(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
         return tf.gather(x, indices, batch_dims=1)
 
-    def advance(t: tf.Tensor, beams: _Beams, cache: Any) -> tuple[_Beams, Any]:
-        logits, cache = decoder.step(tf.reshape(beams.latest, [-1]), t, cache)
+    def advance(t: tf.Tensor, beams: _Beams, state: Any) -> tuple[_Beams, Any]:
+        logits, state = decoder.step(state, t, beams.latest)
         vocab_size = logits.shape[-1]
         gains = _end_held_back(tf.nn.log_softmax(logits), t, config)
-        extended = tf.reshape(gains, [rows, size, vocab_size]) + beams.log_probs[..., None]
-        log_probs, flat = tf.math.top_k(tf.reshape(extended, [rows, size * vocab_size]), 2 * size)
+        extended = tf.reshape(gains + beams.log_probs[..., None], [-1, size * vocab_size])
+        log_probs, flat = tf.math.top_k(extended, 2 * size)
         parents, tokens = flat // vocab_size, flat % vocab_size
         ids = _written(pick(beams.ids, parents), t, tokens)
         ended = tf.equal(tokens, EOS)
@@ -186,16 +157,22 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, length: int) -> Decoded
         best_ids = tf.where((top_score > beams.best_score)[:, None], top_ids, beams.best_ids)
 
         alive, kept = tf.math.top_k(tf.where(ended, 4 * _NEVER, log_probs), size)
-        sources = tf.reshape(pick(parents, kept) + size * tf.range(rows)[:, None], [-1])
         best_score = tf.maximum(top_score, beams.best_score)
         return (
             _Beams(pick(ids, kept), pick(tokens, kept), alive, best_ids, best_score),
-            tf.nest.map_structure(lambda x: tf.gather(x, sources), cache),
+            decoder.follow(state, t, pick(parents, kept)),
         )
 
-    def can_improve(t: tf.Tensor, beams: _Beams) -> tf.Tensor:
+    def can_improve(beams: _Beams) -> tf.Tensor:
         # A log-probability only falls and the penalty only grows, so this bound is exact.
-        return tf.reduce_any(beams.log_probs[:, 0] / penalty(length) > beams.best_score)
+        return beams.log_probs[:, 0] / penalty(length) > beams.best_score
+
+    def result(beams: _Beams) -> Decoded:
+        ended = beams.best_score > _NEVER
+        return Decoded(
+            tf.where(ended[:, None], beams.best_ids, beams.ids[:, 0]),
+            tf.where(ended, beams.best_score, beams.log_probs[:, 0] / penalty(length)),
+        )
 
     start = _Beams(
         tf.zeros([rows, size, length], tf.int32),
@@ -204,9 +181,4 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, length: int) -> Decoded
         tf.zeros([rows, length], tf.int32),
         tf.fill([rows], _NEVER),
     )
-    beams = _loop(decoder, length, start, can_improve, advance)
-    ended = beams.best_score > _NEVER
-    return Decoded(
-        tf.where(ended[:, None], beams.best_ids, beams.ids[:, 0]),
-        tf.where(ended, beams.best_score, beams.log_probs[:, 0] / penalty(length)),
-    )
+    return Search(start, advance, can_improve, result)

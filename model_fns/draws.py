@@ -6,8 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from seqsmith.model_fns.shapes import shape_of
+
 _PHILOX = 1
 _WORDS_PER_BLOCK = 4
+_STOCK, _PIECE = 4096, 64
 # Chris Wellons's lowbias32: each input bit flips each output bit about half of the time.
 _MIXING = ((16, 0x7FEB352D), (15, 0x846CA68B))
 
@@ -27,6 +30,37 @@ def philox_words(key: int, counter: Any, first_row: Any, rows: Any, words: Any) 
         alg=_PHILOX,
         dtype=tf.int32,
     )
+
+
+def stock_of_masks(key: int, counter: Any, rate: float, dtype: tf.DType) -> tf.Tensor:
+    """Short masks to piece larger ones together from: 0 at `rate`, else 1 / (1 - rate)."""
+    threshold = min(round(rate * 2**32), 2**32 - 1) - 2**31
+    kept = philox_words(key, counter, 0, _STOCK, _PIECE) >= threshold
+    return tf.cast(kept, dtype) * (1 / (1 - rate))
+
+
+def mask_from_stock(
+    stock: tf.Tensor,
+    key: int,
+    counter: Any,
+    first_row: Any,
+    shape: Sequence[Any],
+    places: tf.Tensor | None,
+) -> tf.Tensor:
+    """A mask of `shape`, [rows, ..., width]; or [N, width], its lines at N `places`.
+
+    Drawing every element takes a tenth of a CPU's step, so only the pieces are drawn. Two elements
+    are independent unless their pieces happen to be the same one of the stock.
+    """
+    rows, *inner, width = shape
+    pieces = (width + _PIECE - 1) // _PIECE
+    count = math.prod(inner) * pieces
+    words = philox_words(key, counter, first_row, rows, count)[:, :count]
+    chosen = tf.reshape(words, [rows, *inner, pieces])
+    if places is not None:
+        chosen = tf.gather_nd(chosen, places)
+    mask = tf.gather(stock, tf.bitwise.bitwise_and(chosen, _STOCK - 1))
+    return tf.reshape(mask, [*shape_of(chosen)[:-1], pieces * _PIECE])[..., :width]
 
 
 def hashed_words(key: int, counter: Any, first_row: Any, shape: Sequence[int]) -> tf.Tensor:

@@ -24,17 +24,18 @@ class LossConfig(Section):
 
 
 def negative_log_likelihood(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """float32 [batch, time, V] and int32 [batch, time] to float32 [batch, time]."""
+    """float32 [..., V] and int32 [...] to float32 [...]."""
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
 def smoothed(nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossConfig) -> tf.Tensor:
-    """The cross-entropy against smoothed labels, [batch, time], with no dense target built."""
+    """The cross-entropy against smoothed labels, shaped like them, with no dense target built."""
     s, size = config.label_smoothing, logits.shape[-1]
     if not s:
         return nll
     # The mean of -log p over the vocabulary; the log of the normaliser is nll + the label's logit.
-    mean_nll = nll + tf.gather(logits, labels, batch_dims=2) - tf.reduce_mean(logits, -1)
+    of_label = tf.gather(logits, labels, batch_dims=len(labels.shape))
+    mean_nll = nll + of_label - tf.reduce_mean(logits, -1)
     if config.smoothing_over == "all":
         return (1 - s) * nll + s * mean_nll
     other = s / (size - 1)

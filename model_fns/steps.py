@@ -14,6 +14,7 @@ from seqsmith.data.features import (
     Batch,
     check_batch,
     needed_features,
+    segments_of,
 )
 from seqsmith.model_fns.context import Context, Pass
 from seqsmith.model_fns.measures import Measures
@@ -239,10 +240,11 @@ def measured_names(task: Task) -> list[str]:
 
 
 def _checked(task: Task, batch: Batch, *, targets: bool) -> dict[str, tf.Tensor]:
-    """The declared features, the rows' weights, and their indices if the input gives them."""
+    """The declared features, the rows' weights, and any indices and segments of the rows."""
     features = needed_features(task, targets=targets)
     given = check_batch(batch, features)
-    checked = {name: given[name] for name in [*features, EXAMPLE_INDEX] if name in given}
+    known = [*features, *map(segments_of, features), EXAMPLE_INDEX]
+    checked = {name: given[name] for name in known if name in given}
     ones = tf.ones(shape_of(checked[next(iter(features))])[:1])
     return checked | {EXAMPLE_WEIGHT: ones * tf.cast(given.get(EXAMPLE_WEIGHT, 1), tf.float32)}
 

@@ -67,6 +67,14 @@ class Task(abc.ABC):
         """Weights that `measure` needs beside its own."""
         return None
 
+    def _why_not_packed(self) -> str | None:
+        """None if `measure` can take rows that hold several examples."""
+        return "only the built-in seq2seq task keeps the examples of a row apart"
+
+    def _may_reorder(self) -> bool:
+        """Whether a row's prediction is the same at any place. Not if it draws random numbers."""
+        return False
+
     def _encoding_key(self) -> str | None:
         """Changes whenever `encode` might. None has the data encoded anew for each run."""
         return None

@@ -103,11 +103,13 @@ class AdafactorOptimizer(RuleOptimizer):
             rate = rate_value(self._learning_rate)
 
         def update(
-            name: str, stored: tf.Tensor, gradient: tf.Tensor, slots: Slots
+            stored: tf.Tensor, gradient: tf.Tensor, slots: Slots, _: bool
         ) -> tuple[tf.Tensor, Slots]:
             encoded = stored.dtype == tf.bfloat16
             if encoded and self._encoding is None:
-                raise ValueError(f"{name} is bfloat16: pass a parameter_encoding, or use float32.")
+                raise ValueError(
+                    "A variable is bfloat16: pass a parameter_encoding, or use float32."
+                )
             weight = tf.cast(self._encoding.decode(stored) if encoded else stored, tf.float32)
             direction, next_slots = self._normalise(tf.cast(gradient, tf.float32), slots, decay)
 

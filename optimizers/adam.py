@@ -46,6 +46,10 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
     def _slot_shapes(self, shape: list[int]) -> dict[str, list[int]]:
         return {"m": shape, "v": shape}
 
+    def _is_decayed(self, name: str) -> bool:
+        excluded = any(re.search(p, name) for p in self.exclude_from_weight_decay or ())
+        return bool(self.weight_decay_rate) and not excluded
+
     def _slot_label(self, slot: str) -> str:
         return f"adam_{slot}"
 
@@ -61,14 +65,13 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
         scalars = (rate_value(self.learning_rate), *self._step_size_and_epsilon(step))
 
         def update(
-            name: str, weight: tf.Tensor, gradient: tf.Tensor, slots: Slots
+            weight: tf.Tensor, gradient: tf.Tensor, slots: Slots, decayed: bool
         ) -> tuple[tf.Tensor, Slots]:
             rate, size, epsilon = (tf.cast(scalar, weight.dtype) for scalar in scalars)
             m = self.beta_1 * slots["m"] + (1.0 - self.beta_1) * gradient
             v = self.beta_2 * slots["v"] + (1.0 - self.beta_2) * tf.square(gradient)
             change = (rate * size) * (m / (tf.sqrt(v) + epsilon))
-            excluded = any(re.search(p, name) for p in self.exclude_from_weight_decay or ())
-            if self.weight_decay_rate and not excluded:
+            if decayed:
                 change += (rate * self.weight_decay_rate) * weight
             return weight - change, {"m": m, "v": v}
 
@@ -105,4 +108,4 @@ class GradientDescent(RuleOptimizer):
 
     def _update_at(self, step: tf.Tensor) -> Update:
         rate = rate_value(self._learning_rate)
-        return lambda name, weight, gradient, slots: (weight - rate * gradient, {})
+        return lambda weight, gradient, *_: (weight - rate * gradient, {})

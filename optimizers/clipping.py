@@ -51,6 +51,9 @@ class ClippingOptimizer(RuleOptimizer):
     def _slot_label(self, slot: str) -> str:
         return self._rule._slot_label(slot)
 
+    def _is_decayed(self, name: str) -> bool:
+        return self._rule._is_decayed(name)
+
     def _update_at(self, step: tf.Tensor) -> Update:
         return self._rule._update_at(step)
 

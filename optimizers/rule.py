@@ -7,8 +7,8 @@ import tensorflow as tf
 
 Rate: TypeAlias = float | tf.Tensor | Callable[[], Any]
 Slots = Mapping[str, tf.Tensor]
-Update = Callable[[str, tf.Tensor, tf.Tensor, Slots], tuple[tf.Tensor, Slots]]
-"""(variable name, weight, gradient, slots) -> (next weight, next slots)."""
+Update = Callable[[tf.Tensor, tf.Tensor, Slots, bool], tuple[tf.Tensor, Slots]]
+"""(weight, gradient, slots, whether the weight decays) -> (next weight, next slots)."""
 
 
 def rate_value(rate: Rate) -> tf.Tensor:
@@ -52,6 +52,9 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
     def _update_at(self, step: tf.Tensor) -> Update:
         """The update to make when `step` (int64 scalar) updates have been made."""
         raise NotImplementedError
+
+    def _is_decayed(self, name: str) -> bool:
+        return False
 
     def _slot_label(self, slot: str) -> str:
         return self.get_name()
@@ -102,6 +105,9 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
 
         with tf.name_scope(name or self.get_name()):
             update = self._update_at(read_step(global_step))
+            if not tf.executing_eagerly():
+                # Traced once for each shape, not once for each variable.
+                update = tf.function(update, autograph=False)
             writes = []
             for gradient, variable in zip(gradients, variables, strict=True):
                 slots = {
@@ -109,10 +115,10 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
                     for slot in self._slot_shapes(variable.shape.as_list())
                 }
                 weight, next_slots = update(
-                    variable_name(variable),
                     tf.convert_to_tensor(variable),
                     gradient,
                     {slot: tf.convert_to_tensor(value) for slot, value in slots.items()},
+                    self._is_decayed(variable_name(variable)),
                 )
                 writes.append(self._write(variable, weight))
                 writes += [self._write(slots[slot], value) for slot, value in next_slots.items()]

@@ -1,6 +1,8 @@
 """Whole jobs as functions: train, evaluate, predict and score."""
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +12,10 @@ if TYPE_CHECKING:
     from seqsmith.pipeline.training import train
 
 __all__ = ["Predictor", "evaluate", "load_task", "predict", "score", "train"]
+
+if "tensorflow" not in sys.modules:
+    # It leaves its fastest CPU kernels off on some processors, and decides when it is imported.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def __getattr__(name: str) -> Any:

@@ -29,7 +29,12 @@ class TrainConfig(Section):
         None, "Examples that a device computes at once. The update is the same.", least=1
     )
     recompute: bool = setting(False, "Compute each layer twice rather than keep its activations.")
-    precision: str = setting("float32", "For computing; weights stay float32.", choices=PRECISIONS)
+    pack: bool = setting(False, "Fill each row with several examples. A batch then counts rows.")
+    precision: str | None = setting(
+        None,
+        "For computing; weights stay float32. Default: bfloat16 where it is faster on a CPU.",
+        choices=PRECISIONS,
+    )
     seed: int = setting(
         0, "For first weights, data order, dropout and sampling.", least=0, below=2**63
     )

@@ -84,6 +84,7 @@ TRAIN_FLAGS = {
     "micro_batch_size": Flag(
         "N", "Examples that a device computes at once.", "train.micro_batch_size"
     ),
+    "pack": Flag("", "Fill each row with several examples. A batch counts rows.", "train.pack"),
     "optimizer": Flag(
         "NAME", "adafactor (default), adam_weight_decay, adam, sgd.", "optimizer.name"
     ),
@@ -94,7 +95,7 @@ TRAIN_FLAGS = {
         "optimizer.schedule",
     ),
     "dropout": Flag("X", "Default: the checkpoint's, or 0.1.", "model.dropout"),
-    "precision": Flag("NAME", "float32 or bfloat16.", "train.precision"),
+    "precision": Flag("NAME", "float32 or bfloat16. Default: the faster.", "train.precision"),
     "save_checkpoints_steps": Flag("N", "Default: 1000.", "train.save_checkpoints_steps"),
     "teacher_checkpoint": Flag("SRC", "Distil this model into the one trained.", "distill.teacher"),
     "student_encoder_layers": Flag(

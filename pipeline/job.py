@@ -12,6 +12,8 @@ from typing import Any
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.features import Feature, needed_features
+from seqsmith.data.packing import packed_features
 from seqsmith.data.readers import Data
 from seqsmith.data.vocabulary import Vocabulary, train_pieces
 from seqsmith.model_fns.networks.config import PRESETS
@@ -52,12 +54,17 @@ class Job:
             optimizer=self.config.optimizer,
             train_steps=train.steps,
             seed=train.seed,
-            precision=train.precision,
+            precision=train.precision or "float32",
             eval_precision=self.config.eval.precision,
             micro_batch_size=train.micro_batch_size,
             recompute=train.recompute,
             on_tpu=self.config.runtime.use_tpu,
         )
+
+    def features(self, mode: str) -> dict[str, Feature]:
+        """Of a batch for "train", "eval" or "predict"."""
+        features = needed_features(self.task, targets=mode != "predict")
+        return packed_features(features) if mode == "train" and self.config.train.pack else features
 
     def plan_warm_start(self) -> WarmStart | None:
         if self.source is None:

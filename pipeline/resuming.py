@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
     r"optimizer\.(name|momentum|min_dim_size_to_factor|freeze)": "the saved slots depend on it",
-    r"train\.(batch_size|seed)": "the place in the data is computed from it",
+    r"train\.(batch_size|seed|pack)": "the place in the data is computed from it",
     r"data\..*": "it decides what the examples are",
     r"warm_start\.(preset|rename|new|.*_layers)": "the run has already started",
 }

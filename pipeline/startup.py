@@ -32,8 +32,7 @@ def show_our_logs() -> None:
 
 
 def import_tensorflow(*, verbose: bool) -> None:
-    """Imports it with oneDNN on, which some processors lack by default, and without its noise."""
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    """Imports it without its noise."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if verbose:
         import tensorflow as tf

@@ -20,7 +20,7 @@ from seqsmith.model_fns.weights import frozen_names
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
-from seqsmith.pipeline import checkpoints, resuming
+from seqsmith.pipeline import checkpoints, machine, resuming
 from seqsmith.pipeline.config import TASK_SECTIONS
 from seqsmith.pipeline.distilling import new_job, with_teacher
 from seqsmith.pipeline.formats.detect import canonical_name, own_source
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _DEFAULT_EPOCHS = 3
 _SUMMARIES_IN_A_RUN = 1000
+_NARROWEST_FASTER_IN_BFLOAT16 = 256
 
 
 def train(
@@ -161,6 +162,8 @@ def _checked_plan(job: Job) -> WarmStart | None:
 
 def check_choices(job: Job, *, has_eval_data: bool) -> None:
     frozen_names(job.task.weights(), job.config.optimizer.freeze)
+    if job.config.train.pack and (reason := job.task._why_not_packed()):
+        raise InputError(f"The rows cannot be packed: {reason}. Leave out --pack.")
     config = job.config.eval
     if not has_eval_data and (config.patience or config.metric != "loss"):
         raise InputError("eval.patience and eval.metric need --eval_data.")
@@ -178,18 +181,22 @@ def _encode(job: Job, data: Data, *, training: bool) -> Examples:
     model_dir = job.config.train.model_dir or ""
     shared = job.config.runtime.use_tpu and not files.is_local(model_dir)
     root = os.path.join(model_dir, "cache") if shared else None
-    examples = encode_cached(job.task, data, training=training, root=root)
+    packed = training and job.config.train.pack
+    examples = encode_cached(job.task, data, training=training, packed=packed, root=root)
     report(examples, data)
     return examples
 
 
 def complete(job: Job, rows: int) -> Job:
-    """Decides the settings that depend on the number of training rows."""
+    """Decides the settings that depend on the number of training rows, or on the machine."""
     train, optimizer = job.config.train, job.config.optimizer
     passes = (train.epochs or _DEFAULT_EPOCHS) * rows / train.batch_size
     steps = train.steps or max(math.ceil(round(passes, 6)), 1)
     log_steps = train.log_steps or max(steps // _SUMMARIES_IN_A_RUN, 1)
-    train = dataclasses.replace(train, steps=steps, epochs=None, log_steps=log_steps)
+    precision = train.precision or _faster_precision(job)
+    train = dataclasses.replace(
+        train, steps=steps, epochs=None, log_steps=log_steps, precision=precision
+    )
     if job.vocabulary and optimizer.hidden_size is None:
         optimizer = dataclasses.replace(optimizer, hidden_size=job.config.model.hidden_size)
     try:
@@ -199,6 +206,13 @@ def complete(job: Job, rows: int) -> Job:
         raise InputError(str(error)) from None
     config = dataclasses.replace(job.config, train=train, optimizer=optimizer)
     return dataclasses.replace(job, config=config)
+
+
+def _faster_precision(job: Job) -> str:
+    # A user's own task may not expect bfloat16.
+    gains = job.vocabulary and job.config.model.hidden_size >= _NARROWEST_FASTER_IN_BFLOAT16
+    is_native = machine.runs_on_cpu(job.config.runtime) and machine.cpu_has_bfloat16()
+    return "bfloat16" if gains and is_native else "float32"
 
 
 def _announce(job: Job, runtime: str, devices: Devices) -> None:
@@ -212,6 +226,9 @@ def _announce(job: Job, runtime: str, devices: Devices) -> None:
         *(train.batch_size, train.precision, runtime),
         f" on {devices.replicas} devices" if devices.replicas > 1 else "",
     )
+    on_cpu = machine.runs_on_cpu(job.config.runtime)
+    if train.precision == "bfloat16" and on_cpu and not machine.cpu_has_bfloat16():
+        log.warning("This CPU has no fast bfloat16: --precision float32 is quicker here.")
     last = (train.steps or 1) - 1
     rates = ", ".join(
         f"{float(learning_rate_at(step, optimizer, train.steps)):.3g} at step {step}"

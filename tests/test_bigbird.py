@@ -38,10 +38,10 @@ def test_ids_encoder_output_and_logits(bigbird, expected, attention):
         Tokens.padded(tf.cast(stored[f"{k}_ids"], tf.int32)) for k in ("input", "target")
     )
     memory = network.encode(inputs)
-    logits, real = network.decode(targets, memory).numpy(), stored["target_ids"] > 0
+    logits, real = network.decode(targets, memory).by_row().numpy(), stored["target_ids"] > 0
     name = "logits_original_full" if attention == "full" else "logits"
     np.testing.assert_allclose(logits[real], stored[name][real], atol=1e-4)
-    difference = np.abs(memory.states - stored["encoder_output"])[stored["input_ids"] > 0].max()
+    difference = np.abs(memory.by_row() - stored["encoder_output"])[stored["input_ids"] > 0].max()
     assert difference > 0.1 if attention == "full" else difference < 1e-4
 
 

@@ -14,24 +14,26 @@ from seqsmith.model_fns.weights import create_variables
 class Chain:
     """A model whose next token depends on the time and the previous token: logits [B, T, V, V]."""
 
-    cache_shape = tf.TensorShape([None])
-
-    def __init__(self, logits, beams=1):
+    def __init__(self, logits):
         self.logits = tf.constant(logits, tf.float32)
-        self.rows = len(logits)
-        self.cache = [tf.repeat(tf.range(self.rows), beams)]
-        self.calls = 0
+        self.state = tf.range(len(logits))
+        self.rows_at_each_call = []
 
-    def step(self, previous, t, cache):
-        self.calls += 1
-        return tf.gather_nd(self.logits[:, t], tf.stack([cache[0], previous], 1)), cache
+    def reserve(self, rows, tokens):
+        return rows
+
+    def follow(self, rows, t, parents):
+        return rows
+
+    def step(self, rows, t, previous):
+        self.rows_at_each_call.append(len(rows))
+        return tf.gather(tf.gather(self.logits[:, t], rows), previous, batch_dims=1), rows
 
 
-def decode(logits, **settings):
-    config = DecodeConfig(**settings)
-    model = Chain(logits, config.beam_size)
-    ids, scores = generate(Context({}, Pass()), model, config, logits.shape[1])
-    return ids.numpy(), scores.numpy(), model.calls
+def decode(logits, on_tpu=False, **settings):
+    model, context = Chain(logits), Context({}, Pass(on_tpu=on_tpu))
+    ids, scores = generate(context, model, DecodeConfig(**settings), logits.shape[1])
+    return ids.numpy(), scores.numpy(), model.rows_at_each_call
 
 
 @pytest.mark.parametrize(
@@ -61,8 +63,27 @@ def test_a_beam_wide_enough_finds_the_best_of_all_sequences(limits):
 def test_decoding_stops_when_all_rows_have_ended_but_not_before_the_minimum(beams):
     logits = np.broadcast_to([0.0, 9.0, 3.0, 1.0, 0.0], (2, 30, 5, 5))
     ids, _, calls = decode(logits, beam_size=beams)
-    assert (ids[:, :2].tolist(), calls) == ([[1, 0]] * 2, 1)
+    assert (ids[:, :2].tolist(), calls) == ([[1, 0]] * 2, [2])
     assert decode(logits, beam_size=beams, min_decode_len=2)[0][0, :4].tolist() == [2, 2, 1, 0]
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_finished_rows_are_left_out_and_no_result_changes(beams):
+    logits = np.random.default_rng(0).normal(size=(12, 40, 9, 9)) * 2
+    for row in range(12):
+        logits[row, : row * 7 % 12 * 4, :, 1] = -30
+    (ids, scores, rows), static = (decode(logits, tpu, beam_size=beams) for tpu in (False, True))
+    assert len(set((ids > 0).sum(1))) > 8
+    np.testing.assert_array_equal(ids, static[0])
+    np.testing.assert_allclose(scores, static[1], rtol=1e-6)
+    assert sum(rows) < 0.9 * sum(static[2])
+
+
+def test_a_sample_does_not_depend_on_when_other_rows_finish():
+    logits = np.random.default_rng(0).normal(size=(8, 20, 9, 9)) - 30 * np.eye(9)[1]
+    early = logits.copy()
+    early[:6, 2, :, 1] = 30
+    np.testing.assert_array_equal(*(decode(x, temperature=1.0)[0][6:] for x in (logits, early)))
 
 
 def test_a_beam_that_never_ends_is_still_returned():
@@ -99,10 +120,10 @@ def test_settings_that_would_be_ignored_are_refused(settings):
 @pytest.mark.parametrize("static", [True, False], ids=["fixed cache", "growing cache"])
 @pytest.mark.parametrize("beams", [1, 3])
 def test_cached_decoding_equals_uncached(tiny, preset, static, beams):
-    decoding = {"max_decode_len": 6, "min_decode_len": 4, "beam_size": beams, "beam_alpha": 0}
+    decoding = {"max_decode_len": 20, "min_decode_len": 18, "beam_size": beams, "beam_alpha": 0}
     more = {"warm_start.preset": preset, "model.tie_embeddings": False, "decode": decoding}
     task, _ = pipeline.load_task(settings=tiny | more | {"model.scale_logits": False})
-    context = Context(create_variables(task.weights(), seed=1), Pass())
+    context = Context(create_variables(task.weights(), seed=1), Pass(on_tpu=static))
     inputs = tf.constant([[5, 6, 7, 8, 1], [9, 1, 0, 0, 0]])
 
     def predict(ids):
@@ -115,6 +136,6 @@ def test_cached_decoding_equals_uncached(tiny, preset, static, beams):
     assert len(np.unique(ids)) > 2
     np.testing.assert_allclose(cached["scores"], task.score(context, batch)["log_prob"], atol=1e-4)
     if beams == 1:
-        logits = task._logits(context, batch).numpy()
-        logits[:, :4, 1] = -np.inf
+        logits = task._logits(context, batch).by_row().numpy()
+        logits[:, :18, 1] = -np.inf
         np.testing.assert_array_equal(logits.argmax(-1)[ids > 0], ids[ids > 0])

@@ -74,8 +74,10 @@ def test_segments_in_one_row_do_not_see_each_other(tiny, preset):
     task, _ = pipeline.load_task(settings=tiny | {"warm_start.preset": preset})
     network = Transformer(Context(create_variables(task.weights(), seed=0), Pass()), task.model)
     apart = Tokens.padded(tf.constant([[5, 6, 1], [7, 1, 0]]))
-    packed = Tokens(*tf.constant([[[5, 6, 1, 7, 1]], [[1, 1, 1, 2, 2]], [[0, 1, 2, 0, 1]]]))
-    separate, together = (network.decode(x, network.encode(x)).numpy() for x in (apart, packed))
+    packed = Tokens.packed(*tf.constant([[[5, 6, 1, 7, 1]], [[1, 1, 1, 2, 2]]]))
+    separate, together = (
+        network.decode(x, network.encode(x)).by_row().numpy() for x in (apart, packed)
+    )
     np.testing.assert_allclose(together[0], separate[apart.ids.numpy() > 0], atol=1e-5)
 
 

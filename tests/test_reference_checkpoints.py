@@ -37,7 +37,7 @@ def test_pegasus_ids_and_logits(pegasus, expected):
         Tokens.padded(tf.cast(stored[f"{k}_ids"], tf.int32)) for k in ("input", "target")
     )
     logits, real = network.decode(targets, network.encode(inputs)), stored["target_ids"] > 0
-    np.testing.assert_allclose(logits.numpy()[real], stored["logits"][real], atol=1e-4)
+    np.testing.assert_allclose(logits.by_row().numpy()[real], stored["logits"][real], atol=1e-4)
 
 
 def test_pegasus_scores_loss_and_decodes(pegasus, expected, runtime):

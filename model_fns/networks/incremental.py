@@ -1,74 +1,131 @@
-"""The Transformer's decoder, one token at a time. B batch, V vocabulary."""
+"""The Transformer's decoder, one token at a time.
+
+B batch, K beams, H heads, d head size, S input time, T target time, V vocabulary.
+"""
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.model_fns.networks.layers import KeysValues
+from seqsmith.model_fns.networks.grid import Grid
+from seqsmith.model_fns.networks.layers import KeysValues, Layers, shares_of
 from seqsmith.model_fns.networks.positions import mask_bias
-from seqsmith.model_fns.networks.transformer import Memory, Transformer
+from seqsmith.model_fns.networks.transformer import Output, Transformer
 from seqsmith.model_fns.shapes import shape_of
 
 
-class IncrementalDecoder:
-    """A Transformer's decoder, one token at a time, for `beams` hypotheses of each row.
+class State(NamedTuple):
+    """All that is kept for the rows being decoded.
 
-    The cache has one entry for each layer, of [B x beams, heads, time, head size]. With static
-    shapes it is as long as the longest output from the start; otherwise it grows.
+    Beams attend as the queries of their row, so they share its memory and its past. When a beam
+    takes another's history, no key or value moves: only `ancestors` does.
     """
 
-    def __init__(self, network: Transformer, memory: Memory, *, beams: int, length: int) -> None:
-        config, self._layers = network._config, network._layers
-        self._network = network
-        self._beams = beams
-        self._scopes = [f"decoder/layer_{layer}" for layer in range(config.num_decoder_layers)]
-        self._memory = [
-            self._layers.keys_values(memory.states, f"{scope}/memory_attention")
-            for scope in self._scopes
-        ]
-        self._memory_bias = mask_bias(memory.segments[:, None, None, :] > 0, tf.float32)
-        self._bias = network._position_bias("decoder", tf.range(length), tf.range(length))
-        self._grows = not memory.states.shape.is_fully_defined()
-        self.rows = shape_of(memory.states)[0]
+    memory: list[KeysValues]  # For each layer; keys [B, H, d, S] and values [B, H, S, d]
+    memory_bias: tf.Tensor  # [B, 1, 1, S]
+    past: list[KeysValues]  # For each layer; [B, H, room x K, d], every beam's at every time
+    ancestors: tf.Tensor  # [B, K, T], the beam whose entry in `past` this beam sees at each time
 
-        shape = [config.num_heads, 0 if self._grows else length, config.head_width]
-        empty = tf.zeros([self.rows * beams, *shape], memory.states.dtype)
-        self.cache = [KeysValues(empty, empty) for _ in self._scopes]
-        self.cache_shape = (
-            tf.TensorShape([None, shape[0], None, shape[2]]) if self._grows else empty.shape
+
+class _Beams(Grid):
+    """One token of each beam. Activations are [B x K, ...]."""
+
+    def __init__(self, heads: int, beams: int) -> None:
+        super().__init__(heads)
+        self._beams = beams
+
+    def split_heads(self, x: tf.Tensor) -> tf.Tensor:
+        shape = [-1, self._beams, self._heads, x.shape[-1] // self._heads]
+        return tf.transpose(tf.reshape(x, shape), [0, 2, 1, 3])
+
+    def join_heads(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, self._heads * x.shape[-1]])
+
+
+class IncrementalDecoder:
+    """Gives the next logits of `beams` hypotheses for each row, up to `length` tokens."""
+
+    def __init__(self, network: Transformer, memory: Output, *, beams: int, length: int) -> None:
+        context, config = network._context, network._config
+        self._network = network
+        self._layers = Layers(context, config, _Beams(config.num_heads, beams))
+        self._beams, self._length, self._static = beams, length, context._pass.on_tpu
+        self._scopes = [f"decoder/layer_{layer}" for layer in range(config.num_decoder_layers)]
+        last, keys = tf.constant([length - 1]), tf.range(2 * length - 1)
+        self._bias_by_distance = network._position_bias("decoder", last, keys)
+        # A product of few rows with a transposed matrix takes twice as long. So do the keys'.
+        self._table = tf.transpose(context.weight(network._logits_table()))
+        of_memory = Layers(context, config, memory.grid)
+        seen = [of_memory.keys_values(memory.values, f"{s}/memory_attention") for s in self._scopes]
+
+        rows = shape_of(memory.segments)[0]
+        empty = tf.zeros([rows, config.num_heads, 0, config.head_width], context.dtype)
+        self.state = State(
+            [KeysValues(tf.linalg.matrix_transpose(keys), values) for keys, values in seen],
+            mask_bias(memory.segments[:, None, None, :] > 0, tf.float32),
+            [KeysValues(empty, empty) for _ in self._scopes],
+            tf.zeros([rows, beams, length], tf.int32) + tf.range(beams)[:, None],
         )
 
-    def step(
-        self, previous: tf.Tensor, t: tf.Tensor, cache: list[KeysValues]
-    ) -> tuple[tf.Tensor, list[KeysValues]]:
-        """From the ids at t - 1, [B x beams], to float32 logits [B x beams, V] and a new cache."""
-        layers, next_cache = self._layers, []
-        x = self._network._embed(previous[:, None], tf.reshape(t, [1, 1]), "decoder")
-        bias = tf.gather(self._bias, [t], axis=2)
-        if self._grows:
-            bias = bias[..., : t + 1]
+    def reserve(self, state: State, tokens: tf.Tensor | int) -> State:
+        """Makes room for this many tokens in all."""
+        more = tokens * self._beams - shape_of(state.past[0].keys)[2]
+        padding = tf.convert_to_tensor([[0, 0], [0, 0], [0, more], [0, 0]])
+        return state._replace(past=tf.nest.map_structure(lambda x: tf.pad(x, padding), state.past))
 
-        def attend_to_past(past: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
-            latest = layers.keys_values(y, scope)
-            next_cache.append(KeysValues(*map(functools.partial(self._append, t), past, latest)))
-            return layers.attend(y, scope, next_cache[-1], bias)
+    def follow(self, state: State, t: tf.Tensor, parents: tf.Tensor) -> State:
+        """Each beam goes on from the history, up to time t, of its parent in `parents`, [B, K]."""
+        inherited = tf.gather(state.ancestors, parents, batch_dims=1)
+        is_past = tf.range(self._length) <= t
+        return state._replace(ancestors=tf.where(is_past, inherited, state.ancestors))
+
+    def step(self, state: State, t: tf.Tensor, previous: tf.Tensor) -> tuple[tf.Tensor, State]:
+        """From the ids at t - 1, [B, K], to float32 logits [B, K, V]."""
+        network, layers, past = self._network, self._layers, []
+        x = network._embed(layers, tf.reshape(previous, [-1]), t[None], "decoder")
+        bias, write = self._bias(state, t), self._writer(state, t)
+
+        def attend_to_past(before: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
+            past.append(KeysValues(*map(write, before, layers.keys_values(y, scope))))
+            return layers.attend(y, scope, past[-1], bias)
 
         def attend_to_memory(memory: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
-            # A row's beams act as its queries, so they share one copy of the encoder's output.
-            queries = tf.reshape(y, [self.rows, self._beams, y.shape[-1]])
-            return tf.reshape(layers.attend(queries, scope, memory, self._memory_bias), shape_of(y))
+            return layers.attend(
+                y, scope, memory, lambda q, k, v: shares_of(q @ k, state.memory_bias) @ v
+            )
 
-        for scope, past, memory in zip(self._scopes, cache, self._memory, strict=True):
+        for scope, before, memory in zip(self._scopes, state.past, state.memory, strict=True):
             x = layers.residual(
-                x, f"{scope}/self_attention", functools.partial(attend_to_past, past)
+                x, f"{scope}/self_attention", functools.partial(attend_to_past, before)
             )
             x = layers.residual(
                 x, f"{scope}/memory_attention", functools.partial(attend_to_memory, memory)
             )
             x = layers.residual(x, f"{scope}/ffn", layers.feed_forward)
-        return self._network._logits(self._network._finish(x, "decoder"))[:, 0], next_cache
+        logits = network._scaled_for_logits(network._finish(layers, x, "decoder")) @ self._table
+        shape = [-1, self._beams, logits.shape[-1]]
+        return tf.reshape(tf.cast(logits, tf.float32), shape), state._replace(past=past)
 
-    def _append(self, t: tf.Tensor, past: tf.Tensor, latest: tf.Tensor) -> tf.Tensor:
-        if self._grows:
-            return tf.concat([past, latest], 2)
-        return tf.where(tf.equal(tf.range(past.shape[2]), t)[:, None], latest, past)
+    def _bias(self, state: State, t: tf.Tensor) -> tf.Tensor:
+        """[B or 1, H or 1, K, room x K]: positions, and a mask on the future and on other beams."""
+        time = tf.range(shape_of(state.past[0].keys)[2]) // self._beams
+        bias = tf.gather(self._bias_by_distance, time + (self._length - 1 - t), axis=3)
+        if self._beams == 1:
+            return bias
+        beam = tf.range(tf.size(time)) % self._beams
+        is_own = tf.equal(tf.gather(state.ancestors, time, axis=2), beam)
+        return bias + mask_bias(is_own, tf.float32)[:, None]
+
+    def _writer(self, state: State, t: tf.Tensor) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+        """A function from an entry of `past` and its part for time t, [B, H, K, d], to the next."""
+        rows, heads, size, _ = shape_of(state.past[0].keys)
+        if self._static:
+            # A TPU scatters slowly.
+            is_now = tf.equal(tf.range(size) // self._beams, t)[:, None]
+            return lambda x, new: tf.where(is_now, tf.tile(new, [1, 1, self._length, 1]), x)
+        places = tf.where(tf.ones([rows, heads, self._beams], tf.bool))
+        places += tf.cast([0, 0, t * self._beams], tf.int64)
+        places = tf.reshape(places, [rows, heads, self._beams, 3])
+        return lambda x, new: tf.tensor_scatter_nd_update(x, places, new)

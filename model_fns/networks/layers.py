@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.grid import Grid
 from seqsmith.model_fns.shapes import shape_of
 
 _ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -30,14 +31,25 @@ class KeysValues(NamedTuple):
 
 def project(x: tf.Tensor, kernel: tf.Tensor, *, transposed: bool = False) -> tf.Tensor:
     """[..., in] to [..., out] as one plain matrix product, whose gradient is one too."""
+    if x.shape.rank == 2:
+        return tf.matmul(x, kernel, transpose_b=transposed)
     flat = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernel, transpose_b=transposed)
     return tf.reshape(flat, [*shape_of(x)[:-1], flat.shape[-1]])
 
 
-class Layers:
-    """Sublayers over one context's weights. `scope` is the path that their names start with."""
+def shares_of(scores: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Attention's softmax, in float32."""
+    return tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias), scores.dtype)
 
-    def __init__(self, context: Context, config: ModelConfig) -> None:
+
+class Layers:
+    """Sublayers over one context's weights. `scope` is the path that their names start with.
+
+    Activations lie as `grid` has them, with D as their last axis.
+    """
+
+    def __init__(self, context: Context, config: ModelConfig, grid: Grid) -> None:
+        self.grid = grid
         self.context = context
         self.config = config
 
@@ -52,9 +64,9 @@ class Layers:
             y += self.context.weight(f"{scope}/LayerNorm/beta", exact=True)
         return tf.cast(y, x.dtype)
 
-    def dropout(self, x: tf.Tensor, site: str, pegasus_shares: tuple[int, ...] = (1,)) -> tf.Tensor:
-        shared = pegasus_shares if self.config.dropout_style == "pegasus" else ()
-        return self.context.dropout(x, self.config.dropout, site, shared_axes=shared)
+    def dropout(self, x: tf.Tensor, site: str) -> tf.Tensor:
+        shared = self.config.dropout_style == "pegasus"
+        return self.grid.dropout(self.context, x, self.config.dropout, site, over_time=shared)
 
     def residual(
         self, x: tf.Tensor, scope: str, sublayer: Callable[[tf.Tensor, str], tf.Tensor]
@@ -64,7 +76,6 @@ class Layers:
         return x + self.dropout(sublayer(self.norm(x, scope), scope), f"{scope}/output")
 
     def feed_forward(self, x: tf.Tensor, scope: str) -> tf.Tensor:
-        """[B, T, D] to [B, T, D]."""
         dense = functools.partial(self._dense, biased=self.config.ffn_bias)
         hidden = _ACTIVATIONS[self.config.activation](dense(x, f"{scope}/dense"))
         if self.config.gated:
@@ -74,24 +85,25 @@ class Layers:
         return dense(hidden, f"{scope}/dense_1")
 
     def keys_values(self, x: tf.Tensor, scope: str) -> KeysValues:
-        """Of [B, T, D]."""
         return KeysValues(self._heads(x, f"{scope}/k_proj"), self._heads(x, f"{scope}/v_proj"))
 
     def attend(
         self, x: tf.Tensor, scope: str, seen: KeysValues, pattern: tf.Tensor | Pattern
     ) -> tf.Tensor:
-        """[B, T, D] to [B, T, D]. A tensor as `pattern` is a bias for [B, H, T, keys] scores."""
+        """A tensor as `pattern` is a bias for the scores, [B, H, T, keys]."""
         queries = self._heads(x, f"{scope}/q_proj")
         if self.config.scale_attention:
             queries *= self.config.head_width**-0.5
         if callable(pattern):
             mixed = pattern(queries, *seen)
         else:
-            scores = tf.matmul(queries, seen.keys, transpose_b=True)
-            shares = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + pattern), x.dtype)
-            mixed = tf.matmul(self.dropout(shares, f"{scope}/shares", (0, 1)), seen.values)
-        width = self.config.num_heads * self.config.head_width
-        joined = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [*shape_of(x)[:2], width])
+            shares = shares_of(tf.matmul(queries, seen.keys, transpose_b=True), pattern)
+            shared = (0, 1) if self.config.dropout_style == "pegasus" else ()
+            shares = self.context.dropout(
+                shares, self.config.dropout, f"{scope}/shares", shared_axes=shared
+            )
+            mixed = tf.matmul(shares, seen.values)
+        joined = self.grid.join_heads(mixed)
         return self._dense(joined, f"{scope}/output_proj", biased=self.config.attention_bias)
 
     def _dense(self, x: tf.Tensor, scope: str, *, biased: bool) -> tf.Tensor:
@@ -99,8 +111,4 @@ class Layers:
         return y + self.context.weight(f"{scope}/bias") if biased else y
 
     def _heads(self, x: tf.Tensor, scope: str) -> tf.Tensor:
-        flat = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), self.context.weight(f"{scope}/kernel"))
-        if self.config.attention_bias:
-            flat += self.context.weight(f"{scope}/bias")
-        shape = [*shape_of(x)[:2], self.config.num_heads, self.config.head_width]
-        return tf.transpose(tf.reshape(flat, shape), [0, 2, 1, 3])
+        return self.grid.split_heads(self._dense(x, scope, biased=self.config.attention_bias))

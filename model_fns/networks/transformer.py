@@ -8,6 +8,7 @@ import tensorflow as tf
 from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL, block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.grid import Grid, grid_of
 from seqsmith.model_fns.networks.layers import Layers, project
 from seqsmith.model_fns.networks.positions import (
     mask_bias,
@@ -33,12 +34,24 @@ class Tokens(NamedTuple):
         positions = tf.broadcast_to(tf.range(shape_of(ids)[1]), tf.shape(ids))
         return cls(ids, tf.cast(tf.not_equal(ids, 0), tf.int32), positions)
 
+    @classmethod
+    def packed(cls, ids: tf.Tensor, segments: tf.Tensor) -> "Tokens":
+        """Several sequences in each row, numbered from 1, followed by zeros."""
+        indices = tf.range(shape_of(ids)[1])
+        earlier = same_segment(segments, segments)[:, 0] & (indices[:, None] > indices)
+        return cls(ids, segments, tf.reduce_sum(tf.cast(earlier, tf.int32), -1))
 
-class Memory(NamedTuple):
-    """The encoder's output, [B, S, D], and its segment ids, [B, S]."""
 
-    states: tf.Tensor
+class Output(NamedTuple):
+    """A stack's result, as an activation of `grid`, and the segment ids of its batch, [B, time]."""
+
+    values: tf.Tensor
+    grid: Grid
     segments: tf.Tensor
+
+    def by_row(self) -> tf.Tensor:
+        """[B, time, width]."""
+        return self.grid.to_batch(self.values)
 
 
 class Transformer:
@@ -51,23 +64,20 @@ class Transformer:
         self._max_input_len = max_input_len
         self._context = context
         self._config = config
-        self._layers = Layers(context, config)
 
-    def encode(self, inputs: Tokens) -> Memory:
-        x = self._embed(inputs.ids, inputs.positions, "encoder")
-        x = self._stack("encoder", self._config.num_encoder_layers, x, inputs.segments)
-        return Memory(x, inputs.segments)
+    def encode(self, inputs: Tokens) -> Output:
+        """The memory, of width D."""
+        return self._stack("encoder", self._config.num_encoder_layers, inputs)
 
-    def decode(self, targets: Tokens, memory: Memory) -> tf.Tensor:
-        """float32 [B, T, V]: the logits of each target token, given those before it."""
-        previous = tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1]
-        x = self._embed(previous, targets.positions, "decoder")
-        memory_bias = mask_bias(same_segment(targets.segments, memory.segments), tf.float32)
-        depth = self._config.num_decoder_layers
-        x = self._stack("decoder", depth, x, targets.segments, memory.states, memory_bias)
-        return self._logits(x)
+    def decode(self, targets: Tokens, memory: Output) -> Output:
+        """float32, of width V: the logits of each target token, given those before it."""
+        previous = targets._replace(ids=tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1])
+        output = self._stack("decoder", self._config.num_decoder_layers, previous, memory)
+        table = self._context.weight(self._logits_table())
+        logits = project(self._scaled_for_logits(output.values), table, transposed=True)
+        return output._replace(values=tf.cast(logits, tf.float32))
 
-    def _embed(self, ids: tf.Tensor, positions: tf.Tensor, stack: str) -> tf.Tensor:
+    def _embed(self, layers: Layers, ids: tf.Tensor, positions: tf.Tensor, stack: str) -> tf.Tensor:
         config, weight = self._config, functools.partial(self._context.weight, exact=True)
         starts = tf.equal(positions, 0)
         if stack == "decoder":
@@ -84,8 +94,8 @@ class Transformer:
         elif config.positions != "relative":
             x += sinusoids(positions, config.hidden_size, config.positions)
         if config.norm_place == "post":
-            x = self._layers.norm(x, stack)
-        return self._layers.dropout(tf.cast(x, self._context.dtype), f"{stack}/embeddings")
+            x = layers.norm(x, stack)
+        return layers.dropout(tf.cast(x, self._context.dtype), f"{stack}/embeddings")
 
     def _table(self, stack: str) -> str:
         is_own = stack == "decoder" and not self._config.share_embeddings
@@ -113,32 +123,46 @@ class Transformer:
         return bias[None]
 
     def _stack(
-        self, stack: str, depth: int, x: tf.Tensor, segments: tf.Tensor, *memory: tf.Tensor
-    ) -> tf.Tensor:
-        config = self._config
+        self, stack: str, depth: int, tokens: Tokens, memory: Output | None = None
+    ) -> Output:
+        config, segments = self._config, tokens.segments
+        grid = grid_of(self._context, config.num_heads, segments)
+        layers = Layers(self._context, config, grid)
+        x = self._embed(layers, *map(grid.from_batch, (tokens.ids, tokens.positions)), stack)
         is_long = stack == "encoder" and self._max_input_len > LONGEST_FULL
-        sparse, seen = is_long and config.attention == "block_sparse", segments
+        sparse, seen = is_long and config.attention == "block_sparse", [segments]
         if not sparse:
-            indices = tf.range(shape_of(x)[1])
-            seen = self._position_bias(stack, indices, indices)
-            seen += mask_bias(same_segment(segments, segments), tf.float32)
-        for number in range(depth):
-            layer = functools.partial(self._layer, stack, number, sparse)
-            x = self._context.block(f"{stack}/layer_{number}", layer, x, seen, *memory)
-        self._context.tag(stack, x, mask=segments > 0)
-        return self._finish(x, stack)
+            indices = tf.range(shape_of(segments)[1])
+            bias = self._position_bias(stack, indices, indices)
+            seen = [bias + mask_bias(same_segment(segments, segments), tf.float32)]
+        grids = [grid]
+        if memory:
+            grids.append(memory.grid)
+            seen += [memory.values, mask_bias(same_segment(segments, memory.segments), tf.float32)]
+        # Each layer of sparse attention has a pattern of its own.
+        for numbers in [[n] for n in range(depth)] if sparse else [list(range(depth))]:
+            layer = functools.partial(self._layer, stack, numbers[0], sparse, grids)
+            x = self._context._alike([f"{stack}/layer_{n}" for n in numbers], layer, x, *seen)
+        self._context.tag(stack, grid.to_batch(x), mask=segments > 0)
+        return Output(self._finish(layers, x, stack), grid, segments)
 
-    def _finish(self, x: tf.Tensor, stack: str) -> tf.Tensor:
+    def _finish(self, layers: Layers, x: tf.Tensor, stack: str) -> tf.Tensor:
         if self._config.norm_place == "pre":
-            x = self._layers.norm(x, stack)
-        return self._layers.dropout(x, stack) if self._config.dropout_style == "t5" else x
+            x = layers.norm(x, stack)
+        return layers.dropout(x, stack) if self._config.dropout_style == "t5" else x
 
     def _layer(
-        self, stack: str, number: int, sparse: bool, context: Context, *inputs: tf.Tensor
+        self,
+        stack: str,
+        number: int,
+        sparse: bool,
+        grids: list[Grid],
+        context: Context,
+        *inputs: tf.Tensor,
     ) -> tf.Tensor:
         """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its bias."""
         x, pattern, *memory = inputs
-        layers, scope = Layers(context, self._config), f"{stack}/layer_{number}"
+        layers, scope = Layers(context, self._config, grids[0]), f"{stack}/layer_{number}"
         if sparse:
             pattern = functools.partial(
                 block_sparse_attention, self._config, self._max_input_len, number, pattern
@@ -149,16 +173,16 @@ class Transformer:
             lambda y, s: layers.attend(y, s, layers.keys_values(y, s), pattern),
         )
         if memory:
-            states, memory_bias = memory
+            (states, memory_bias), of_memory = memory, Layers(context, self._config, grids[1])
             x = layers.residual(
                 x,
                 f"{scope}/memory_attention",
-                lambda y, s: layers.attend(y, s, layers.keys_values(states, s), memory_bias),
+                lambda y, s: layers.attend(y, s, of_memory.keys_values(states, s), memory_bias),
             )
         return layers.residual(x, f"{scope}/ffn", layers.feed_forward)
 
-    def _logits(self, x: tf.Tensor) -> tf.Tensor:
-        if self._config.scale_logits:
-            x *= self._config.hidden_size**-0.5
-        name = self._table("decoder") if self._config.tie_embeddings else "logits/weights"
-        return tf.cast(project(x, self._context.weight(name), transposed=True), tf.float32)
+    def _scaled_for_logits(self, x: tf.Tensor) -> tf.Tensor:
+        return x * self._config.hidden_size**-0.5 if self._config.scale_logits else x
+
+    def _logits_table(self) -> str:
+        return self._table("decoder") if self._config.tie_embeddings else "logits/weights"

@@ -63,7 +63,7 @@ class Distillation(Task):
         # The teacher's own losses and metrics are not used, so the graph is pruned of them.
         fixed = context._fixed(_SCOPE)
         self._teacher.measure(fixed, batch)
-        widths, theirs = ([x.shape[-1] for x, _ in c._logits] for c in (context, fixed))
+        widths, theirs = ([x.logits.shape[-1] for x in c._logits] for c in (context, fixed))
         if not widths:
             raise InputError(
                 f"{type(self.student).__name__} has no logits to distil. "
@@ -75,9 +75,10 @@ class Distillation(Task):
                 "Give both the same labels, or the same model.vocab_size."
             )
         total = weight = 0.0
-        for (logits, mask), (wanted, _) in zip(context._logits, fixed._logits, strict=True):
+        for (logits, mask, to_batch), wanted in zip(context._logits, fixed._logits, strict=True):
             inner = list(range(1, mask.shape.rank))
-            total += tf.reduce_sum(divergence(logits, wanted, temperature) * mask, inner)
+            gaps = to_batch(divergence(logits, wanted.logits, temperature))
+            total += tf.reduce_sum(gaps * mask, inner)
             weight += tf.reduce_sum(mask, inner)
         soft = Loss(total, weight, coefficient=(1 - balance) * temperature**2)
         return means | {"distillation_loss": soft}
@@ -105,6 +106,12 @@ class Distillation(Task):
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         return self.student.compare(results)
+
+    def _why_not_packed(self) -> str | None:
+        return self.student._why_not_packed() or self._teacher._why_not_packed()
+
+    def _may_reorder(self) -> bool:
+        return self.student._may_reorder()
 
     def _encoding_key(self) -> str | None:
         return self.student._encoding_key()

@@ -1,7 +1,7 @@
 """Text to text.
 
 `inputs` and `targets` are int32 [batch, time]: token ids, then end-of-sequence (1), then padding
-(0); BigBird's inputs have no end-of-sequence.
+(0); BigBird's inputs have no end-of-sequence. A packed row has several examples, one after another.
 The network shifts the targets itself. Padding adds to no loss and no metric.
 """
 
@@ -12,17 +12,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.data.features import Batch, Feature
+from seqsmith.data.features import Batch, Feature, segments_of
 from seqsmith.data.row import Row
-from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
+from seqsmith.data.vocabulary import EOS, Vocabulary
 from seqsmith.model_fns import losses
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.context import Context, Offered
 from seqsmith.model_fns.decoding import DecodeConfig, generate
 from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.networks.transformer import Tokens, Transformer
+from seqsmith.model_fns.networks.positions import same_segment
+from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 from seqsmith.model_fns.task import Prediction, Task
 from seqsmith.model_fns.tasks.text_pairs import DataConfig, TextPair
 from seqsmith.model_fns.text_metrics import TEXT_METRICS, TextMetrics
@@ -81,29 +83,44 @@ class Seq2SeqTask(Task):
         row.count("unknown tokens", unknown, of=tokens)
         return encoded
 
+    def _why_not_packed(self) -> str | None:
+        if self.model.attention == "block_sparse" and self.data.max_input_len > LONGEST_FULL:
+            return "block-sparse attention depends on where in its row an example lies"
+        return None
+
+    def _may_reorder(self) -> bool:
+        return not self.decoding.temperature
+
     def _encoding_key(self) -> str | None:
         return f"{self.vocabulary.encoding_key} {self.data}"
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        targets, logits = batch["targets"], self._logits(context, batch)
-        context.mark_logits(logits, mask=tf.not_equal(targets, PAD))
-        lengths = _sum_over_targets(1.0, targets)
-        nll = losses.negative_log_likelihood(logits, targets)
-        smoothed = losses.smoothed(nll, logits, targets, self.loss)
-        right = _sum_over_targets(tf.equal(tf.argmax(logits, -1, tf.int32), targets), targets)
+        targets, (logits, grid, _) = _tokens(batch, "targets"), self._logits(context, batch)
+        real, labels = tf.cast(targets.segments > 0, tf.float32), grid.from_batch(targets.ids)
+        context._logits.append(Offered(logits, real, grid.to_batch))
+        nll = losses.negative_log_likelihood(logits, labels)
+        smoothed = losses.smoothed(nll, logits, labels, self.loss)
+        wrong = tf.not_equal(grid.to_batch(tf.argmax(logits, -1, tf.int32)), targets.ids)
+        spoiled = tf.reduce_any(same_segment(*[targets.segments] * 2)[:, 0] & wrong[:, None], -1)
+        starts, lengths = tf.equal(targets.positions, 0), _sum_where(real, 1.0)
         return {
-            "loss": Loss(_sum_over_targets(smoothed, targets), lengths),
-            "perplexity": Mean(_sum_over_targets(nll, targets), lengths, transform=_capped_exp),
-            "token_accuracy": Mean(right, lengths),
-            "sequence_accuracy": Mean(tf.equal(right, lengths) & (lengths > 0), lengths > 0),
+            "loss": Loss(_sum_where(real, grid.to_batch(smoothed)), lengths),
+            "perplexity": Mean(
+                _sum_where(real, grid.to_batch(nll)), lengths, transform=_capped_exp
+            ),
+            "token_accuracy": Mean(_sum_where(real, ~wrong), lengths),
+            "sequence_accuracy": Mean(
+                _sum_where(real, starts & ~spoiled), _sum_where(real, starts)
+            ),
         }
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        targets = batch["targets"]
-        nll = losses.negative_log_likelihood(self._logits(context, batch), targets)
+        logits, grid, segments = self._logits(context, batch)
+        nll = losses.negative_log_likelihood(logits, grid.from_batch(batch["targets"]))
+        real = tf.cast(segments > 0, tf.float32)
         return {
-            "log_prob": -_sum_over_targets(nll, targets),
-            "target_tokens": tf.cast(_sum_over_targets(1.0, targets), tf.int32),
+            "log_prob": -_sum_where(real, grid.to_batch(nll)),
+            "target_tokens": tf.cast(_sum_where(real, 1.0), tf.int32),
         }
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
@@ -129,15 +146,18 @@ class Seq2SeqTask(Task):
                 log.info("  predicted %.300r\n  reference %.300r", result["prediction"], wanted[0])
         return metrics.results()
 
-    def _logits(self, context: Context, batch: Batch) -> tf.Tensor:
+    def _logits(self, context: Context, batch: Batch) -> Output:
         network = Transformer(context, self.model, self.data.max_input_len)
-        memory = network.encode(Tokens.padded(batch["inputs"]))
-        return network.decode(Tokens.padded(batch["targets"]), memory)
+        return network.decode(_tokens(batch, "targets"), network.encode(_tokens(batch, "inputs")))
 
 
-def _sum_over_targets(values: Any, targets: tf.Tensor) -> tf.Tensor:
+def _tokens(batch: Batch, name: str) -> Tokens:
+    segments = batch.get(segments_of(name))
+    return Tokens.padded(batch[name]) if segments is None else Tokens.packed(batch[name], segments)
+
+
+def _sum_where(real: tf.Tensor, values: Any) -> tf.Tensor:
     """[batch, time] to float32 [batch], leaving padding out."""
-    real = tf.cast(tf.not_equal(targets, PAD), tf.float32)
     return tf.reduce_sum(tf.cast(values, tf.float32) * real, 1)
 
 

@@ -1,6 +1,7 @@
 """What the run policy and the commands need from a runtime."""
 
 import abc
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
+from seqsmith.data.ordering import in_order, sorted_copy
 from seqsmith.model_fns.reporting import Observer
 from seqsmith.model_fns.task import Prediction
 from seqsmith.model_fns.warm_start import WarmStart
@@ -72,9 +74,19 @@ class Runtime(abc.ABC):
     ) -> dict[str, float]:
         """The task's losses and metrics over all examples. Calls `advance(rows)` as it goes."""
 
-    @abc.abstractmethod
     def predict(self, examples: Examples, checkpoint: str, *, score: bool) -> Iterator[Prediction]:
         """The task's prediction, or its score, for each example in order."""
+        # A TPU's shapes are static, and its hosts cannot read this machine's files.
+        if self.job.config.runtime.use_tpu or not self.job.task._may_reorder():
+            yield from self._predict(examples, checkpoint, score)
+            return
+        with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
+            copy, indices = sorted_copy(examples, self.eval_batch_size, scratch)
+            yield from in_order(indices, self._predict(copy, checkpoint, score))
+
+    @abc.abstractmethod
+    def _predict(self, examples: Examples, checkpoint: str, score: bool) -> Iterator[Prediction]:
+        """The same, from batches of consecutive examples."""
 
     def agree(self, value: int) -> int:
         """The largest of all workers' values. Waits until each has given one."""

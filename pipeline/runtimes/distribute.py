@@ -1,6 +1,5 @@
 """The distribute runtime: the same steps under `tf.function` and a `tf.distribute` strategy."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -20,17 +19,7 @@ from seqsmith.model_fns.weights import create_borrowed, create_variables
 from seqsmith.pipeline.checkpoints import read_tensors
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Runtime, Start
-
-
-@contextlib.contextmanager
-def _repeatable_sums() -> Iterator[None]:
-    """Grappler's arithmetic pass reorders sums from run to run, which would spoil exact resume."""
-    before = tf.config.optimizer.get_experimental_options().get("arithmetic_optimization")
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"arithmetic_optimization": before})
+from seqsmith.pipeline.runtimes.grappler import function_options
 
 
 class DistributeRuntime(Runtime):
@@ -49,7 +38,10 @@ class DistributeRuntime(Runtime):
         compiled = functools.partial(tf.function, autograph=False, reduce_retracing=True)
         wrap = (lambda function: function) if job.config.runtime.eager else compiled
         self._train_once, self._train_many = wrap(self._step), wrap(self._steps)
-        self._measure, self._predict = wrap(self._measure_batch), wrap(self._predict_batch)
+        self._measure_once, self._predict_once = (
+            wrap(self._measure_batch),
+            wrap(self._predict_batch),
+        )
         self._collect = compiled(self._gather_from_workers)
         # Filled in while the steps are traced.
         self._scalar_names: list[str] = []
@@ -83,7 +75,7 @@ class DistributeRuntime(Runtime):
             lambda feed: training_batches(examples, feed, seed=self._recipe.seed, step=start.step),
         )
         done, loop = start.step, self.job.config.runtime.steps_per_loop
-        with _repeatable_sums():
+        with function_options(self.job.config.runtime):
             while done < until:
                 if loop == 1:
                     step, values = self._train_once(batches)
@@ -129,7 +121,7 @@ class DistributeRuntime(Runtime):
     def measure(
         self, examples: Examples, checkpoint: str, advance: Callable[[int], None]
     ) -> dict[str, float]:
-        sums, step = np.zeros([]), functools.partial(self._measure, self._with_borrowed)
+        sums, step = np.zeros([]), functools.partial(self._measure_once, self._with_borrowed)
         for rows, by_row in self._each_batch(examples, checkpoint, step):
             sums = sums + by_row.numpy().sum(0, np.float64)
             advance(rows)
@@ -142,8 +134,8 @@ class DistributeRuntime(Runtime):
 
         return self._strategy.gather(self._strategy.run(on_replica, (next(batches),)), 0)
 
-    def predict(self, examples: Examples, checkpoint: str, *, score: bool) -> Iterator[Prediction]:
-        step = functools.partial(self._predict, score=score)
+    def _predict(self, examples: Examples, checkpoint: str, score: bool) -> Iterator[Prediction]:
+        step = functools.partial(self._predict_once, score=score)
         for rows, outputs in self._each_batch(examples, checkpoint, step):
             arrays = {name: output.numpy() for name, output in outputs.items()}
             yield from ({name: x[row] for name, x in arrays.items()} for row in range(rows))
@@ -163,7 +155,9 @@ class DistributeRuntime(Runtime):
         size = self.eval_batch_size
         batches = self._batches(size, functools.partial(ordered_batches, examples))
         for number in range(math.ceil(examples.count / size)):
-            yield min(size, examples.count - number * size), step(batches)
+            with function_options(self.job.config.runtime):
+                result = step(batches)
+            yield min(size, examples.count - number * size), result
 
     def _batches(self, size: int, dataset: Callable[[Feed], tf.data.Dataset]) -> Any:
         def for_host(host: tf.distribute.InputContext) -> tf.data.Dataset:

@@ -15,6 +15,7 @@ from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn, require_estimator
 from seqsmith.model_fns.reporting import Observer
 from seqsmith.model_fns.task import Prediction
 from seqsmith.pipeline.runtimes.base import Runtime, Start
+from seqsmith.pipeline.runtimes.grappler import session_config
 
 
 class _AfterEachRun(tf.compat.v1.train.SessionRunHook):
@@ -57,7 +58,7 @@ class EstimatorRuntime(Runtime):
         del results["global_step"], results["loss"]
         return {"loss": float(results.pop(EXACT_LOSS)), **{k: float(v) for k, v in results.items()}}
 
-    def predict(self, examples: Examples, checkpoint: str, *, score: bool) -> Iterator[Prediction]:
+    def _predict(self, examples: Examples, checkpoint: str, score: bool) -> Iterator[Prediction]:
         estimator = self._estimator(self._inference_fn(), os.path.dirname(checkpoint), score=score)
         input_fn = EstimatorInput(examples, "infer")
         rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=checkpoint)
@@ -77,10 +78,6 @@ class EstimatorRuntime(Runtime):
 
     def _estimator(self, model_fn: ModelFn, model_dir: str | None, **params: Any) -> Any:
         tpu, runtime = require_estimator().tpu, self.job.config.runtime
-        session = tf.compat.v1.ConfigProto(allow_soft_placement=True)
-        # This pass reorders sums differently from run to run, which would spoil exact resume.
-        rewrites = session.graph_options.rewrite_options
-        rewrites.arithmetic_optimization = rewrites.OFF
         master = runtime.master
         if runtime.use_tpu:
             # Or else TPUEstimator writes a checkpoint of its own when it is preempted.
@@ -91,7 +88,7 @@ class EstimatorRuntime(Runtime):
         config = tpu.RunConfig(
             master=master,
             model_dir=model_dir,
-            session_config=session,
+            session_config=session_config(runtime),
             # The run policy saves and logs.
             save_checkpoints_secs=None,
             save_checkpoints_steps=None,

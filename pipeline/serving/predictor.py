@@ -7,10 +7,12 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import EXAMPLE_INDEX, needed_features, parse, serialize
+from seqsmith.data.ordering import by_length, in_order
 from seqsmith.data.readers import read_rows
 from seqsmith.pipeline.job import Path, TaskChoice
 from seqsmith.pipeline.loading import open_model
 from seqsmith.pipeline.runtimes.base import eval_batch_size
+from seqsmith.pipeline.runtimes.grappler import function_options
 from seqsmith.pipeline.serving.module import Served
 
 
@@ -38,11 +40,13 @@ class Predictor:
         features, size = needed_features(task, targets=False), eval_batch_size(config, 1)
         named = [{config.data.inputs_column: r} if isinstance(r, str) else r for r in rows]
         records = [serialize(task.encode(r, targets=False), features, r) for r in read_rows(named)]
+        pairs = list(by_length(records, size) if task._may_reorder() else enumerate(records))
         results = []
-        for start in range(0, len(records), size):
-            part = records[start : start + size]
+        for start in range(0, len(pairs), size):
+            indices, part = zip(*pairs[start : start + size], strict=True)
             batch = parse(tf.constant(part), features, static=False)
-            outputs = self._predict({**batch, EXAMPLE_INDEX: start + tf.range(len(part))})
+            with function_options(config.runtime):
+                outputs = self._predict({**batch, EXAMPLE_INDEX: tf.constant(indices)})
             arrays = {name: output.numpy() for name, output in outputs.items()}
             results += [task.decode({k: x[i] for k, x in arrays.items()}) for i in range(len(part))]
-        return results
+        return list(in_order((index for index, _ in pairs), results))

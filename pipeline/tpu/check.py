@@ -126,7 +126,8 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
     count = job.config.train.batch_size
     for source, training in ((given.get("eval.data"), False), (data, True)):
         if source:
-            examples = encode_cached(job.task, source, training=training)
+            packed = training and job.config.train.pack
+            examples = encode_cached(job.task, source, training=training, packed=packed)
             report(examples, source)
             count = examples.count
     train = dataclasses.replace(job.config.train, model_dir="unused")

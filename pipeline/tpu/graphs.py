@@ -8,7 +8,6 @@ from unittest import mock
 import tensorflow as tf
 
 from seqsmith.data.examples import Examples
-from seqsmith.data.features import needed_features
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Start
@@ -37,8 +36,7 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
         runtime = EstimatorRuntime(dataclasses.replace(job, config=config), Devices(None, cores))
         runtime.hooks = [_StopWhenBuilt()]
         # No session is opened, so these files are never read.
-        features = needed_features(job.task, targets=mode != "predict")
-        examples = Examples(scratch, features, [config.train.batch_size], "", {})
+        examples = Examples(scratch, job.features(mode), [config.train.batch_size], "", {})
         checkpoint = f"{scratch}/model.ckpt"
         try:
             if mode == "train":

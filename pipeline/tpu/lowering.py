@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.compiler.xla.service import hlo_pb2
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch, needed_features
+from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch
 from seqsmith.model_fns.steps import Shard, Trainer, evaluate_batch, predict_batch
 from seqsmith.model_fns.weights import create_borrowed, create_variables
 from seqsmith.pipeline.job import Job
@@ -42,8 +42,7 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
             return evaluate_batch(task, variables, batch, recipe).by_row()
         return predict_batch(task, variables, batch, recipe, score=False)
 
-    features = needed_features(task, targets=mode != "predict")
-    batch = {name: tf.ones([rows, *f.shape], f.dtype) for name, f in features.items()}
+    batch = {name: tf.ones([rows, *f.shape], f.dtype) for name, f in job.features(mode).items()}
     if mode != "train":
         batch |= {EXAMPLE_WEIGHT: tf.ones([rows]), EXAMPLE_INDEX: tf.range(rows)}
     return _to_hlo(step, mode, batch, tf.constant(0))
