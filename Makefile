@@ -7,8 +7,10 @@ HAS_ESTIMATOR := $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 
 # The tests of a file share trained models, so each file stays in one process.
 PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
 FOLDERS := data optimizers model_fns pipeline launch
+PEERS := .venv-peers
+BENCH_DATA ?= ../shared/data
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -26,6 +28,14 @@ lint: $(VENV)/installed-for-tests
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/write_settings.py
+
+bench: $(VENV)/installed $(PEERS)/installed
+	$(BIN)/python benchmarks/speed/run.py --data $(BENCH_DATA) --peers $(PEERS)/bin/python $(BENCH_ARGS)
+
+$(PEERS)/installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet torch==2.13.0 transformers ctranslate2 sentencepiece
+	touch $@
 
 $(VENV)/installed: setup.py
 	$(PYTHON) -m venv $(VENV)

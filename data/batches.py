@@ -14,6 +14,8 @@ from seqsmith.data.readers import Data
 
 InputFn = Callable[..., tf.data.Dataset]
 _FOREVER = 2**62
+# tf.data would first rewrite each function's source, which takes longer than all the rest.
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 @dataclass(frozen=True)
@@ -46,27 +48,30 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
             tf.random.stateless_uniform([size], key, 0, 2**31 - 1, tf.int32), stable=True
         )
 
+    @_as_written
     def shards_of(epoch: tf.Tensor) -> tf.data.Dataset:
         order = permutation(shards, epoch, shards)
         sizes = tf.gather(tf.constant(examples.shard_sizes, tf.int64), order)
         already_read = tf.cast(tf.equal(epoch, first_epoch), tf.int64) * offset
         skips = tf.maximum(already_read - tf.cumsum(sizes, exclusive=True), 0)
         plan = (tf.fill([shards], epoch), tf.cast(order, tf.int64), sizes, skips)
-        return tf.data.Dataset.from_tensor_slices(plan).filter(lambda e, s, size, skip: skip < size)
+        is_left = _as_written(lambda epoch, shard, size, skip: skip < size)
+        return tf.data.Dataset.from_tensor_slices(plan).filter(is_left)
 
+    @_as_written
     def rows_of(
         epoch: tf.Tensor, shard: tf.Tensor, size: tf.Tensor, skip: tf.Tensor
     ) -> tf.data.Dataset:
         order = permutation(size, epoch, shard)[skip:]
         whole = tf.data.TFRecordDataset(tf.gather(examples.paths, shard)).batch(size)
-        return whole.map(lambda records: tf.gather(records, order)).unbatch()
+        return whole.map(_as_written(lambda records: tf.gather(records, order))).unbatch()
 
     batches = (
         tf.data.Dataset.range(first_epoch, _FOREVER)
         .flat_map(shards_of)
         .flat_map(rows_of)
         .batch(feed.batch_size, drop_remainder=True)
-        .map(lambda records: parse(records, examples.features, static=feed.static))
+        .map(_as_written(lambda records: parse(records, examples.features, static=feed.static)))
     )
     return _share(batches, feed)
 
@@ -74,6 +79,7 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
 def ordered_batches(examples: Examples, feed: Feed) -> tf.data.Dataset:
     """Every row once, in order. The last batch is completed by rows of weight 0."""
 
+    @_as_written
     def complete(number: tf.Tensor, records: tf.Tensor) -> Batch:
         rows, real = tf.range(feed.batch_size), tf.size(records)
         # Repeating a real row keeps the filler as harmless as the data.
@@ -101,12 +107,15 @@ def _share(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
             for name, x in batch.items()
         }
 
-    replicas = tf.data.Dataset.range(feed.pipeline * local, (feed.pipeline + 1) * local)
-    return batches.flat_map(lambda b: replicas.map(lambda replica: part(b, replica))).prefetch(
-        2 * local
-    )
+    @_as_written
+    def parts(batch: Batch) -> tf.data.Dataset:
+        replicas = tf.data.Dataset.range(feed.pipeline * local, (feed.pipeline + 1) * local)
+        return replicas.map(_as_written(lambda replica: part(batch, replica)))
+
+    return batches.flat_map(parts).prefetch(2 * local)
 
 
+@_as_written
 def _without_filler(batch: Batch) -> Batch:
     real = tf.math.count_nonzero(batch[EXAMPLE_WEIGHT])
     return {name: x[:real] for name, x in batch.items()}
@@ -134,7 +143,9 @@ class EstimatorInput:
         if self._mode == "infer":
             # TPUEstimator pads a short batch itself, and keeps its own filler out of the results.
             batches = ordered_batches(self._examples, feed)
-            return batches.filter(lambda b: b[EXAMPLE_WEIGHT][0] > 0).map(_without_filler)
+            return batches.filter(_as_written(lambda b: b[EXAMPLE_WEIGHT][0] > 0)).map(
+                _without_filler
+            )
         latest = config and config.model_dir and tf.train.latest_checkpoint(config.model_dir)
         reader = latest and tf.compat.v1.train.NewCheckpointReader(latest)
         step = int(reader.get_tensor("global_step")) if reader else 0

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import time
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 
 _BLOCK_BYTES = 1 << 20
+_COARSEST_TICK_SECONDS = 2
 
 
 def is_local(path: str) -> bool:
@@ -96,6 +98,20 @@ def digest(path: str) -> str:
         while block := stream.read(_BLOCK_BYTES):
             summary.update(block)
     return summary.hexdigest()
+
+
+def remembered_digest(path: str) -> str:
+    """`digest` of a local file, which is read again only when it has been written to."""
+    stat = os.stat(path)
+    # A second write within one tick of the file system's clock would leave no trace.
+    if time.time() - stat.st_ctime < _COARSEST_TICK_SECONDS:
+        return digest(path)
+    state = (os.path.realpath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    note = os.path.join(cache_root(), "digests", hashlib.sha256(repr(state).encode()).hexdigest())
+    if not tf.io.gfile.exists(note):
+        tf.io.gfile.makedirs(os.path.dirname(note))
+        write_atomically(note, digest(path))
+    return read_bytes(note).decode()
 
 
 def sync(path: str) -> None:

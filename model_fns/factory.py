@@ -138,12 +138,15 @@ class ModelFn:
         model_dir = config.model_dir if config else None
         batch = self._with_labels(features, labels)
         recipe = replace(self.recipe, on_tpu=bool(params.get("use_tpu")))
+        weights, is_training = self.task.weights(), mode == estimator.ModeKeys.TRAIN
+        plan = self.warm_start(model_dir) if is_training and model_dir else None
+        loaded = plan.assignment_map.values() if plan else () if is_training else weights
         variables = create_variables(
-            self.task.weights(), seed=recipe.seed, freeze=recipe.optimizer.freeze
+            weights, seed=recipe.seed, freeze=recipe.optimizer.freeze, loaded=loaded
         )
         borrowed = None if mode == estimator.ModeKeys.PREDICT else self.task._borrowed()
         variables |= create_borrowed(borrowed)
-        if mode == estimator.ModeKeys.TRAIN:
+        if is_training:
             parts = self._train(variables, batch, recipe, model_dir)
         elif mode == estimator.ModeKeys.EVAL:
             parts = _evaluation(evaluate_batch(self.task, variables, batch, recipe))
@@ -158,9 +161,9 @@ class ModelFn:
                 # Local variables are initialised in every session, on a resume too.
                 targets = {name: variables[borrowed.scope + name] for name in borrowed.weights}
                 tf.compat.v1.train.init_from_checkpoint(borrowed.checkpoint, targets)
-            if mode != estimator.ModeKeys.TRAIN:
+            if not is_training:
                 return _scaffold_that_must_restore(model_dir)
-            if model_dir and (plan := self.warm_start(model_dir)):
+            if plan:
                 targets = {stored: variables[name] for stored, name in plan.assignment_map.items()}
                 tf.compat.v1.train.init_from_checkpoint(plan.checkpoint, targets)
             return tf.compat.v1.train.Scaffold()

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -63,16 +63,26 @@ def frozen_names(weights: Mapping[str, Weight], patterns: Sequence[str]) -> set[
 
 
 def create_variables(
-    weights: Mapping[str, Weight], *, seed: int, freeze: Sequence[str] = ()
+    weights: Mapping[str, Weight],
+    *,
+    seed: int,
+    freeze: Sequence[str] = (),
+    loaded: Container[str] = (),
 ) -> dict[str, tf.Variable]:
-    """One variable for each weight. Its first value is a function of (seed, name)."""
+    """One variable for each weight. Its first value is a function of (seed, name).
+
+    Args:
+        loaded: Those that the caller will fill from a checkpoint. No time is spent drawing them.
+    """
     frozen = frozen_names(weights, freeze)
     return {
         name: tf.compat.v1.get_variable(
             name,
             weight.shape,
             tf.float32,
-            functools.partial(_first_value, weight, random_key(seed, name)),
+            functools.partial(
+                first_value, Weight(weight.shape) if name in loaded else weight, seed, name
+            ),
             trainable=name not in frozen,
             use_resource=True,
         )
@@ -103,11 +113,13 @@ def local_variable(name: str, shape: Sequence[int], dtype: tf.DType) -> tf.Varia
     )
 
 
-def _first_value(weight: Weight, key: int, shape: Any, **_: Any) -> tf.Tensor:
-    seed = tf.constant([key, 0], tf.int64)
+def first_value(weight: Weight, seed: int, name: str, *_: Any, **__: Any) -> tf.Tensor:
+    """Passes over the further arguments that TensorFlow gives an initializer."""
+    shape, mean = tf.constant(weight.shape, tf.int32), float(weight.mean)
     if not weight.stddev:
-        return tf.fill(shape, float(weight.mean))
+        return tf.fill(shape, mean)
+    key = tf.constant([random_key(seed, name), 0], tf.int64)
     if weight.uniform:
         reach = math.sqrt(3) * weight.stddev
-        return tf.random.stateless_uniform(shape, seed, weight.mean - reach, weight.mean + reach)
-    return tf.random.stateless_normal(shape, seed, weight.mean, weight.stddev)
+        return tf.random.stateless_uniform(shape, key, mean - reach, mean + reach)
+    return tf.random.stateless_normal(shape, key, mean, weight.stddev)

@@ -53,25 +53,30 @@ class RealTokens(Grid):
         super().__init__(heads)
         self._rows, self._time = shape_of(segments)
         real, padding = (tf.where(compare(segments, 0)) for compare in (tf.not_equal, tf.equal))
-        count = tf.maximum(tf.shape(real)[0], 1)
+        count = tf.shape(real)[0] + 1
         places = tf.concat([real, padding], 0)[: count + -count % _TOKEN_MULTIPLE]
         self._places = tf.cast(places, tf.int32)
-        row, time = (self._places[:, axis, None] + tf.zeros([heads], tf.int32) for axis in (0, 1))
-        self._by_head = tf.stack([row, tf.zeros_like(row) + tf.range(heads), time], -1)
+        # The places that are left out borrow the last token, which is padding too.
+        tokens, head = tf.shape(places)[0], tf.range(heads)
+        token = tokens - 1 + self.to_batch(tf.range(1 - tokens, 1))
+        self._by_row = tf.reshape(token[:, None] * heads + head[:, None], [-1])
+        row, time = self._places[:, :1], self._places[:, 1:]
+        self._by_token = tf.reshape((row * heads + head) * self._time + time, [-1])
 
     def from_batch(self, x: tf.Tensor) -> tf.Tensor:
         return tf.gather_nd(x, self._places)
 
     def to_batch(self, x: tf.Tensor) -> tf.Tensor:
-        return _scatter(self._places, x, [self._rows, self._time, *x.shape[1:]])
+        return tf.scatter_nd(self._places, x, [self._rows, self._time, *x.shape[1:]])
 
     def split_heads(self, x: tf.Tensor) -> tf.Tensor:
         width = x.shape[-1] // self._heads
-        split = tf.reshape(x, [-1, self._heads, width])
-        return _scatter(self._by_head, split, [self._rows, self._heads, self._time, width])
+        moved = _moved(tf.reshape(x, [-1, width]), self._by_row, self._by_token)
+        return tf.reshape(moved, [self._rows, self._heads, self._time, width])
 
     def join_heads(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(tf.gather_nd(x, self._by_head), [-1, self._heads * x.shape[-1]])
+        moved = _moved(tf.reshape(x, [-1, x.shape[-1]]), self._by_token, self._by_row)
+        return tf.reshape(moved, [-1, self._heads * x.shape[-1]])
 
     def dropout(
         self, context: Context, x: tf.Tensor, rate: float, site: str, *, over_time: bool
@@ -88,5 +93,7 @@ def grid_of(context: Context, heads: int, segments: tf.Tensor) -> Grid:
     return Grid(heads) if context._pass.on_tpu else RealTokens(heads, segments)
 
 
-def _scatter(places: tf.Tensor, x: tf.Tensor, shape: list[Any]) -> tf.Tensor:
-    return tf.scatter_nd(places, x, tf.stack(shape))
+@tf.custom_gradient
+def _moved(lines: tf.Tensor, there: tf.Tensor, back: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """A gather whose gradient is a gather too, not a slow scatter. Padding has no gradient."""
+    return tf.gather(lines, there), lambda gradient: (tf.gather(gradient, back), None, None)

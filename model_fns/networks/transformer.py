@@ -128,7 +128,9 @@ class Transformer:
         config, segments = self._config, tokens.segments
         grid = grid_of(self._context, config.num_heads, segments)
         layers = Layers(self._context, config, grid)
-        x = self._embed(layers, *map(grid.from_batch, (tokens.ids, tokens.positions)), stack)
+        x = self._embed(
+            layers, grid.from_batch(tokens.ids), grid.from_batch(tokens.positions), stack
+        )
         is_long = stack == "encoder" and self._max_input_len > LONGEST_FULL
         sparse, seen = is_long and config.attention == "block_sparse", [segments]
         if not sparse:

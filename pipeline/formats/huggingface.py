@@ -146,7 +146,7 @@ def _open_weights(folder: str) -> Store:
         folder,
         shapes,
         read=lambda name: holders[name].get_tensor(name).astype(np.float32, copy=False),
-        identify=lambda: [*map(files.digest, paths)],
+        identify=lambda: [*map(files.remembered_digest, paths)],
     )
 
 

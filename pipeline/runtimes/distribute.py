@@ -15,7 +15,8 @@ from seqsmith.model_fns.measures import Measures
 from seqsmith.model_fns.reporting import Chunk, Observer, require_finite
 from seqsmith.model_fns.steps import Shard, Trainer, evaluate_batch, is_sound, predict_batch
 from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.weights import create_borrowed, create_variables
+from seqsmith.model_fns.warm_start import WarmStart
+from seqsmith.model_fns.weights import create_borrowed, create_variables, first_value
 from seqsmith.pipeline.checkpoints import read_tensors
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Runtime, Start
@@ -31,10 +32,10 @@ class DistributeRuntime(Runtime):
         assert devices.strategy is not None
         self._strategy = devices.strategy
         self._recipe = job.recipe()
+        weights, freeze = job.task.weights(), self._recipe.optimizer.freeze
+        # Every use starts by filling them: from a checkpoint, or with `first_value`.
         with self._strategy.scope():
-            self._variables = create_variables(
-                job.task.weights(), seed=self._recipe.seed, freeze=self._recipe.optimizer.freeze
-            )
+            self._variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
         compiled = functools.partial(tf.function, autograph=False, reduce_retracing=True)
         wrap = (lambda function: function) if job.config.runtime.eager else compiled
         self._train_once, self._train_many = wrap(self._step), wrap(self._steps)
@@ -68,8 +69,8 @@ class DistributeRuntime(Runtime):
         saved = self._trainer.saved_variables()
         if start.checkpoint:
             _restore(start.checkpoint, saved)
-        elif plan := start.plan:
-            _restore(plan.checkpoint, {old: saved[new] for old, new in plan.assignment_map.items()})
+        else:
+            self._initialise(start.plan)
         batches = self._batches(
             self.job.config.train.batch_size,
             lambda feed: training_batches(examples, feed, seed=self._recipe.seed, step=start.step),
@@ -87,6 +88,14 @@ class DistributeRuntime(Runtime):
                 done = chunk.step + 1
                 if observer(chunk):
                     return
+
+    def _initialise(self, plan: WarmStart | None) -> None:
+        names = plan.assignment_map if plan else {}
+        if plan:
+            _restore(plan.checkpoint, {old: self._variables[new] for old, new in names.items()})
+        for name, weight in self.job.task.weights().items():
+            if name not in names.values():
+                self._variables[name].assign(first_value(weight, self._recipe.seed, name))
 
     def _step(self, batches: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The step before the update, and its scalars in the order of `_scalar_names`."""
