@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
@@ -25,7 +26,23 @@ class LossConfig(Section):
 
 def negative_log_likelihood(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """float32 [..., V] and int32 [...] to float32 [...]."""
+    if len(logits.shape) == 2:
+        return _of_flat_tokens(logits, labels)
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+@tf.custom_gradient
+def _of_flat_tokens(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """The same from one softmax, whose CPU kernel is several times as fast as cross-entropy's."""
+    shares, tokens = tf.nn.softmax(logits), tf.range(tf.shape(labels)[0])
+    top, wanted = (tf.stack([tokens, x], 1) for x in (tf.argmax(logits, -1, tf.int32), labels))
+    # The label's own share may round to 0. The largest cannot.
+    below_top = tf.gather_nd(logits, top) - tf.gather_nd(logits, wanted)
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
+        return tf.tensor_scatter_nd_sub(shares * upstream[:, None], wanted, upstream), None
+
+    return below_top - tf.math.log(tf.gather_nd(shares, top)), gradient
 
 
 def smoothed(nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossConfig) -> tf.Tensor:

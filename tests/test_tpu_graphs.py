@@ -28,13 +28,14 @@ from tests.support import PAIRS, assert_same_tensors, needs_estimator
 V3 = parse_accelerator("v3-8")
 
 
-@pytest.fixture(params=["seq2seq", "bigbird", "distillation", "own"])
+@pytest.fixture(params=["seq2seq", "bigbird", "packed distillation", "own"])
 def job(request, tiny, trained):
     """Every kind of task, set up for 8 cores."""
+    student = {"distill.teacher": str(trained), "warm_start.decoder_layers": 1}
     settings, task = {
         "seq2seq": (tiny | {"decode.beam_size": 2, "train.precision": "bfloat16"}, None),
         "bigbird": (tiny | {"warm_start.preset": "bigbird-tiny", "data.max_input_len": 640}, None),
-        "distillation": ({"distill.teacher": str(trained), "warm_start.decoder_layers": 1}, None),
+        "packed distillation": (student | {"train.pack": True}, None),
         "own": ({}, "tests.support:NoisyLine"),
     }[request.param]
     return tpu_job(settings | {"train.batch_size": 16}, task, V3)[0]
@@ -80,7 +81,7 @@ def test_inference_graphs_feed_each_core_static_batches(job, mode):
         assert shape[0] == 2
 
 
-@pytest.mark.parametrize("job", ["bigbird", "distillation"], indirect=True)
+@pytest.mark.parametrize("job", ["bigbird", "packed distillation"], indirect=True)
 def test_the_training_step_lowers_through_xla_with_static_shapes(job):
     assert b"dot" in lower(job, "train", 2)
 
