@@ -10,4 +10,4 @@ def shape_of(x: tf.Tensor) -> list[Any]:
     if x.shape.is_fully_defined():
         return x.shape.as_list()
     sizes = tf.unstack(tf.shape(x), x.shape.rank)
-    return [sizes[axis] if size is None else size for axis, size in enumerate(x.shape)]
+    return [sizes[axis] if size is None else size for axis, size in enumerate(x.shape.as_list())]

@@ -18,7 +18,7 @@ from seqsmith.pipeline.model_dir import (
     Manifest,
     ModelDir,
 )
-from seqsmith.pipeline.settings import Settings
+from seqsmith.pipeline.settings import Settings, build_config, settings_of
 
 log = logging.getLogger(__name__)
 
@@ -80,16 +80,14 @@ def inherited_settings(saved: Manifest, given: Settings, folder: ModelDir) -> Se
 
 def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None:
     """Raises for the changes that cannot be resumed, and announces the others."""
-    changed = [
-        key
-        for key, value in now.settings.items()
-        if key in saved.settings and saved.settings[key] != value and key not in _PATHS
-    ]
+    # A run that is older than a setting had what is now its default.
+    before = settings_of(build_config({})) | saved.settings
+    changed = [key for key, x in now.settings.items() if before[key] != x and key not in _PATHS]
     fixed = dict(_FIXED)
     if folder.read_records(EVALUATIONS):
         fixed[r"eval\.(metric|higher_is_better)"] = "it chose the checkpoint that is kept as best"
     problems = [
-        f"{key} was {saved.settings[key]!r} and is now {now.settings[key]!r}, but {reason}."
+        f"{key} was {before[key]!r} and is now {now.settings[key]!r}, but {reason}."
         for key in changed
         for pattern, reason in fixed.items()
         if re.fullmatch(pattern, key)
@@ -111,4 +109,4 @@ def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None
             + f"\nUndo that, or start a new --model_dir with --init_checkpoint {folder.path}."
         )
     for key in changed:
-        log.info("%s changes from %r to %r.", key, saved.settings[key], now.settings[key])
+        log.info("%s changes from %r to %r.", key, before[key], now.settings[key])

@@ -1,5 +1,6 @@
 """What is done for speed gives what the plain way gives."""
 
+import concurrent.futures
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorflow.python.eager.context import context as eager_context
 
 from seqsmith import pipeline
 from seqsmith.data import files
@@ -17,8 +19,12 @@ from seqsmith.data.ordering import by_length, in_order
 from seqsmith.model_fns import losses
 from seqsmith.model_fns.context import Context, Pass
 from seqsmith.model_fns.networks.grid import RealTokens
+from seqsmith.model_fns.steps import Recipe, Shard, Trainer, predict_batch
 from seqsmith.model_fns.weights import create_variables
+from seqsmith.optimizers import OptimizerConfig
 from seqsmith.pipeline import machine, training
+from seqsmith.pipeline.config import RuntimeConfig
+from seqsmith.pipeline.runtimes.grappler import function_options
 from tests.support import PAIRS, POINTS, Line
 
 DEEP = {"model.num_encoder_layers": 2, "model.num_decoder_layers": 3}
@@ -45,14 +51,54 @@ def differentiated(task, batch, *, traced, **circumstances):
 
 
 @pytest.mark.parametrize("preset", ["tiny", "bigbird-base"])
-@pytest.mark.parametrize("lengths", [(24, 3, 5), (16, 16, 0), (24, 24, 24), (24, 24, 23)], ids=str)
+@pytest.mark.parametrize(
+    "lengths", [(24, 3, 5), (16, 16, 0), (7, 0, 3), (24, 24, 24), (24, 24, 23)], ids=str
+)
 def test_leaving_padding_out_changes_no_loss_or_gradient(tiny, preset, lengths):
     more = {"warm_start.preset": preset, "model.dropout": 0, "vocab.layout": "t5"}
     task, _ = pipeline.load_task(settings=tiny | DEEP | more)
-    batch = {"inputs": uneven(lengths, 24), "targets": uneven([n // 2 for n in lengths], 16)}
+    batch = {"inputs": uneven(lengths, 24), "targets": uneven([2 + n // 2 for n in lengths], 16)}
     compact, padded = (differentiated(task, batch, traced=False, on_tpu=x) for x in (False, True))
     for ours, plain in zip(compact, padded, strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+def test_an_empty_input_gets_nothing_from_other_rows(tiny):
+    task, _ = pipeline.load_task(settings=tiny | {"decode.max_decode_len": 3})
+    context = Context(create_variables(task.weights(), seed=0), Pass())
+    scores = []
+    for lengths in ([0, 9], [0, 24]):
+        batch = {"inputs": uneven(lengths, 24), "targets": uneven([4, 4], 8)}
+        outputs = task.predict(context, batch)["scores"], task.score(context, batch)["log_prob"]
+        scores.append([x[0] for x in outputs])
+    np.testing.assert_allclose(*scores, atol=1e-5)
+
+
+def test_a_program_with_tensorflow_1s_behaviour_can_train_and_decode(tiny):
+    task, _ = pipeline.load_task(settings=tiny | DEEP | {"decode.beam_size": 2})
+    recipe = Recipe(optimizer=OptimizerConfig(learning_rate=0.1, warmup_steps=0))
+    tf.compat.v1.disable_v2_tensorshape()
+    try:
+        with tf.Graph().as_default():
+            batch = dict.fromkeys(("inputs", "targets"), uneven([3, 8], 8))
+            variables = create_variables(task.weights(), seed=0)
+            trainer = Trainer(task, variables, tf.compat.v1.train.create_global_step(), recipe)
+            loss = trainer.train(batch, Shard.of_strategy()).scalars["loss"]
+            ids = predict_batch(task, variables, batch, recipe, score=False)["ids"]
+    finally:
+        tf.compat.v1.enable_v2_tensorshape()
+    assert (loss.shape.as_list(), ids.shape.as_list()) == ([], [2, 24])
+
+
+def test_graph_options_hold_for_one_thread_and_one_block():
+    def is_off():
+        stored = eager_context().function_call_options.config_proto_serialized
+        rewrites = tf.compat.v1.ConfigProto.FromString(stored).graph_options.rewrite_options
+        return rewrites.arithmetic_optimization == rewrites.OFF
+
+    with function_options(RuntimeConfig()), concurrent.futures.ThreadPoolExecutor(1) as other:
+        assert (is_off(), other.submit(is_off).result()) == (True, False)
+    assert not is_off()
 
 
 def test_logits_are_computed_for_little_more_than_the_real_tokens(tiny):
@@ -101,7 +147,7 @@ def test_layers_that_share_a_graph_drop_out_independently(on_tpu):
 
 def test_a_tokens_mask_is_independent_of_others_and_of_the_padding_around_it():
     def masks(lengths, over_time=False, **circumstances):
-        grid = RealTokens(1, uneven(lengths, 200))
+        grid = RealTokens(1, uneven(lengths, 200), training=True)
         ones, context = (
             tf.ones([len(lengths), 200, 300]),
             Context({}, Pass(training=True, **circumstances)),

@@ -93,6 +93,10 @@ def test_a_packed_run_resumes_exactly_and_only_packed(tmp_path, tiny, pairs, run
     assert_same_tensors(train("broken", 7), train("whole", 7, "--pack"), atol=0)
     with pytest.raises(InputError, match=r"train\.pack was True"):
         train("broken", 9, "--nopack")
+    path = tmp_path / "broken/seqsmith.json"
+    path.write_text(path.read_text().replace('"pack": true,', ""))
+    with pytest.raises(InputError, match=r"train\.pack was False"):
+        train("broken", 9, "--pack")
 
 
 def test_what_cannot_keep_examples_apart_is_not_packed(tmp_path, tiny):

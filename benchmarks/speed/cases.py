@@ -14,7 +14,7 @@ from watch import Watched, watch
 from workloads import Model, Workload, multi30k, scitldr
 
 HERE = pathlib.Path(__file__).parent
-_UNSTEADY_STEPS = 2
+_UNSTEADY_STEPS = 3
 _TRAIN_BATCH, _DECODE_BATCH = 8, 16
 
 
@@ -27,6 +27,7 @@ class Result(NamedTuple):
     first: float
     whole: float
     peak_gib: float
+    outputs: tuple[str, ...]
 
 
 Contenders = dict[str, Callable[[], Result]]
@@ -43,19 +44,30 @@ class Cases:
     peers: str
 
     def summaries(self) -> Workload:
-        pairs = scitldr(self.data, "train", 12 * _TRAIN_BATCH)
+        pairs = scitldr(self.data, "train", 16 * _TRAIN_BATCH)
         return self.model.workload(self.scratch / "summaries.jsonl", pairs, (256, 48))
+
+    def translations(self) -> Workload:
+        pairs = list(multi30k(self.data, 600))
+        return self.model.workload(self.scratch / "translations.jsonl", pairs, (128, 128))
+
+    def abstracts(self) -> Workload:
+        # Sorted by length for all: it suits each best, and results then come batch by batch.
+        pairs = scitldr(self.data, "dev", 5 * _DECODE_BATCH)
+        pairs.sort(key=lambda pair: -self.model.length(pair[0], 256))
+        return self.model.workload(self.scratch / "abstracts.jsonl", pairs, (256, 48))
 
     def training(self) -> Contenders:
         rows = self.summaries()
         return self._our_trainers(rows, _TRAIN_BATCH) | self._their_trainers(rows, _TRAIN_BATCH)
 
     def packing(self) -> Contenders:
-        pairs = list(multi30k(self.data, 480))
-        rows = self.model.workload(self.scratch / "translations.jsonl", pairs, (128, 128))
+        rows = self.translations()
         packed = self._our_trainers(rows, _TRAIN_BATCH, "--pack")
         log = self.train("distribute", rows, "--pack", "--train_steps=1").log
-        size = round(_TRAIN_BATCH * len(pairs) / int(re.search(r"packed into (\d+)", log)[1]))
+        size = round(
+            _TRAIN_BATCH * len(rows.lengths) / int(re.search(r"packed into (\d+)", log)[1])
+        )
         print(f"{_TRAIN_BATCH} packed rows hold {size} examples, which is the others' batch.\n")
         unpacked = self._our_trainers(rows, size)["Seqsmith, distribute"]
         return (
@@ -63,11 +75,7 @@ class Cases:
         )
 
     def decoding(self, beams: int) -> Contenders:
-        # Sorted by length for all: it suits each best, and results then come batch by batch.
-        pairs = scitldr(self.data, "dev", 5 * _DECODE_BATCH)
-        pairs.sort(key=lambda pair: -self.model.length(pair[0], 256))
-        rows = self.model.workload(self.scratch / "abstracts.jsonl", pairs, (256, 48))
-        converted = self.scratch / "ctranslate2"
+        rows, converted = self.abstracts(), self.scratch / "ctranslate2"
         if not converted.exists():
             converter = pathlib.Path(self.peers).with_name("ct2-transformers-converter")
             line = [converter, "--model", self.model.folder, "--output_dir", converted]
@@ -79,7 +87,7 @@ class Cases:
                 self.model.operations(inputs, beams * self.model.length(line["prediction"], 48))
                 for (inputs, _), line in zip(rows.lengths, run.lines, strict=True)
             ]
-            return _result(run, [1] * len(pairs), operations, _DECODE_BATCH, "float32")
+            return _result(run, [1] * len(operations), operations, _DECODE_BATCH, "float32")
 
         commands = {
             f"Seqsmith, {runtime}": [
@@ -150,4 +158,5 @@ def _result(
 ) -> Result:
     seconds = run.times[-1] - run.times[skipped - 1]
     rates = (sum(amounts[skipped:]) / seconds for amounts in (work, operations))
-    return Result(*rates, precision, run.times[0], run.seconds, run.peak_gib)
+    outputs = tuple(line["prediction"] for line in run.lines if "prediction" in line)
+    return Result(*rates, precision, run.times[0], run.seconds, run.peak_gib, outputs)

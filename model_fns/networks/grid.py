@@ -49,8 +49,10 @@ class RealTokens(Grid):
     no grouping by length, which would change the updates.
     """
 
-    def __init__(self, heads: int, segments: tf.Tensor) -> None:
+    def __init__(self, heads: int, segments: tf.Tensor, *, training: bool) -> None:
         super().__init__(heads)
+        # A SavedModel warns of any custom gradient in it.
+        self._move = _moved if training else lambda lines, there, _: tf.gather(lines, there)
         self._rows, self._time = shape_of(segments)
         real, padding = (tf.where(compare(segments, 0)) for compare in (tf.not_equal, tf.equal))
         count = tf.shape(real)[0] + 1
@@ -71,11 +73,11 @@ class RealTokens(Grid):
 
     def split_heads(self, x: tf.Tensor) -> tf.Tensor:
         width = x.shape[-1] // self._heads
-        moved = _moved(tf.reshape(x, [-1, width]), self._by_row, self._by_token)
+        moved = self._move(tf.reshape(x, [-1, width]), self._by_row, self._by_token)
         return tf.reshape(moved, [self._rows, self._heads, self._time, width])
 
     def join_heads(self, x: tf.Tensor) -> tf.Tensor:
-        moved = _moved(tf.reshape(x, [-1, x.shape[-1]]), self._by_token, self._by_row)
+        moved = self._move(tf.reshape(x, [-1, x.shape[-1]]), self._by_token, self._by_row)
         return tf.reshape(moved, [-1, self._heads * x.shape[-1]])
 
     def dropout(
@@ -90,7 +92,9 @@ class RealTokens(Grid):
 
 
 def grid_of(context: Context, heads: int, segments: tf.Tensor) -> Grid:
-    return Grid(heads) if context._pass.on_tpu else RealTokens(heads, segments)
+    if context._pass.on_tpu:
+        return Grid(heads)
+    return RealTokens(heads, segments, training=context.training)
 
 
 @tf.custom_gradient

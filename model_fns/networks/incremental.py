@@ -86,13 +86,15 @@ class IncrementalDecoder:
         network, layers, past = self._network, self._layers, []
         x = network._embed(layers, tf.reshape(previous, [-1]), t[None], "decoder")
         bias, write = self._bias(state, t), self._writer(state, t)
+        has_input = tf.cast(tf.equal(tf.reduce_max(state.memory_bias, [2, 3]), 0), x.dtype)
+        has_input = tf.reshape(tf.tile(has_input, [1, self._beams]), [-1, 1])
 
         def attend_to_past(before: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
             past.append(KeysValues(*map(write, before, layers.keys_values(y, scope))))
             return layers.attend(y, scope, past[-1], bias)
 
         def attend_to_memory(memory: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
-            return layers.attend(
+            return has_input * layers.attend(
                 y, scope, memory, lambda q, k, v: shares_of(q @ k, state.memory_bias) @ v
             )
 

@@ -140,7 +140,10 @@ class Transformer:
         grids = [grid]
         if memory:
             grids.append(memory.grid)
-            seen += [memory.values, mask_bias(same_segment(segments, memory.segments), tf.float32)]
+            visible = same_segment(segments, memory.segments)
+            # With an empty input, which BigBird's can be, a softmax would look at all the others.
+            has_input = tf.cast(grid.from_batch(tf.reduce_any(visible, [1, 3])), x.dtype)
+            seen += [memory.values, mask_bias(visible, tf.float32), has_input[..., None]]
         # Each layer of sparse attention has a pattern of its own.
         for numbers in [[n] for n in range(depth)] if sparse else [list(range(depth))]:
             layer = functools.partial(self._layer, stack, numbers[0], sparse, grids)
@@ -162,7 +165,7 @@ class Transformer:
         context: Context,
         *inputs: tf.Tensor,
     ) -> tf.Tensor:
-        """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its bias."""
+        """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its masks."""
         x, pattern, *memory = inputs
         layers, scope = Layers(context, self._config, grids[0]), f"{stack}/layer_{number}"
         if sparse:
@@ -175,11 +178,14 @@ class Transformer:
             lambda y, s: layers.attend(y, s, layers.keys_values(y, s), pattern),
         )
         if memory:
-            (states, memory_bias), of_memory = memory, Layers(context, self._config, grids[1])
+            states, bias, has_input = memory
+            of_memory = Layers(context, self._config, grids[1])
             x = layers.residual(
                 x,
                 f"{scope}/memory_attention",
-                lambda y, s: layers.attend(y, s, of_memory.keys_values(states, s), memory_bias),
+                lambda y, s: (
+                    has_input * layers.attend(y, s, of_memory.keys_values(states, s), bias)
+                ),
             )
         return layers.residual(x, f"{scope}/ffn", layers.feed_forward)
 

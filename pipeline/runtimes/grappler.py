@@ -6,15 +6,36 @@ CPU the others take longer than building the graph did, and make no step faster.
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from seqsmith.pipeline.config import RuntimeConfig
 from seqsmith.pipeline.machine import runs_on_cpu
 
 
 def session_config(runtime: RuntimeConfig) -> tf.compat.v1.ConfigProto:
-    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    return _restricted(tf.compat.v1.ConfigProto(allow_soft_placement=True), runtime)
+
+
+@contextlib.contextmanager
+def function_options(runtime: RuntimeConfig) -> Iterator[None]:
+    """The same for the `tf.function`s that this thread calls inside."""
+    # The public switches hold for the whole process, so threads would undo each other's.
+    eager = context.context()
+    before = eager.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+    eager.function_call_options = context.FunctionCallOptions(
+        before.executor_type, _restricted(config, runtime)
+    )
+    try:
+        yield
+    finally:
+        eager.function_call_options = before
+
+
+def _restricted(config: Any, runtime: RuntimeConfig) -> Any:
     rewrites = config.graph_options.rewrite_options
     rewrites.arithmetic_optimization = rewrites.OFF
     if runs_on_cpu(runtime):
@@ -22,15 +43,3 @@ def session_config(runtime: RuntimeConfig) -> tf.compat.v1.ConfigProto:
         # A function that is called, not inlined, would be optimised after all.
         config.graph_options.optimizer_options.do_function_inlining = True
     return config
-
-
-@contextlib.contextmanager
-def function_options(runtime: RuntimeConfig) -> Iterator[None]:
-    """The same for the `tf.function`s that are called inside."""
-    ours = {"arithmetic_optimization": False, "disable_meta_optimizer": runs_on_cpu(runtime)}
-    before = tf.config.optimizer.get_experimental_options()
-    tf.config.optimizer.set_experimental_options(ours)
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({name: before.get(name) for name in ours})

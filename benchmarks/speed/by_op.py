@@ -1,0 +1,88 @@
+"""Where a step's time goes, and what it would take with every graph optimiser on.
+
+python by_op.py train|predict MODEL FILE [KEY=VALUE ...]
+"""
+
+import collections
+import json
+import os
+import statistics
+import sys
+import time
+
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
+
+import tensorflow as tf
+
+from seqsmith.data.batches import Feed, training_batches
+from seqsmith.data.examples import encode_cached
+from seqsmith.model_fns.steps import Shard, Trainer, predict_batch
+from seqsmith.model_fns.weights import create_variables
+from seqsmith.pipeline.distilling import new_job
+from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.runtimes.grappler import session_config
+from seqsmith.pipeline.settings import parse_assignments
+from seqsmith.pipeline.training import complete
+
+v1 = tf.compat.v1
+_STEPS, _UNSTEADY_STEPS = 8, 2
+
+
+def build(mode: str, job: Job, path: str) -> object:
+    """What to fetch for one step, in the default graph."""
+    train, plan = job.config.train, job.plan_warm_start()
+    examples = encode_cached(job.task, path, training=True, packed=train.pack)
+    batches = training_batches(examples, Feed(train.batch_size), seed=0, step=0)
+    batch = v1.data.make_one_shot_iterator(batches).get_next()
+    variables = create_variables(job.task.weights(), seed=0)
+    names = plan.assignment_map
+    v1.train.init_from_checkpoint(plan.checkpoint, {old: variables[names[old]] for old in names})
+    if mode == "predict":
+        return predict_batch(job.task, variables, batch, job.recipe(), score=False)
+    trainer = Trainer(job.task, variables, v1.train.get_or_create_global_step(), job.recipe())
+    return trainer.train(batch, Shard.of_strategy()).update
+
+
+def part_of(node: v1.NodeDef) -> str:
+    is_product = "MatMul" in node.timeline_label.partition("(")[0].partition(" = ")[2]
+    if "Adafactor" in node.node_name:
+        return "the optimizer"
+    place = " for each new token" if "while" in node.node_name else ""
+    return ("products" if is_product else "other ops") + place
+
+
+def main(mode: str, model: str, path: str, *assignments: str) -> None:
+    given = {"warm_start.checkpoint": model, **parse_assignments(assignments)}
+    job = complete(new_job(given, None, path), 1)
+    ours, serial = (session_config(job.config.runtime) for _ in range(2))
+    # One op at a time, so that their times add up.
+    serial.inter_op_parallelism_threads, serial.use_per_session_threads = 1, True
+    with tf.Graph().as_default():
+        step, start = build(mode, job, path), v1.global_variables_initializer()
+        sessions = [v1.Session(config=config) for config in (ours, v1.ConfigProto(), serial)]
+    seconds = [[], []]
+    for session in sessions:
+        session.run(start)
+    for _ in range(_STEPS):
+        for session, times in zip(sessions, seconds, strict=False):
+            begin = time.perf_counter()
+            session.run(step)
+            times.append(time.perf_counter() - begin)
+
+    spent = collections.Counter()
+    for number in range(2 * _UNSTEADY_STEPS):
+        trace = v1.RunMetadata()
+        sessions[2].run(step, options=v1.RunOptions(trace_level=1), run_metadata=trace)
+        for node in trace.step_stats.dev_stats[0].node_stats if number >= _UNSTEADY_STEPS else ():
+            spent[part_of(node)] += node.all_end_rel_micros
+    ratios = [optimised / plain for plain, optimised in zip(*seconds, strict=True)]
+    shares = {part: round(micros / spent.total(), 2) for part, micros in spent.most_common()}
+    with_grappler = {
+        "first step, seconds more": round(seconds[1][0] - seconds[0][0], 1),
+        "later steps, times as long": round(statistics.median(ratios[_UNSTEADY_STEPS:]), 2),
+    }
+    print(json.dumps({"shares": shares, "with Grappler": with_grappler}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
