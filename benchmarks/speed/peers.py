@@ -66,7 +66,8 @@ def transformers_decoder(options: argparse.Namespace) -> Decoder:
             max_new_tokens=options.target_len,
             num_beams=options.beam_size,
         )
-        return tokenizer.batch_decode(outputs, skip_special_tokens=True)
+        as_is = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return tokenizer.batch_decode(outputs, **as_is)
 
     return decode
 
