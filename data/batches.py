@@ -112,7 +112,11 @@ def _share(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
         replicas = tf.data.Dataset.range(feed.pipeline * local, (feed.pipeline + 1) * local)
         return replicas.map(_as_written(lambda replica: part(batch, replica)))
 
-    return batches.flat_map(parts).prefetch(2 * local)
+    # Nothing here is left to tune, and closing an iterator can wait out the tuning thread's sleep,
+    # which grows to many seconds.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.flat_map(parts).prefetch(2 * local).with_options(options)
 
 
 @_as_written
