@@ -25,9 +25,12 @@ setup(
         "rouge-score",
         "sacrebleu>=2",
         "safetensors",
+        "scikit-learn",
+        "scipy",
         "sentencepiece>=0.2",
         "tensorboard",
         "tensorflow-datasets",
+        "tokenizers",
         "tqdm",
     ],
     extras_require={

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from seqsmith.data import records, tables
 from seqsmith.data.errors import InputError
+from seqsmith.data.fasta import read_fasta
 from seqsmith.data.files import absolute
 from seqsmith.data.row import LINE_COLUMNS, Row
 from seqsmith.data.text_lines import read_lines
@@ -73,6 +74,7 @@ _READERS: dict[str, Callable[[str], Iterator[Row]]] = {
     "csv": tables.read_csv,
     "tsv": tables.read_tsv,
     "lines": _read_aligned_lines,
+    "fasta": read_fasta,
     "tfrecord": records.read_tfrecords,
     "tfds": records.read_tfds,
 }
@@ -83,6 +85,7 @@ _EXTENSIONS = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".txt": "lines",
+    **dict.fromkeys((".fasta", ".fa", ".faa", ".fas"), "fasta"),
     ".tfrecord": "tfrecord",
     ".tfrecords": "tfrecord",
 }
@@ -145,4 +148,4 @@ def read_rows(data: Data) -> Iterator[Row]:
     for number, values in enumerate(data, 1):
         if not isinstance(values, Mapping):
             raise InputError(f"Row {number} is of type {type(values).__name__}, not a dict.")
-        yield Row(values, f"row {number}")
+        yield Row(values, values.place if isinstance(values, Row) else f"row {number}")

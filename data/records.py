@@ -137,4 +137,5 @@ def _flatten(example: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from _flatten(value, f"{prefix}{key}/")
         else:
             is_text_list = isinstance(value, np.ndarray) and value.dtype == object
-            yield prefix + key, value.tolist() if is_text_list else value
+            is_plain = is_text_list or isinstance(value, np.number | np.bool_)
+            yield prefix + key, value.tolist() if is_plain else value

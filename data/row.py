@@ -1,5 +1,7 @@
 """One record of a data file, which knows where it came from."""
 
+import math
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -59,8 +61,22 @@ class Row(Mapping[str, Any]):
         """A column's text. A list of sentences is joined with spaces."""
         return " ".join(self.texts(column))
 
+    def number(self, column: str) -> float:
+        """A column's value as a finite number, whether or not it was written as text."""
+        value = self[column]
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not math.isfinite(number) or (isinstance(value, str) and "_" in value):
+            raise self.error(
+                f"column {column!r} holds {value!r:.60}, not a finite number such as 1.5. "
+                "Fix or remove the row."
+            )
+        return number
+
     def _as_text(self, item: Any, column: str) -> str:
-        if isinstance(item, bool) or not isinstance(item, str | bytes | int | float):
+        if isinstance(item, bool) or not isinstance(item, str | bytes | numbers.Real):
             found = "null" if item is None else f"a value of type {type(item).__name__}"
             raise self.error(f"column {column!r} holds {found}, not text. Fix or remove the row.")
         try:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.listed import Listed
 
 _START = re.compile(rb"(\xef\xbb\xbf)?['\"]?<pad>")
 _ESCAPE = re.compile(r"\\(u|\\|[0-9]+;)")
@@ -17,8 +18,8 @@ def is_subword_file(content: bytes) -> bool:
     return bool(_START.match(content)) and b"\t" not in content.partition(b"\n")[0]
 
 
-class Subwords:
-    """Offers the calls of `SentencePieceProcessor` that a `Vocabulary` makes."""
+class Subwords(Listed):
+    """It has no unknown token: any character can be spelled by its number."""
 
     def __init__(self, content: bytes, name: str) -> None:
         try:
@@ -27,29 +28,12 @@ class Subwords:
             raise InputError(f"{name} is not UTF-8 text. Copy the vocabulary again.") from None
         stripped = (line.rstrip() for line in lines)
         self._name = name
-        self._pieces = [s[1:-1] if s[:1] + s[-1:] in ("''", '""') else s for s in stripped]
-        self._ids = {piece: number for number, piece in enumerate(self._pieces) if piece}
+        pieces = [s[1:-1] if s[:1] + s[-1:] in ("''", '""') else s for s in stripped]
+        if len(pieces) < 2:
+            raise InputError(f"{name} has only one subtoken. Copy the vocabulary again.")
+        super().__init__(pieces, pad=pieces[0], end=pieces[1], unknown=None)
         self._longest = max(map(len, self._pieces))
         self._alphabet = set("".join(self._pieces)) - {"\n"}
-
-    def __len__(self) -> int:
-        return len(self._pieces)
-
-    def pad_id(self) -> int:
-        return 0
-
-    def eos_id(self) -> int:
-        return 1
-
-    def unk_id(self) -> int:
-        """None is needed: any character can be spelled by its number."""
-        return -1
-
-    def piece_to_id(self, piece: str) -> int:
-        return self._ids.get(piece, -1)
-
-    def id_to_piece(self, ids: Iterable[int]) -> list[str]:
-        return [self._pieces[i] for i in ids]
 
     def encode(self, text: str) -> list[int]:
         words = ["".join(run) for _, run in itertools.groupby(text, _is_alphanumeric)]

@@ -1,5 +1,9 @@
-"""Vocabularies, in the id layouts of T5, PEGASUS and BigBird. In all, 0 pads and 1 ends."""
+"""Vocabularies, in the id layouts of T5, PEGASUS and BigBird, or plain.
 
+In all, 0 pads. In all but BERT's, 1 ends a sequence.
+"""
+
+import functools
 import hashlib
 import io
 import itertools
@@ -13,18 +17,24 @@ import sentencepiece
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import read_bytes
+from seqsmith.data.listed import Listed
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.subwords import Subwords, is_subword_file
+from seqsmith.data.symbols import MARKERS, UNITS, Symbols, build_symbols, is_symbol_file
+from seqsmith.data.wordpiece import WordPieces, is_wordpiece_file
 
 PAD, EOS = 0, 1
 NEWLINE = "<n>"
 PEGASUS_RESERVED = 103
+_PEGASUS_WORD_MASK = 3
 BRACKETED = r"[<\[]\S+[>\]]"
 """BigBird drops the space before such a token, as in `<n>` or `[1]`, and restores it afterwards."""
 _SENTINEL = re.compile(r"<extra_id_(0|[1-9]\d{0,5})>")
 _MAX_TRAINING_TEXTS = 200_000
+_DEFAULT_PIECES, _DEFAULT_SYMBOLS = 8000, 50_000
+_NOT_TEXT = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK|unused\d+)\]|<pad>|</?s>|<unk>")
 
-Pieces: TypeAlias = sentencepiece.SentencePieceProcessor | Subwords
+Pieces: TypeAlias = sentencepiece.SentencePieceProcessor | Listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,26 +44,42 @@ class VocabConfig(Section):
     section = "vocab"
 
     file: str | None = setting(
-        None, "A SentencePiece model, or tensor2tensor's subwords. Default: the checkpoint's own."
+        None,
+        "SentencePiece, BERT's vocab.txt, tensor2tensor's subwords, or what `data vocab` wrote. "
+        "Default: the checkpoint's own.",
     )
     layout: str = setting(
         "t5",
         "t5 adds sentinels at the end; pegasus adds 103 ids at 2; bigbird adds none, and ends no "
-        "input with end-of-sequence.",
-        choices=("t5", "pegasus", "bigbird"),
+        "input with end-of-sequence; plain adds none.",
+        choices=("t5", "pegasus", "bigbird", "plain"),
     )
     sentinels: int = setting(100, "Number of <extra_id_N> tokens in the t5 layout.", least=0)
     newline: bool | None = setting(None, "Write a line break as <n>. Default: if <n> is a piece.")
+    lowercase: bool | None = setting(
+        None, "For BERT's vocabulary; also strips accents. Default: if it holds no capitals."
+    )
+    unit: str = setting(
+        "pieces", "Of a vocabulary that is built from the data.", choices=("pieces", *UNITS)
+    )
+    size: int | None = setting(
+        None,
+        f"Its most tokens. Default: {_DEFAULT_PIECES:,} pieces, else {_DEFAULT_SYMBOLS:,}.",
+        least=4,
+        most=1_000_000,
+    )
 
 
 class Vocabulary:
-    """Text to model ids and back."""
+    """Text to model ids and back. `cls_id` and `mask_id` are None if it has no such token."""
 
     def __init__(self, model: bytes, config: VocabConfig) -> None:
         self.model = model
-        self.is_sentencepiece = not is_subword_file(model)
         self.is_bigbird = config.layout == "bigbird"
-        self._pieces = load_pieces(model, config.file or "The vocabulary")
+        self._pieces = load_pieces(model, config.file or "The vocabulary", config.lowercase)
+        self.is_sentencepiece = not isinstance(self._pieces, Listed)
+        self.is_wordpiece = isinstance(self._pieces, WordPieces)
+        self.lowercase = getattr(self._pieces, "lowercase", False)
         has_newline = self._pieces.piece_to_id(NEWLINE) != self._pieces.unk_id()
         self.newline = has_newline if config.newline is None else config.newline
         self.shift = PEGASUS_RESERVED if config.layout == "pegasus" else 0
@@ -64,13 +90,35 @@ class Vocabulary:
         self.unknown_id = self._pieces.unk_id() + self.shift
         pieces = "\n".join(self._pieces.id_to_piece(list(range(len(self._pieces)))))
         self.fingerprint = hashlib.sha256(pieces.encode()).hexdigest()[:16]
-        layout = (config.layout, config.sentinels, config.newline)
+        layout = (config.layout, config.sentinels, config.newline, self.lowercase)
         self.encoding_key = f"{hashlib.sha256(model).hexdigest()} {layout}"
-        if (self._pieces.pad_id(), self._pieces.eos_id()) != (PAD, EOS):
+        self.cls_id, sep_id, self.mask_id = map(self._marker, MARKERS)
+        self.sep_id = sep_id or EOS
+        if self.mask_id is None and (self.shift or self.sentinels):
+            # The last sentinel is the one that T5's own pre-training is least likely to use.
+            self.mask_id = _PEGASUS_WORD_MASK if self.shift else self._text_end
+        if self.is_wordpiece:
+            if self._pieces.pad_id() != PAD:
+                raise InputError(f"{config.file} must have [PAD] on its first line.")
+            if config.layout != "plain":
+                raise InputError(
+                    f"{config.file} is BERT's kind of vocabulary: --set vocab.layout=plain."
+                )
+        elif (self._pieces.pad_id(), self._pieces.eos_id()) != (PAD, EOS):
             raise InputError(
                 f"{config.file} has padding at id {self._pieces.pad_id()} and end-of-sequence at "
                 f"{self._pieces.eos_id()}, not at 0 and 1. Make one with `seqsmith data vocab`."
             )
+
+    def _marker(self, piece: str) -> int | None:
+        number = self._pieces.piece_to_id(piece)
+        return None if number == self._pieces.unk_id() else number + self.shift
+
+    @functools.cached_property
+    def ordinary_ids(self) -> list[int]:
+        """Those that stand for text."""
+        tokens = enumerate(self.tokens())
+        return [i for i, token in tokens if self.is_piece(i) and not _NOT_TEXT.fullmatch(token)]
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without end-of-sequence."""
@@ -115,6 +163,12 @@ class Vocabulary:
             *map(self.special, sentinels),
         ]
 
+    def token(self, number: int) -> str:
+        """As the vocabulary spells it."""
+        if self.is_piece(number):
+            return self._pieces.id_to_piece([number - self.shift])[0]
+        return self.special(number)
+
     def is_piece(self, token: int) -> bool:
         return self.shift + EOS < token < self._text_end
 
@@ -124,15 +178,20 @@ class Vocabulary:
         return f"<extra_id_{self.size - 1 - token}>" if is_sentinel else f"<{token}>"
 
 
-def load_pieces(model: bytes, name: str) -> Pieces:
+def load_pieces(model: bytes, name: str, lowercase: bool | None = None) -> Pieces:
     if is_subword_file(model):
         return Subwords(model, name)
+    if is_symbol_file(model):
+        return Symbols(model, name)
+    if is_wordpiece_file(model):
+        return WordPieces(model, name, lowercase)
     try:
         pieces = sentencepiece.SentencePieceProcessor()
         pieces.LoadFromSerializedProto(model)
     except (RuntimeError, OSError, ValueError):
         raise InputError(
-            f"{name} is not a SentencePiece model. Give the .model file, not .vocab or .txt."
+            f"{name} is not a SentencePiece model, nor any other vocabulary that Seqsmith knows. "
+            "Give the .model file, not .vocab."
         ) from None
     return pieces
 
@@ -141,8 +200,16 @@ def read_pieces(path: str) -> Pieces:
     return load_pieces(read_bytes(path), path)
 
 
-def train_pieces(texts: Iterable[str], size: int, *, newline: bool) -> bytes:
-    """Trains a unigram model of at most `size` pieces, for either layout, on a sample of texts."""
+def build_vocabulary(texts: Iterable[str], config: VocabConfig) -> bytes:
+    if config.unit != "pieces":
+        return build_symbols(texts, config.unit, config.size or _DEFAULT_SYMBOLS)
+    size, layout = config.size or _DEFAULT_PIECES, config.layout
+    markers = layout in ("plain", "bigbird")
+    return train_pieces(texts, size, newline=layout == "pegasus", markers=markers)
+
+
+def train_pieces(texts: Iterable[str], size: int, *, newline: bool, markers: bool = False) -> bytes:
+    """Trains a unigram model of at most `size` pieces on a sample of the texts."""
     sample: list[str] = []
     generator = random.Random(0)
     for seen, text in enumerate(filter(str.strip, texts)):
@@ -166,6 +233,7 @@ def train_pieces(texts: Iterable[str], size: int, *, newline: bool) -> bytes:
             unk_id=2,
             bos_id=-1,
             user_defined_symbols=[NEWLINE] if newline else [],
+            control_symbols=list(MARKERS) if markers else [],
             num_threads=1,  # The result depends on the number of threads.
             minloglevel=2,
         )

@@ -13,7 +13,7 @@ from seqsmith.model_fns.decoding_loop import Decoded, Decoder, Search, run_shrin
 from seqsmith.model_fns.shapes import shape_of
 
 MAX_LENGTH = 65_536
-_NEVER = -1e30
+NEVER = -1e30
 _OUT_OF_LIMITS = -1000.0
 
 
@@ -64,7 +64,7 @@ def _end_held_back(log_probs: tf.Tensor, t: tf.Tensor, config: DecodeConfig) -> 
     if not config.min_decode_len:
         return log_probs
     too_early = tf.cast(t < config.min_decode_len, tf.float32)
-    return log_probs + too_early * tf.one_hot(EOS, log_probs.shape[-1], _NEVER, 0.0)
+    return log_probs + too_early * tf.one_hot(EOS, log_probs.shape[-1], NEVER, 0.0)
 
 
 def _written(ids: tf.Tensor, t: tf.Tensor, latest: tf.Tensor) -> tf.Tensor:
@@ -118,7 +118,7 @@ def sampling_logits(logits: tf.Tensor, config: DecodeConfig) -> tf.Tensor:
     if config.top_p:
         mass_before = tf.cumsum(tf.nn.softmax(ranked), -1, exclusive=True)
         ranked = tf.where(mass_before < config.top_p, ranked, 0.0)
-    return tf.where(logits < tf.reduce_min(ranked, -1, keepdims=True), _NEVER, logits)
+    return tf.where(logits < tf.reduce_min(ranked, -1, keepdims=True), NEVER, logits)
 
 
 class _Beams(NamedTuple):
@@ -152,11 +152,11 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, rows: Any, length: int)
 
         outside = (t + 1 < config.beam_min) | ((t + 1 > config.beam_max) & (config.beam_max > 0))
         scores = log_probs / penalty(t + 1) + tf.where(outside, _OUT_OF_LIMITS, 0.0)
-        scores = tf.where(ended & (log_probs > _NEVER / 2), scores, _NEVER)
+        scores = tf.where(ended & (log_probs > NEVER / 2), scores, NEVER)
         top_score, top_ids = tf.reduce_max(scores, 1), pick(ids, tf.argmax(scores, 1, tf.int32))
         best_ids = tf.where((top_score > beams.best_score)[:, None], top_ids, beams.best_ids)
 
-        alive, kept = tf.math.top_k(tf.where(ended, 4 * _NEVER, log_probs), size)
+        alive, kept = tf.math.top_k(tf.where(ended, 4 * NEVER, log_probs), size)
         best_score = tf.maximum(top_score, beams.best_score)
         return (
             _Beams(pick(ids, kept), pick(tokens, kept), alive, best_ids, best_score),
@@ -168,7 +168,7 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, rows: Any, length: int)
         return beams.log_probs[:, 0] / penalty(length) > beams.best_score
 
     def result(beams: _Beams) -> Decoded:
-        ended = beams.best_score > _NEVER
+        ended = beams.best_score > NEVER
         return Decoded(
             tf.where(ended[:, None], beams.best_ids, beams.ids[:, 0]),
             tf.where(ended, beams.best_score, beams.log_probs[:, 0] / penalty(length)),
@@ -177,8 +177,8 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, rows: Any, length: int)
     start = _Beams(
         tf.zeros([rows, size, length], tf.int32),
         tf.zeros([rows, size], tf.int32),
-        tf.tile([[0.0] + [_NEVER] * (size - 1)], [rows, 1]),
+        tf.tile([[0.0] + [NEVER] * (size - 1)], [rows, 1]),
         tf.zeros([rows, length], tf.int32),
-        tf.fill([rows], _NEVER),
+        tf.fill([rows], NEVER),
     )
     return Search(start, advance, can_improve, result)

@@ -106,7 +106,13 @@ def make_model_fn(
             log.warning("Resuming from %s, not starting from %s again.", latest, source)
             return None
         prefix = tf.train.latest_checkpoint(source) or source
-        plan = plan_warm_start(task.weights(), prefix, rename=rename, new=new_variables)
+        plan = plan_warm_start(
+            task.weights(),
+            prefix,
+            rename=rename,
+            new=new_variables,
+            optional=task._optional_scopes(),
+        )
         plan.announce(source)
         tf.io.gfile.makedirs(model_dir)
         plan.record(source, model_dir)

@@ -58,3 +58,13 @@ def smoothed(nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossC
     other = s / (size - 1)
     entropy = -((1 - s) * math.log(1 - s) + s * math.log(other))
     return (1 - s) * nll + other * (size * mean_nll - nll) - entropy
+
+
+def sum_where(real: tf.Tensor, values: Any) -> tf.Tensor:
+    """[batch, time] to float32 [batch], leaving padding out."""
+    return tf.reduce_sum(tf.cast(values, tf.float32) * real, 1)
+
+
+def capped_exp(x: tf.Tensor) -> tf.Tensor:
+    """JSON has no infinity, and float32 ends near exp(88)."""
+    return tf.exp(tf.minimum(x, 80.0))

@@ -115,7 +115,7 @@ class Trainer:
 
     def train(self, batch: Batch, shard: Shard) -> Trained:
         """Makes one update from this shard's part of the global batch."""
-        recipe, features = self._recipe, self._task.features()
+        recipe = self._recipe
         batch = _checked(self._task, batch, targets=True)
         weights, step = _read(self._variables), read_step(self._step)
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
@@ -139,8 +139,7 @@ class Trainer:
 
         tokens = sum(
             tf.reduce_sum(tf.cast(tf.not_equal(batch[name], 0), tf.float32))
-            for name, feature in features.items()
-            if feature.padded
+            for name in self._task._token_features()
         )
         scalars = measures.finish(shard.sum(sums))
         scalars["tokens"] = shard.sum(tf.cast(tokens, tf.float32))
@@ -212,7 +211,8 @@ class Trainer:
 
 def evaluate_batch(task: Task, variables: Variables, batch: Batch, recipe: Recipe) -> Measures:
     batch = _checked(task, batch, targets=True)
-    return _measure(task, _read(variables), batch, _inference(batch, recipe))
+    # With one seed for all runs, any two evaluations draw alike, and can be compared.
+    return _measure(task, _read(variables), batch, replace(_inference(batch, recipe), seed=0))
 
 
 def predict_batch(

@@ -67,6 +67,14 @@ class Task(abc.ABC):
         """Weights that `measure` needs beside its own."""
         return None
 
+    def _optional_scopes(self) -> tuple[str, ...]:
+        """Heads that start anew in training if a checkpoint has none of their weights."""
+        return ()
+
+    def _token_features(self) -> list[str]:
+        """Those whose entries, zeros aside, count as tokens in the logs."""
+        return [name for name, feature in self.features().items() if feature.padded]
+
     def _why_not_packed(self) -> str | None:
         """None if `measure` can take rows that hold several examples."""
         return "only the built-in seq2seq task keeps the examples of a row apart"

@@ -91,6 +91,7 @@ def plan_warm_start(
     *,
     rename: Sequence[str] = (),
     new: Sequence[str] = (),
+    optional: Sequence[str] = (),
     stored: Shapes | None = None,
 ) -> WarmStart:
     """Matches a model's weights to a checkpoint's, or raises `InputError` with every mismatch.
@@ -98,12 +99,15 @@ def plan_warm_start(
     Args:
         rename: Rules `REGEX=>REPLACEMENT`, applied in order to the checkpoint's names.
         new: Regular expressions for the variables that must not be loaded.
+        optional: Scopes that are new if the checkpoint has nothing under them.
         stored: The checkpoint's shapes, if they are known already.
     """
     stored = checkpoint_shapes(checkpoint) if stored is None else stored
     wanted = {name: list(weight.shape) for name, weight in weights.items()}
     origins = _renamed(stored, rename)
     fresh = {name for pattern in new for name in _matches(pattern, wanted, "warm_start.new")}
+    absent = set(optional) - {name.partition("/")[0] for name in origins}
+    fresh |= {name for name in wanted if name.partition("/")[0] in absent}
     loaded = {name: origins[name] for name in wanted if name in origins and name not in fresh}
     spare = {name: stored[origin] for name, origin in origins.items() if name not in loaded}
     missing = {n: shape for n, shape in wanted.items() if n not in origins and n not in fresh}

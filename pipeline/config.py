@@ -8,9 +8,11 @@ from seqsmith.data.vocabulary import VocabConfig
 from seqsmith.model_fns.decoding import DecodeConfig
 from seqsmith.model_fns.factory import PRECISIONS
 from seqsmith.model_fns.losses import LossConfig
+from seqsmith.model_fns.masking import MaskingConfig
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
+from seqsmith.model_fns.tasks.built_in import DataConfig
 from seqsmith.model_fns.tasks.distillation import DistillConfig
-from seqsmith.model_fns.tasks.text_pairs import DataConfig
+from seqsmith.model_fns.tasks.labelling import HeadsConfig
 from seqsmith.optimizers.config import OptimizerConfig
 
 
@@ -139,7 +141,9 @@ class Config:
     model: ModelConfig
     loss: LossConfig
     decode: DecodeConfig
+    heads: HeadsConfig
+    masking: MaskingConfig
 
 
-TASK_SECTIONS = ("data", "vocab", "model", "loss", "decode")
+TASK_SECTIONS = ("data", "vocab", "model", "loss", "decode", "heads", "masking")
 """These describe a built-in task, and travel with its checkpoints."""

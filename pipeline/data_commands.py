@@ -7,21 +7,21 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import read_rows
-from seqsmith.data.vocabulary import Vocabulary, train_pieces
+from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.text_pairs import texts_of
 from seqsmith.pipeline import inference
+from seqsmith.pipeline.built_in import SEQ2SEQ, TASKS, texts_of
 from seqsmith.pipeline.commands import Arguments, Results
-from seqsmith.pipeline.job import DEFAULT_VOCABULARY_PIECES
 from seqsmith.pipeline.json_lines import to_json
 from seqsmith.pipeline.settings import build_config
 
 
 def vocab(arguments: Arguments) -> Results:
     config, output = build_config(arguments.settings), arguments.new_file()
-    size = arguments.count("vocab_size", 4, 1_000_000, DEFAULT_VOCABULARY_PIECES)
-    texts = texts_of(arguments.options["data"], config.data)
-    model = train_pieces(texts, size, newline=config.vocab.layout == "pegasus")
+    task = arguments.options.get("task", SEQ2SEQ)
+    if task not in TASKS:
+        raise InputError(f"--task is {task!r}, but must be one of {', '.join(TASKS)}.")
+    model = build_vocabulary(texts_of(task, arguments.options["data"], config), config.vocab)
     tf.io.gfile.makedirs(os.path.dirname(output))
     files.write_atomically(output, model)
     vocabulary = Vocabulary(model, config.vocab)

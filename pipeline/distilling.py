@@ -1,6 +1,7 @@
 """Jobs with a teacher: where the student starts from, and whether the two fit together."""
 
 import dataclasses
+import functools
 import logging
 import math
 
@@ -8,19 +9,19 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation, DistillConfig
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline import checkpoints
+from seqsmith.pipeline.built_in import TASKS, make_task
 from seqsmith.pipeline.config import WarmStartConfig
 from seqsmith.pipeline.formats.detect import open_source
 from seqsmith.pipeline.job import (
-    SEQ2SEQ,
     Job,
     TaskChoice,
+    built_in_job,
     match_weights,
     named_source,
     resolve_job,
-    seq2seq_job,
 )
 from seqsmith.pipeline.settings import Settings, build_config, only, typed
 from seqsmith.pipeline.shrinking import with_recovery_rate
@@ -30,23 +31,26 @@ log = logging.getLogger(__name__)
 _WIDTHS = ("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size")
 
 
-def new_job(given: Settings, task: TaskChoice, text: Data | None) -> Job:
-    """The job of a run that has not started. `text` is as for `resolve_job`."""
+def new_job(given: Settings, task: TaskChoice, data: Data | None) -> Job:
+    """The job of a run that has not started, and will train on `data`."""
     given = with_recovery_rate(given)
-    is_derived = task in (None, SEQ2SEQ) and not given.get("warm_start.checkpoint")
-    if given.get("distill.teacher") and is_derived:
-        return _derived_student(given)
-    job = resolve_job(given, task, named_source(given), text)
-    if not (job.vocabulary and job.config.distill.teacher):
-        return with_teacher(job)
-    # Both read the same ids, so they must be those that the teacher was trained on.
-    teacher = _built_in_teacher(job.config.distill, job.manifest().settings)
+    is_built_in = task is None or (isinstance(task, str) and task in TASKS)
+    if given.get("distill.teacher") and is_built_in and not given.get("warm_start.checkpoint"):
+        return _derived_student(given, task, data)
+    if not (is_built_in and given.get("distill.teacher")):
+        return with_teacher(resolve_job(given, task, named_source(given), data, training=True))
+    source = named_source(given)
+    student = (source.settings if source else {}) | given
+    teacher = _built_in_teacher(build_config(only(given, ["distill"])).distill, student, task)
     assert teacher.source is not None
-    inherited = only(teacher.source.settings, ["data", "decode"])
-    return with_teacher(resolve_job(inherited | given, task, job.source), teacher)
+    # Both read the same ids, so they must be those that the teacher was trained on.
+    inherited = only(teacher.source.settings, ["data", "decode"]) | {"data.weight_column": None}
+    inherited["heads.labels"] = teacher.config.heads.labels
+    job = resolve_job(inherited | given, teacher.task_name, source, data, training=True)
+    return with_teacher(job, teacher)
 
 
-def _derived_student(given: Settings) -> Job:
+def _derived_student(given: Settings, task: TaskChoice, data: Data | None) -> Job:
     """It takes what it is not given from the teacher, weights too if they have the right widths."""
     # The teacher is the only checkpoint here, so these two flags can mean no other.
     for key, flag in (
@@ -55,7 +59,8 @@ def _derived_student(given: Settings) -> Job:
     ):
         given = given | {f"distill.{key}": given.get(f"distill.{key}") or given.get(flag)}
     config = build_config(only(given, ["distill", "warm_start"]))
-    teacher = _built_in_teacher(config.distill, given)
+    teacher = _built_in_teacher(config.distill, given, task)
+    student = functools.partial(built_in_job, teacher.task_name, data=data, training=True)
     assert teacher.source is not None
     defaults = teacher.manifest().settings
     if preset := config.warm_start.preset:
@@ -70,12 +75,11 @@ def _derived_student(given: Settings) -> Job:
         log.info("%s is not the teacher's, so the student starts from scratch.", changed[0])
     else:
         start = {"warm_start.checkpoint": config.distill.teacher}
-        return with_teacher(seq2seq_job(defaults, given | start, teacher.source), teacher)
-    student = seq2seq_job(defaults, given | {"warm_start.model_config": None}, None)
-    return with_teacher(student, teacher)
+        return with_teacher(student(defaults, given | start, teacher.source), teacher)
+    return with_teacher(student(defaults, given | {"warm_start.model_config": None}, None), teacher)
 
 
-def _built_in_teacher(config: DistillConfig, student: Settings) -> Job:
+def _built_in_teacher(config: DistillConfig, student: Settings, task: TaskChoice) -> Job:
     assert config.teacher is not None
     given = {"vocab.file": config.teacher_vocab} if config.teacher_vocab else {}
     try:
@@ -87,7 +91,7 @@ def _built_in_teacher(config: DistillConfig, student: Settings) -> Job:
             )
         if source.settings and not (given or source.settings.get("vocab.file")):
             given = {key: x for key, x in student.items() if key == "vocab.file"}
-        return resolve_job(given, None, source)
+        return resolve_job(given, task, source)
     except InputError as error:
         raise InputError(f"Cannot use the teacher {config.teacher}: {error}") from None
 
@@ -102,11 +106,19 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
     if config.teacher is None:
         return job
     if job.vocabulary:
-        opened = opened or _built_in_teacher(config, job.manifest().settings)
-        assert isinstance(opened.task, Seq2SeqTask) and opened.source is not None
+        opened = opened or _built_in_teacher(config, job.manifest().settings, job.task_name)
+        assert isinstance(opened.task, BuiltInTask) and opened.source is not None
         _require_same_ids(job, opened.task)
         source = opened.source
-        teacher: Task = dataclasses.replace(opened.task, data=job.config.data)
+        if opened.config.heads.labels != job.config.heads.labels:
+            raise InputError(
+                f"The teacher has the classes {opened.config.heads.labels}, and the student "
+                f"{job.config.heads.labels}. Give both the same, in the same order."
+            )
+        # It must read, and mask, each batch as the student does.
+        masking = dataclasses.replace(job.config.masking, next_sentence=False, weight=0.0)
+        read = dataclasses.replace(opened.config, data=job.config.data, masking=masking)
+        teacher: Task = make_task(job.task_name, read, opened.task.vocabulary)
     else:
         source, teacher = open_source(config.teacher, config.teacher_config), job.task.teacher()
     weights = teacher.weights()
@@ -119,7 +131,7 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
     return dataclasses.replace(job, task=Distillation(job.task, teacher, source.checkpoint, config))
 
 
-def _require_same_ids(student: Job, teacher: Seq2SeqTask) -> None:
+def _require_same_ids(student: Job, teacher: BuiltInTask) -> None:
     assert student.vocabulary is not None
     fix = (
         "Use `seqsmith data distil`, or `seqsmith checkpoint remap` on the student, with the "

@@ -41,10 +41,13 @@ _GENERAL = {
 _COLUMNS = {
     "inputs_column": Flag("NAME", "Default: inputs.", "data.inputs_column"),
     "targets_column": Flag("NAME", "Default: targets.", "data.targets_column"),
+    "pair_column": Flag("NAME", "A second text, for an encoder's tasks.", "data.pair_column"),
     "prefix": Flag("TEXT", "Put before every input.", "data.prefix"),
 }
 _DESCRIPTION = {
-    "task": Flag("NAME", "seq2seq, or your own as module:Class."),
+    "task": Flag(
+        "NAME", "seq2seq, classification, regression, masked_lm, causal_lm, or your module:Class."
+    ),
     "vocab": Flag("FILE", "The vocabulary, if the checkpoint has none.", "vocab.file"),
     "model_config": Flag(
         "FILE", "JSON with the original project's keys.", "warm_start.model_config"
@@ -53,6 +56,7 @@ _DESCRIPTION = {
 _MODEL = {
     **_DESCRIPTION,
     **_COLUMNS,
+    "weight_column": Flag("NAME", "A factor for each example's loss.", "data.weight_column"),
     "max_input_len": Flag("N", "Tokens kept of an input.", "data.max_input_len"),
     "max_target_len": Flag("N", "Tokens kept of a target.", "data.max_target_len"),
     "max_decode_len": Flag("N", "Most tokens generated.", "decode.max_decode_len"),
@@ -68,7 +72,7 @@ _RUNTIME = {
     "iterations_per_loop": Flag("N", "Steps for each host call.", "runtime.iterations_per_loop"),
 }
 _SOURCE = "A model directory, checkpoint prefix, Hugging Face folder or hf:OWNER/NAME."
-_DATA = "FILE.jsonl, .csv or .tsv; INPUTS,TARGETS; tfrecord:GLOB; tfds:NAME-SPLIT."
+_DATA = "FILE.jsonl, .csv, .tsv, .txt or .fasta; INPUTS,TARGETS; tfrecord:GLOB; tfds:NAME-SPLIT."
 _OVERRIDES = Flag("A=X,B=Y", "Parameters under PEGASUS's names.", instead_of="data")
 TRAIN_FLAGS = {
     "model_dir": Flag("DIR", "Where the run is saved, and resumed from.", "train.model_dir"),
@@ -86,12 +90,12 @@ TRAIN_FLAGS = {
     ),
     "pack": Flag("", "Fill each row with several examples. A batch counts rows.", "train.pack"),
     "optimizer": Flag(
-        "NAME", "adafactor (default), adam_weight_decay, adam, sgd.", "optimizer.name"
+        "NAME", "adafactor, adam_weight_decay, adam, sgd. Default: the task's.", "optimizer.name"
     ),
     "learning_rate": Flag("X", "Default: 1e-3 for adafactor.", "optimizer.learning_rate"),
     "schedule": Flag(
         "NAME",
-        "constant (default), linear, cosine, inverse_sqrt, pegasus, bigbird.",
+        "constant, linear, cosine, inverse_sqrt, pegasus, bigbird.",
         "optimizer.schedule",
     ),
     "dropout": Flag("X", "Default: the checkpoint's, or 0.1.", "model.dropout"),
@@ -130,6 +134,19 @@ _EVALUATE = {
     "eval_tag": Flag("TEXT", "Goes into the names of those files."),
     "evaluate_test": Flag("", "Use test_pattern, and name those files .test, not .dev."),
 }
+_NOT_FOR_GLUE = (
+    *("train_data", "eval_data", "task", "pack", "param_overrides", "student_decoder_layers"),
+    *("weight_column", "max_target_len", "max_decode_len", "beam_size", *_COLUMNS),
+    *("train_init_checkpoint", "train_warmup_steps"),
+)
+_GLUE = {
+    "task_name": Flag("NAME", "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE or WNLI."),
+    "data_dir": Flag("DIR", "The task's folder of TSV files, or its parent; or the word tfds."),
+    **{name: flag for name, flag in TRAIN_FLAGS.items() if name not in _NOT_FOR_GLUE},
+    "batch_size": Flag("N", "Examples in each update. Default: 16.", "train.batch_size"),
+    "learning_rate": Flag("X", "Default: 5e-5.", "optimizer.learning_rate"),
+    "schedule": Flag("NAME", "linear (default), cosine, ...", "optimizer.schedule"),
+}
 _NEEDED = ("checkpoint", "data")
 _OPEN = {"checkpoint": Flag("SRC", _SOURCE), **_DESCRIPTION, **_GENERAL}
 _OUTPUT = {"output": Flag("DIR", "The new folder to write.")}
@@ -155,6 +172,12 @@ COMMANDS = {
     ),
     "score": Command(
         "Print each target's log-probability, as JSON Lines.", "commands:score", _USE, _NEEDED
+    ),
+    "glue": Command(
+        "Fine-tune on a GLUE task, print its metrics and write its submission files.",
+        "glue:command",
+        _GLUE,
+        ("task_name", "data_dir", "model_dir"),
     ),
     "export": Command(
         "Write a SavedModel, or a folder for transformers.",
@@ -209,14 +232,18 @@ COMMANDS = {
         (*_NEEDED, "output"),
     ),
     "data vocab": Command(
-        "Train a SentencePiece vocabulary on inputs and targets.",
+        "Build a vocabulary from the texts of a data file.",
         "data_commands:vocab",
         {
             "data": Flag("DATA", _DATA),
             "output": Flag("FILE", "The .model file to write."),
-            "vocab_size": Flag("N", "Most pieces. Default: 8000."),
+            "vocab_size": Flag("N", "Most tokens. Default: 8000 pieces.", "vocab.size"),
+            "unit": Flag("NAME", "pieces (default), words, characters or bytes.", "vocab.unit"),
+            "task": Flag("NAME", "Whose columns to read. Default: seq2seq."),
             "layout": Flag(
-                "NAME", "t5 (default), or pegasus, which keeps line breaks.", "vocab.layout"
+                "NAME",
+                "t5 (default); pegasus, which keeps line breaks; plain, with [MASK].",
+                "vocab.layout",
             ),
             **_COLUMNS,
             **_GENERAL,

@@ -149,7 +149,7 @@ def opened(
     purpose: Literal["evaluate", "predict", "score"],
 ) -> Iterator[Session]:
     devices = find_devices(build_config(only(typed(settings), ["runtime"])).runtime)
-    model = open_model(checkpoint, task, settings)
+    model = open_model(checkpoint, task, settings, data)
     job = with_teacher(model.job) if purpose == "evaluate" else model.job
     with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
         examples = encode_in_order(job.task, data, scratch, targets=purpose != "predict")

@@ -2,51 +2,52 @@
 
 import dataclasses
 import importlib
-import logging
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from seqsmith.data import files
-from seqsmith.data.errors import InputError
+from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.features import Feature, needed_features
 from seqsmith.data.packing import packed_features
 from seqsmith.data.readers import Data
-from seqsmith.data.vocabulary import Vocabulary, train_pieces
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.model_fns.steps import Recipe
 from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.text_pairs import texts_of
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
 from seqsmith.model_fns.weights import Weight
 from seqsmith.pipeline import shrinking
+from seqsmith.pipeline.built_in import SEQ2SEQ, TASKS, layered, make_task, texts_of
 from seqsmith.pipeline.config import TASK_SECTIONS, Config, WarmStartConfig
 from seqsmith.pipeline.formats.detect import open_source
 from seqsmith.pipeline.formats.source import Source
 from seqsmith.pipeline.model_dir import Manifest
 from seqsmith.pipeline.settings import Settings, build_config, only, settings_of, typed
+from seqsmith.pipeline.surveys import survey
+from seqsmith.pipeline.vocabularies import embedding_rows, vocabulary_of
 
-log = logging.getLogger(__name__)
-
-SEQ2SEQ = "seq2seq"
-DEFAULT_VOCABULARY_PIECES = 8000
 TaskChoice = Task | str | None
 Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Job:
-    """A task with every setting decided. `vocabulary` is None for a user's own task."""
+    """A task with every setting decided.
+
+    Attributes:
+        vocabulary: None for a user's own task.
+        anew: Patterns for weights that are not loaded, beside those of `warm_start.new`.
+    """
 
     task: Task
     task_name: str
     config: Config
     source: Source | None
     vocabulary: Vocabulary | None = None
+    anew: tuple[str, ...] = ()
 
     def recipe(self) -> Recipe:
         train = self.config.train
@@ -66,11 +67,14 @@ class Job:
         features = needed_features(self.task, targets=mode != "predict")
         return packed_features(features) if mode == "train" and self.config.train.pack else features
 
-    def plan_warm_start(self) -> WarmStart | None:
+    def plan_warm_start(self, *, convert: bool = True) -> WarmStart | None:
+        """Without `convert` it reads shapes alone, and its checkpoint is the source as it lies."""
         if self.source is None:
             return None
-        plan = match_weights(self.task.weights(), self.source, self.config.warm_start)
-        return dataclasses.replace(plan, checkpoint=self.source.checkpoint)
+        rules = self.config.warm_start
+        rules = dataclasses.replace(rules, new=(*rules.new, *self.anew))
+        plan = match_weights(self.task.weights(), self.source, rules, self.task._optional_scopes())
+        return dataclasses.replace(plan, checkpoint=self.source.checkpoint) if convert else plan
 
     def manifest(self, *sections: str) -> Manifest:
         """What describes the model, and the given sections of settings besides."""
@@ -82,19 +86,30 @@ class Job:
 
 
 def match_weights(
-    weights: Mapping[str, Weight], source: Source, rules: WarmStartConfig
+    weights: Mapping[str, Weight],
+    source: Source,
+    rules: WarmStartConfig,
+    optional: Sequence[str] = (),
 ) -> WarmStart:
     """A plan from the shapes alone. Its checkpoint is the source as it lies, unconverted."""
     rename = [*rules.rename, *shrinking.layer_rules(rules, source)]
     return plan_warm_start(
-        weights, source.location, rename=rename, new=rules.new, stored=source.shapes
+        weights,
+        source.location,
+        rename=rename,
+        new=rules.new,
+        optional=optional,
+        stored=source.shapes,
     )
 
 
 def load_task(
-    checkpoint: Path | None = None, *, settings: Mapping[str, Any] | None = None
+    checkpoint: Path | None = None,
+    *,
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> tuple[Task, str | None]:
-    """The built-in task of a checkpoint, and the TensorFlow prefix of its weights.
+    """A built-in task, by default the checkpoint's own, and the TensorFlow prefix of its weights.
 
     Both are for `make_model_fn`. With no checkpoint, `settings` must name `warm_start.preset`
     and `vocab.file`, and the prefix is None.
@@ -102,7 +117,7 @@ def load_task(
     given = typed(settings)
     if checkpoint is not None:
         given["warm_start.checkpoint"] = os.fspath(checkpoint)
-    job = resolve_job(given, None, named_source(given))
+    job = resolve_job(given, task, named_source(given))
     return job.task, job.source.checkpoint if job.source else None
 
 
@@ -112,18 +127,22 @@ def named_source(given: Settings) -> Source | None:
 
 
 def resolve_job(
-    given: Settings, task: TaskChoice, source: Source | None, text: Data | None = None
+    given: Settings,
+    task: TaskChoice,
+    source: Source | None,
+    data: Data | None = None,
+    *,
+    training: bool = False,
 ) -> Job:
     """Layers `given` over what the source or the preset says.
 
     Args:
-        text: To train a vocabulary on, if a model from scratch is given none.
+        data: What the job will read. It may supply a vocabulary, classes and other settings.
+        training: Whether a new run starts here.
     """
-    if task is None and source and source.task not in (None, SEQ2SEQ):
-        # A saved file must never decide which code is imported.
-        raise InputError(f"This model belongs to the task {source.task}. Name it with --task.")
-    if task in (None, SEQ2SEQ):
-        return seq2seq_job(described(given, source), given, source, text)
+    task = task or default_task(source, training=training)
+    if isinstance(task, str) and task in TASKS:
+        return built_in_job(task, described(given, source), given, source, data, training=training)
     own = _import_task(task) if isinstance(task, str) else task
     if not isinstance(own, Task):
         raise InputError(f"The task must be an instance of seqsmith.model_fns.Task, not {own!r}.")
@@ -133,10 +152,25 @@ def resolve_job(
     return Job(own, f"{type(own).__module__}:{type(own).__qualname__}", build_config(given), source)
 
 
+def default_task(source: Source | None, *, training: bool) -> str:
+    if source and source.task:
+        if source.task not in TASKS:
+            # A saved file must never decide which code is imported.
+            raise InputError(f"This model belongs to the task {source.task}. Name it with --task.")
+        return source.task
+    if source and not training and source.settings.get("model.num_decoder_layers") == 0:
+        by_head = {"classifier/bias": "classification", "regressor/bias": "regression"}
+        return next((task for name, task in by_head.items() if name in source.shapes), "masked_lm")
+    return SEQ2SEQ
+
+
 def _import_task(name: str) -> Any:
     module_name, colon, class_name = name.partition(":")
     if not (colon and re.fullmatch(r"\w[\w.]*", module_name)):
-        raise InputError(f"There is no task {name!r}. Use {SEQ2SEQ}, or your own as module:Class.")
+        raise InputError(
+            f"There is no task {name!r}. Use {', '.join(TASKS)}, or your own as module:Class."
+            + nearest(name, TASKS)
+        )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -154,38 +188,35 @@ def _import_task(name: str) -> Any:
         raise InputError(f"--task {name}: cannot make one without arguments: {error}.") from None
 
 
-def seq2seq_job(
-    defaults: Settings, given: Settings, source: Source | None, text: Data | None = None
+def built_in_job(
+    name: str,
+    defaults: Settings,
+    given: Settings,
+    source: Source | None,
+    data: Data | None = None,
+    *,
+    training: bool = False,
 ) -> Job:
     start = build_config(only(given, ["warm_start"])).warm_start
-    settings = defaults | given | shrinking.shrunk_depths(start, source)
+    settings = layered(name, defaults, given | shrinking.shrunk_depths(start, source), source)
     if settings.get("model.num_heads", 0) is None:
         raise InputError(
             "This checkpoint does not say how many attention heads it has. Give its parameters "
             "with --model_config FILE, or --set model.num_heads=N."
         )
+    if training:
+        settings["data.weight_column"] = given.get("data.weight_column")
+    if data is not None:
+        settings |= survey(TASKS[name], build_config(settings), given, data, training=training)
     config = build_config(settings)
-    if config.vocab.file:
-        pieces = files.read_bytes(config.vocab.file)
-    elif source is None and text is not None:
-        log.info("No --vocab was given, so one is trained on the training data.")
-        newline = config.vocab.layout == "pegasus"
-        pieces = train_pieces(
-            texts_of(text, config.data), DEFAULT_VOCABULARY_PIECES, newline=newline
-        )
-    else:
-        raise InputError("No vocabulary was found. Name the checkpoint's with --vocab FILE.")
-    vocabulary = Vocabulary(pieces, config.vocab)
+    texts = texts_of(name, data, config) if source is None and data is not None else None
+    vocabulary = vocabulary_of(config, texts)
     rows = embedding_rows(config, vocabulary, source, given)
     config = dataclasses.replace(config, model=dataclasses.replace(config.model, vocab_size=rows))
-    task = Seq2SeqTask(
-        vocabulary=vocabulary,
-        model=config.model,
-        data=config.data,
-        loss=config.loss,
-        decoding=config.decode,
-    )
-    return Job(task, SEQ2SEQ, config, source, vocabulary)
+    # Even with as many classes, another task's classifier would only mislead.
+    relabelled = training and config.heads.labels not in ((), defaults.get("heads.labels"))
+    anew = ("^classifier/",) if relabelled else ()
+    return Job(make_task(name, config, vocabulary), name, config, source, vocabulary, anew)
 
 
 def described(given: Settings, source: Source | None) -> Settings:
@@ -206,43 +237,3 @@ def described(given: Settings, source: Source | None) -> Settings:
         "Give --init_checkpoint to fine-tune, or --preset to train from scratch: "
         f"{', '.join(PRESETS)}."
     )
-
-
-def embedding_rows(
-    config: Config, vocabulary: Vocabulary, source: Source | None, given: Settings
-) -> int:
-    """Refuses a vocabulary that the checkpoint's embeddings were not trained with."""
-    rows = config.model.vocab_size or vocabulary.size
-    if source and config.warm_start.new and _embeddings_are_new(config):
-        rows = given.get("model.vocab_size") or vocabulary.size
-    elif source:
-        own = source.settings.get("vocab.file")
-        fix = (
-            "Use the checkpoint's own, run `seqsmith checkpoint remap`, or "
-            "--set warm_start.new=embeddings to train new ones."
-        )
-        fingerprint = source.fingerprint
-        if not fingerprint and source.owns_vocabulary and own not in (None, config.vocab.file):
-            fingerprint = Vocabulary(files.read_bytes(own), config.vocab).fingerprint
-        if fingerprint not in (None, vocabulary.fingerprint):
-            raise InputError(
-                f"{config.vocab.file} has other pieces than {source.location} learned. {fix}"
-            )
-        # T5 rounds its table up, to a multiple of 128 at most.
-        slack = 127 if config.vocab.layout == "t5" and config.vocab.sentinels else 0
-        if not (source.owns_vocabulary and own) and not 0 <= rows - vocabulary.size <= slack:
-            raise InputError(
-                f"{config.vocab.file} gives {vocabulary.size} ids, but the model has {rows}. {fix}"
-            )
-    if rows < vocabulary.size:
-        raise InputError(
-            f"model.vocab_size is {rows}, but the vocabulary has {vocabulary.size} ids."
-        )
-    return rows
-
-
-def _embeddings_are_new(config: Config) -> bool:
-    try:
-        return any(re.search(pattern, "embeddings/weights") for pattern in config.warm_start.new)
-    except re.error:
-        return False  # The warm start reports the pattern.

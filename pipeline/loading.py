@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.readers import Data
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.job import Job, Path, TaskChoice, named_source, resolve_job
@@ -36,7 +37,9 @@ class Model:
             yield names[stored], value.astype(np.float32, copy=False)
 
 
-def open_model(checkpoint: Path, task: TaskChoice, settings: Mapping[str, Any] | None) -> Model:
+def open_model(
+    checkpoint: Path, task: TaskChoice, settings: Mapping[str, Any] | None, data: Data | None = None
+) -> Model:
     """Refuses a checkpoint that is damaged, or that lacks any of the model's weights."""
     # One config file may serve training too, so what only training reads is passed over.
     given = {
@@ -52,11 +55,19 @@ def open_model(checkpoint: Path, task: TaskChoice, settings: Mapping[str, Any] |
         given = {key: value for key, value in given.items() if not key.startswith("warm_start.")}
         trained = ModelDir(os.path.dirname(source.location)).manifest().settings
         given = {key: trained[key] for key in _TERMS_OF_THE_LOSS if key in trained} | given
-    job = resolve_job(given, task, source)
+    # Held-out data seldom has the weights that the training data had.
+    if source.settings.get("data.weight_column"):
+        given = {"data.weight_column": None} | given
+    job = resolve_job(given, task, source, data)
     plan = job.plan_warm_start()
     assert plan is not None
-    if plan.new:
+    if plan.new and job.config.warm_start.new:
         raise InputError(f"warm_start.new would leave {plan.new[0]} untrained. Leave it out.")
+    if plan.new:
+        raise InputError(
+            f"{name} has no {plan.new[0]}, so it is not trained for {job.task_name}. "
+            "Fine-tune it first, or name another --task."
+        )
     checkpoints.verify(plan.checkpoint)
     step = checkpoints.stored_step(plan.checkpoint)
     if source.format != "huggingface":

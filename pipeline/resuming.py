@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
+    r"heads\.(?!.*_weight).*|masking\.next_sentence": "the heads were trained for it",
     r"optimizer\.(name|momentum|min_dim_size_to_factor|freeze)": "the saved slots depend on it",
     r"train\.(batch_size|seed|pack)": "the place in the data is computed from it",
     r"data\..*": "it decides what the examples are",

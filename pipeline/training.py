@@ -51,7 +51,7 @@ def train(
 
     Args:
         train_data: A path, as the commands take it, or a list of dicts. So is `eval_data`.
-        task: A `Task`, `"module:Class"`, or by default the built-in `"seq2seq"`.
+        task: A `Task`, `"module:Class"`, or a built-in name. Default: the checkpoint's, or seq2seq.
         settings: From `section.key` to value, or from section to a dict of its keys.
 
     Returns:
@@ -107,12 +107,12 @@ def _train_in(
         plan = _checked_plan(job)
     check_choices(job, has_eval_data=eval_data is not None)
 
-    examples = _encode(job, train_data, training=True)
+    examples = encode_for(job, train_data, training=True)
     job = complete(job, examples.count)
     fingerprints = {"train.data": examples.digest}
     validation = None
     if eval_data is not None:
-        validation = Validation(eval_data, _encode(job, eval_data, training=False))
+        validation = Validation(eval_data, encode_for(job, eval_data, training=False))
         fingerprints["eval.data"] = validation.examples.digest
     if job.vocabulary:
         resuming.require_own_vocabulary(folder, job.vocabulary.model)
@@ -176,7 +176,7 @@ def check_choices(job: Job, *, has_eval_data: bool) -> None:
             )
 
 
-def _encode(job: Job, data: Data, *, training: bool) -> Examples:
+def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     # The hosts of a TPU pod read the examples themselves, and can reach only the bucket.
     model_dir = job.config.train.model_dir or ""
     shared = job.config.runtime.use_tpu and not files.is_local(model_dir)

@@ -18,8 +18,8 @@ class ModelConfig(Section):
     filter_size: int = setting(2048, "Width of the feed-forward layers.", least=1)
     num_heads: int = setting(8, "Attention heads.", least=1)
     head_size: int | None = setting(None, "Default: hidden_size / num_heads.", least=1)
-    num_encoder_layers: int = setting(6, "Layers in the encoder.", least=1)
-    num_decoder_layers: int = setting(6, "Layers in the decoder.", least=1)
+    num_encoder_layers: int = setting(6, "Layers in the encoder. 0: it has none.", least=0)
+    num_decoder_layers: int = setting(6, "Layers in the decoder. 0: it has none.", least=0)
     norm: str = setting("rms", "rms has a scale only; layer centres too.", choices=("rms", "layer"))
     norm_epsilon: float = setting(1e-6, "Added to the variance.", least=0)
     norm_place: str = setting(
@@ -35,6 +35,7 @@ class ModelConfig(Section):
         choices=("relative", "sinusoidal", "sinusoidal_transformers", "learned"),
     )
     max_positions: int = setting(4096, "Rows of the learned table.", least=1)
+    token_types: int = setting(0, "Rows of a table that tells a pair's texts apart.", least=0)
     relative_buckets: int = setting(32, "Distances that the bias tells apart.", least=4)
     relative_max_distance: int = setting(128, "Where the last bucket starts.", least=2)
     activation: str = setting(
@@ -94,6 +95,11 @@ class ModelConfig(Section):
             )
 
     @property
+    def has_unit_embeddings(self) -> bool:
+        """Only where the logits are scaled down instead, or have a table of their own."""
+        return not self.scale_embeddings and (self.scale_logits or not self.tie_embeddings)
+
+    @property
     def head_width(self) -> int:
         return self.head_size or self.hidden_size // self.num_heads
 
@@ -123,6 +129,9 @@ BIGBIRD_ROBERTA = BIGBIRD_PEGASUS | {
     "scale_embeddings": False,
     "block_size": 16,
 }
+BERT = BIGBIRD_ROBERTA | {"attention": "full", "max_positions": 512, "token_types": 2}
+# Norms before the sublayers let a model from scratch take a high rate.
+_PROTEIN = BERT | {"norm_place": "pre", "max_positions": 2048, "token_types": 0, "dropout": 0.0}
 TARGET_SPACES = 32
 
 
@@ -132,6 +141,8 @@ def _preset(family: dict[str, Any], *sizes: int, **more: Any) -> dict[str, dict[
     model |= {"num_encoder_layers": layers, "num_decoder_layers": layers}
     vocab = {"layout": "pegasus"} if family is PEGASUS else {}
     vocab |= {"layout": "bigbird"} if family.get("attention") == "block_sparse" else {}
+    vocab |= {"layout": "plain"} if family in (BERT, _PROTEIN) else {}
+    vocab |= {"unit": "amino_acids"} if family is _PROTEIN else {}
     return {"model": family | model | more, "vocab": vocab}
 
 
@@ -149,4 +160,9 @@ PRESETS = {
     "bigbird-tiny": _preset(BIGBIRD_PEGASUS, 64, 256, 4, 2),
     "bigbird-base": _preset(BIGBIRD_ROBERTA, 768, 3072, 12, 12),
     "bigbird-large": _preset(BIGBIRD_PEGASUS, 1024, 4096, 16, 16),
+    "bert-tiny": _preset(BERT, 128, 512, 2, 2),
+    "bert-base": _preset(BERT, 768, 3072, 12, 12),
+    "bert-large": _preset(BERT, 1024, 4096, 16, 24),
+    "protein-tiny": _preset(_PROTEIN, 64, 256, 4, 2),
+    "protein-small": _preset(_PROTEIN, 256, 1024, 4, 6),
 }

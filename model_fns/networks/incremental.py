@@ -4,6 +4,7 @@ B batch, K beams, H heads, d head size, S input time, T target time, V vocabular
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class State(NamedTuple):
     takes another's history, no key or value moves: only `ancestors` does.
     """
 
-    memory: list[KeysValues]  # For each layer; keys [B, H, d, S] and values [B, H, S, d]
+    memory: list[KeysValues]  # For each layer, or none; keys [B, H, d, S], values [B, H, S, d]
     memory_bias: tf.Tensor  # [B, 1, 1, S]
     past: list[KeysValues]  # For each layer; [B, H, room x K, d], every beam's at every time
     ancestors: tf.Tensor  # [B, K, T], the beam whose entry in `past` this beam sees at each time
@@ -45,9 +46,14 @@ class _Beams(Grid):
 
 
 class IncrementalDecoder:
-    """Gives the next logits of `beams` hypotheses for each row, up to `length` tokens."""
+    """Gives the next logits of `beams` hypotheses for each row, up to `length` tokens.
 
-    def __init__(self, network: Transformer, memory: Output, *, beams: int, length: int) -> None:
+    A network without an encoder gives the number of rows in place of `memory`.
+    """
+
+    def __init__(
+        self, network: Transformer, memory: Output | tf.Tensor | int, *, beams: int, length: int
+    ) -> None:
         context, config = network._context, network._config
         self._network = network
         self._layers = Layers(context, config, _Beams(config.num_heads, beams))
@@ -57,14 +63,19 @@ class IncrementalDecoder:
         self._bias_by_distance = network._position_bias("decoder", last, keys)
         # A product of few rows with a transposed matrix takes twice as long. So do the keys'.
         self._table = tf.transpose(context.weight(network._logits_table()))
-        of_memory = Layers(context, config, memory.grid)
-        seen = [of_memory.keys_values(memory.values, f"{s}/memory_attention") for s in self._scopes]
+        if isinstance(memory, Output):
+            layers, segments = Layers(context, config, memory.grid), memory.segments
+            seen = [
+                layers.keys_values(memory.values, f"{s}/memory_attention") for s in self._scopes
+            ]
+        else:
+            seen, segments = [], tf.ones([memory, 1], tf.int32)
 
-        rows = shape_of(memory.segments)[0]
+        rows = shape_of(segments)[0]
         empty = tf.zeros([rows, config.num_heads, 0, config.head_width], context.dtype)
         self.state = State(
             [KeysValues(tf.linalg.matrix_transpose(keys), values) for keys, values in seen],
-            mask_bias(memory.segments[:, None, None, :] > 0, tf.float32),
+            mask_bias(segments[:, None, None, :] > 0, tf.float32),
             [KeysValues(empty, empty) for _ in self._scopes],
             tf.zeros([rows, beams, length], tf.int32) + tf.range(beams)[:, None],
         )
@@ -98,13 +109,14 @@ class IncrementalDecoder:
                 y, scope, memory, lambda q, k, v: shares_of(q @ k, state.memory_bias) @ v
             )
 
-        for scope, before, memory in zip(self._scopes, state.past, state.memory, strict=True):
+        for scope, before, memory in itertools.zip_longest(self._scopes, state.past, state.memory):
             x = layers.residual(
                 x, f"{scope}/self_attention", functools.partial(attend_to_past, before)
             )
-            x = layers.residual(
-                x, f"{scope}/memory_attention", functools.partial(attend_to_memory, memory)
-            )
+            if memory:
+                x = layers.residual(
+                    x, f"{scope}/memory_attention", functools.partial(attend_to_memory, memory)
+                )
             x = layers.residual(x, f"{scope}/ffn", layers.feed_forward)
         logits = network._scaled_for_logits(network._finish(layers, x, "decoder")) @ self._table
         shape = [-1, self._beams, logits.shape[-1]]

@@ -11,7 +11,7 @@ from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.grid import Grid
 from seqsmith.model_fns.shapes import shape_of
 
-_ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "relu": tf.nn.relu,
     "gelu": functools.partial(tf.nn.gelu, approximate=True),
     "gelu_exact": tf.nn.gelu,
@@ -76,8 +76,8 @@ class Layers:
         return x + self.dropout(sublayer(self.norm(x, scope), scope), f"{scope}/output")
 
     def feed_forward(self, x: tf.Tensor, scope: str) -> tf.Tensor:
-        dense = functools.partial(self._dense, biased=self.config.ffn_bias)
-        hidden = _ACTIVATIONS[self.config.activation](dense(x, f"{scope}/dense"))
+        dense = functools.partial(self.dense, biased=self.config.ffn_bias)
+        hidden = ACTIVATIONS[self.config.activation](dense(x, f"{scope}/dense"))
         if self.config.gated:
             hidden *= dense(x, f"{scope}/linear")
         if self.config.dropout_style != "bert":
@@ -104,11 +104,11 @@ class Layers:
             )
             mixed = tf.matmul(shares, seen.values)
         joined = self.grid.join_heads(mixed)
-        return self._dense(joined, f"{scope}/output_proj", biased=self.config.attention_bias)
+        return self.dense(joined, f"{scope}/output_proj", biased=self.config.attention_bias)
 
-    def _dense(self, x: tf.Tensor, scope: str, *, biased: bool) -> tf.Tensor:
+    def dense(self, x: tf.Tensor, scope: str, *, biased: bool) -> tf.Tensor:
         y = project(x, self.context.weight(f"{scope}/kernel"))
         return y + self.context.weight(f"{scope}/bias") if biased else y
 
     def _heads(self, x: tf.Tensor, scope: str) -> tf.Tensor:
-        return self.grid.split_heads(self._dense(x, scope, biased=self.config.attention_bias))
+        return self.grid.split_heads(self.dense(x, scope, biased=self.config.attention_bias))

@@ -12,16 +12,17 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
         config.num_heads * config.head_width,
     )
     assert config.vocab_size is not None
-    # Of unit size only where the logits are scaled down instead, or have a table of their own.
-    is_unit = not config.scale_embeddings and (config.scale_logits or not config.tie_embeddings)
-    table = Weight((config.vocab_size, hidden), stddev=1.0 if is_unit else hidden**-0.5)
+    spread = 1.0 if config.has_unit_embeddings else hidden**-0.5
+    table = Weight((config.vocab_size, hidden), stddev=spread)
     weights = {"embeddings/weights": table}
-    if not config.share_embeddings:
+    if config.num_decoder_layers and not config.share_embeddings:
         weights["decoder/embeddings/weights"] = table
+    spread *= hidden**0.5 if config.scale_embeddings else 1.0
     if config.positions == "learned":
-        stddev = table.stddev * (hidden**0.5 if config.scale_embeddings else 1.0)
-        weights["embeddings/positions"] = Weight((config.max_positions, hidden), stddev=stddev)
-    if config.target_space is not None:
+        weights["embeddings/positions"] = Weight((config.max_positions, hidden), stddev=spread)
+    if config.num_encoder_layers and config.token_types:
+        weights["embeddings/token_types"] = Weight((config.token_types, hidden), stddev=spread)
+    if config.num_encoder_layers and config.target_space is not None:
         weights["encoder/target_space"] = Weight((TARGET_SPACES, hidden), stddev=hidden**-0.5)
 
     def add_norm(scope: str) -> None:
@@ -54,15 +55,17 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
 
     depths = {"encoder": config.num_encoder_layers, "decoder": config.num_decoder_layers}
     for stack, depth in depths.items():
+        if not depth:
+            continue
         if config.positions == "relative":
             shape = (config.relative_buckets, config.num_heads)
             weights[f"{stack}/relative_bias"] = Weight(shape, stddev=1.0)
         for layer in range(depth):
             add_attention(f"{stack}/layer_{layer}/self_attention")
-            if stack == "decoder":
+            if stack == "decoder" and config.num_encoder_layers:
                 add_attention(f"{stack}/layer_{layer}/memory_attention")
             add_ffn(f"{stack}/layer_{layer}/ffn")
         add_norm(stack)
-    if not config.tie_embeddings:
+    if config.num_decoder_layers and not config.tie_embeddings:
         weights["logits/weights"] = Weight((config.vocab_size, hidden), stddev=hidden**-0.5)
     return weights

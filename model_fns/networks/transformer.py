@@ -1,7 +1,10 @@
-"""The encoder-decoder Transformer. B batch, S input time, T target time, D hidden, V vocabulary."""
+"""The Transformer: an encoder, a decoder or both.
+
+B batch, S input time, T target time, D hidden, V vocabulary.
+"""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -22,11 +25,15 @@ START_IDS = {"pad": 0, "zeros": 0, "bos": 2}
 
 
 class Tokens(NamedTuple):
-    """Each is int32 [B, time]. A token sees only its own segment; positions restart in each."""
+    """Each is int32 [B, time]. A token sees only its own segment; positions restart in each.
+
+    `types` tells the texts of a pair apart. None stands for zeros.
+    """
 
     ids: tf.Tensor
     segments: tf.Tensor
     positions: tf.Tensor
+    types: tf.Tensor | None = None
 
     @classmethod
     def padded(cls, ids: tf.Tensor) -> "Tokens":
@@ -69,7 +76,7 @@ class Transformer:
         """The memory, of width D."""
         return self._stack("encoder", self._config.num_encoder_layers, inputs)
 
-    def decode(self, targets: Tokens, memory: Output) -> Output:
+    def decode(self, targets: Tokens, memory: Output | None) -> Output:
         """float32, of width V: the logits of each target token, given those before it."""
         previous = targets._replace(ids=tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1])
         output = self._stack("decoder", self._config.num_decoder_layers, previous, memory)
@@ -77,7 +84,9 @@ class Transformer:
         logits = project(self._scaled_for_logits(output.values), table, transposed=True)
         return output._replace(values=tf.cast(logits, tf.float32))
 
-    def _embed(self, layers: Layers, ids: tf.Tensor, positions: tf.Tensor, stack: str) -> tf.Tensor:
+    def _embed(
+        self, layers: Layers, ids: tf.Tensor, positions: tf.Tensor, stack: str, types: Any = 0
+    ) -> tf.Tensor:
         config, weight = self._config, functools.partial(self._context.weight, exact=True)
         starts = tf.equal(positions, 0)
         if stack == "decoder":
@@ -89,6 +98,8 @@ class Transformer:
             x *= config.hidden_size**0.5
         if stack == "encoder" and config.target_space is not None:
             x += weight("encoder/target_space")[config.target_space]
+        if stack == "encoder" and config.token_types:
+            x += tf.gather(weight("embeddings/token_types"), types)
         if config.positions == "learned":
             x += tf.gather(weight("embeddings/positions"), positions)
         elif config.positions != "relative":
@@ -128,9 +139,9 @@ class Transformer:
         config, segments = self._config, tokens.segments
         grid = grid_of(self._context, config.num_heads, segments)
         layers = Layers(self._context, config, grid)
-        x = self._embed(
-            layers, grid.from_batch(tokens.ids), grid.from_batch(tokens.positions), stack
-        )
+        ids, positions = grid.from_batch(tokens.ids), grid.from_batch(tokens.positions)
+        types = 0 if tokens.types is None else grid.from_batch(tokens.types)
+        x = self._embed(layers, ids, positions, stack, types)
         is_long = stack == "encoder" and self._max_input_len > LONGEST_FULL
         sparse, seen = is_long and config.attention == "block_sparse", [segments]
         if not sparse:

@@ -107,6 +107,12 @@ class Distillation(Task):
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         return self.student.compare(results)
 
+    def _optional_scopes(self) -> tuple[str, ...]:
+        return self.student._optional_scopes()
+
+    def _token_features(self) -> list[str]:
+        return self.student._token_features()
+
     def _why_not_packed(self) -> str | None:
         return self.student._why_not_packed() or self._teacher._why_not_packed()
 

@@ -6,7 +6,7 @@ The network shifts the targets itself. Padding adds to no loss and no metric.
 """
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,19 +14,22 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature, segments_of
 from seqsmith.data.row import Row
-from seqsmith.data.vocabulary import EOS, Vocabulary
-from seqsmith.model_fns import losses
-from seqsmith.model_fns.context import Context, Offered
+from seqsmith.data.vocabulary import EOS
+from seqsmith.model_fns import losses, masking
+from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.decoding import DecodeConfig, generate
-from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.masking import MaskingConfig
+from seqsmith.model_fns.measures import Mean
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
-from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.heads import masked_lm_weights
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.networks.positions import same_segment
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
-from seqsmith.model_fns.task import Prediction, Task
-from seqsmith.model_fns.tasks.text_pairs import DataConfig, TextPair
+from seqsmith.model_fns.next_token import next_token_means, next_token_scores
+from seqsmith.model_fns.prompting import decoded_text
+from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.tasks.built_in import BuiltInTask, DataConfig, count_unknown
+from seqsmith.model_fns.tasks.text_pairs import TextPair, texts_of
 from seqsmith.model_fns.text_metrics import TEXT_METRICS, TextMetrics
 from seqsmith.model_fns.weights import Weight
 
@@ -36,21 +39,27 @@ _SAMPLES_SHOWN = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seq2SeqTask(Task):
+class Seq2SeqTask(BuiltInTask):
     """Trains on, and scores, the first reference of a row; ROUGE and BLEU use them all."""
 
-    vocabulary: Vocabulary
-    model: ModelConfig
-    data: DataConfig
     loss: losses.LossConfig
     decoding: DecodeConfig
+    masking: MaskingConfig
 
+    stacks = ("encoder", "decoder")
+    unread = ("data.pair_column", "data.weight_column", "masking.next_sentence")
     corpus_metrics = TEXT_METRICS
 
     def __post_init__(self) -> None:
-        self.model.require_positions("data.max_input_len", self.data.max_input_len)
+        super().__post_init__()
         self.model.require_positions("data.max_target_len", self.data.max_target_len)
         self.model.require_positions("decode.max_decode_len", self.decoding.max_decode_len)
+        if self.masking.weight:
+            masking.require_mask_token(self.vocabulary)
+
+    @classmethod
+    def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
+        return texts_of(row, data)
 
     def features(self) -> Mapping[str, Feature]:
         return {
@@ -59,7 +68,8 @@ class Seq2SeqTask(Task):
         }
 
     def weights(self) -> Mapping[str, Weight]:
-        return transformer_weights(self.model)
+        head = masked_lm_weights(self.model) if self.masking.weight else {}
+        return transformer_weights(self.model) | head
 
     def pair(self, row: Row) -> TextPair:
         return TextPair(row, self.data, self.vocabulary)
@@ -72,15 +82,14 @@ class Seq2SeqTask(Task):
             whole["targets"] = pair.target_ids()
             row.count("rows with several references", bool(others))
             row.count("targets equal to inputs", texts["targets"] == texts["inputs"])
-        encoded, unknown, tokens = {}, 0, 0
+        encoded = {}
         for name, ids in whole.items():
             end = [] if name == "inputs" and self.vocabulary.is_bigbird else [EOS]
             limit = self.data.max_input_len if name == "inputs" else self.data.max_target_len
             encoded[name] = ids[: limit - len(end)] + end
             row.count(f"{name} truncated", len(ids) + len(end) > limit)
             row.count(f"{name} empty", not texts[name].strip())
-            unknown, tokens = unknown + ids.count(self.vocabulary.unknown_id), tokens + len(ids)
-        row.count("unknown tokens", unknown, of=tokens)
+        count_unknown(row, [i for ids in whole.values() for i in ids], self.vocabulary)
         return encoded
 
     def _why_not_packed(self) -> str | None:
@@ -91,37 +100,27 @@ class Seq2SeqTask(Task):
     def _may_reorder(self) -> bool:
         return not self.decoding.temperature
 
-    def _encoding_key(self) -> str | None:
-        return f"{self.vocabulary.encoding_key} {self.data}"
-
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        targets, (logits, grid, _) = _tokens(batch, "targets"), self._logits(context, batch)
-        real, labels = tf.cast(targets.segments > 0, tf.float32), grid.from_batch(targets.ids)
-        context._logits.append(Offered(logits, real, grid.to_batch))
-        nll = losses.negative_log_likelihood(logits, labels)
-        smoothed = losses.smoothed(nll, logits, labels, self.loss)
-        wrong = tf.not_equal(grid.to_batch(tf.argmax(logits, -1, tf.int32)), targets.ids)
-        spoiled = tf.reduce_any(same_segment(*[targets.segments] * 2)[:, 0] & wrong[:, None], -1)
-        starts, lengths = tf.equal(targets.positions, 0), _sum_where(real, 1.0)
-        return {
-            "loss": Loss(_sum_where(real, grid.to_batch(smoothed)), lengths),
-            "perplexity": Mean(
-                _sum_where(real, grid.to_batch(nll)), lengths, transform=_capped_exp
-            ),
-            "token_accuracy": Mean(_sum_where(real, ~wrong), lengths),
-            "sequence_accuracy": Mean(
-                _sum_where(real, starts & ~spoiled), _sum_where(real, starts)
-            ),
-        }
+        added = self._masked_lm(context, _tokens(batch, "inputs")) if self.masking.weight else {}
+        logits, targets = self._logits(context, batch), _tokens(batch, "targets")
+        means = next_token_means(context, logits, targets, self.loss)
+        if added:
+            means["seq2seq_loss"] = means.pop("loss")
+        return means | added
+
+    def _masked_lm(self, context: Context, inputs: Tokens) -> dict[str, Mean]:
+        """A pass of the encoder of its own, so that the decoder still sees the whole input."""
+        config, length = self.masking, self.data.max_input_len
+        masked = masking.draw_masks(
+            context, inputs.ids, inputs.segments, self.vocabulary, config, length
+        )
+        encoded = Transformer(context, self.model, length).encode(inputs._replace(ids=masked.ids))
+        return masking.masked_lm_means(
+            context, self.model, encoded, masked, coefficient=config.weight
+        )
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        logits, grid, segments = self._logits(context, batch)
-        nll = losses.negative_log_likelihood(logits, grid.from_batch(batch["targets"]))
-        real = tf.cast(segments > 0, tf.float32)
-        return {
-            "log_prob": -_sum_where(real, grid.to_batch(nll)),
-            "target_tokens": tf.cast(_sum_where(real, 1.0), tf.int32),
-        }
+        return next_token_scores(self._logits(context, batch), batch["targets"])
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         network = Transformer(context, self.model, self.data.max_input_len)
@@ -131,11 +130,7 @@ class Seq2SeqTask(Task):
         return generate(context, decoder, self.decoding, length)._asdict()
 
     def decode(self, prediction: Prediction) -> dict[str, Any]:
-        return {
-            "prediction": self.vocabulary.decode(prediction["ids"].tolist()),
-            "score": float(prediction["scores"]),
-            "cut_off": EOS not in prediction["ids"],
-        }
+        return decoded_text(prediction, self.vocabulary)
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         metrics = TextMetrics()
@@ -154,13 +149,3 @@ class Seq2SeqTask(Task):
 def _tokens(batch: Batch, name: str) -> Tokens:
     segments = batch.get(segments_of(name))
     return Tokens.padded(batch[name]) if segments is None else Tokens.packed(batch[name], segments)
-
-
-def _sum_where(real: tf.Tensor, values: Any) -> tf.Tensor:
-    """[batch, time] to float32 [batch], leaving padding out."""
-    return tf.reduce_sum(tf.cast(values, tf.float32) * real, 1)
-
-
-def _capped_exp(x: tf.Tensor) -> tf.Tensor:
-    """JSON has no infinity, and float32 ends near exp(88)."""
-    return tf.exp(tf.minimum(x, 80.0))

@@ -1,26 +1,10 @@
 """A row's input and targets, as text or as token ids, whichever of the two the row holds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from seqsmith.data.readers import Data, read_rows
 from seqsmith.data.row import Integers, Row
-from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
-from seqsmith.model_fns.decoding import MAX_LENGTH
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataConfig(Section):
-    """Which columns hold the text, and how much of it is kept."""
-
-    section = "data"
-
-    inputs_column: str = setting("inputs", "Column of the text to read. A list is joined.")
-    targets_column: str = setting("targets", "Column of the text to write. A list is references.")
-    prefix: str = setting("", "Put before every input, such as 'summarize: '.")
-    max_input_len: int = setting(512, "Tokens kept of an input.", least=2, most=MAX_LENGTH)
-    max_target_len: int = setting(128, "Tokens kept of a target.", least=2, most=MAX_LENGTH)
+from seqsmith.model_fns.tasks.built_in import DataConfig
 
 
 class TextPair:
@@ -82,12 +66,11 @@ def _has_ids(row: Row, config: DataConfig) -> bool:
     return any(isinstance(row.get(column), Integers) for column in _columns(row, config))
 
 
-def texts_of(data: Data, config: DataConfig) -> Iterator[str]:
-    """Each input, with its prefix, and each reference, to train a vocabulary on."""
-    for row in read_rows(data):
-        if _has_ids(row, config):
-            raise row.error("it holds token ids, not text. Name their vocabulary with --vocab.")
-        inputs, targets = _columns(row, config)
-        yield config.prefix + row.text(inputs)
-        is_plain_text = len(row) == 1
-        yield from [] if is_plain_text else row.texts(targets)
+def texts_of(row: Row, config: DataConfig) -> Iterator[str]:
+    """The input, with its prefix, and each reference."""
+    if _has_ids(row, config):
+        raise row.error("it holds token ids, not text. Name their vocabulary with --vocab.")
+    inputs, targets = _columns(row, config)
+    yield config.prefix + row.text(inputs)
+    is_plain_text = len(row) == 1
+    yield from [] if is_plain_text else row.texts(targets)

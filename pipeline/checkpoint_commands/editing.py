@@ -25,7 +25,12 @@ from seqsmith.pipeline.job import Job, resolve_job
 from seqsmith.pipeline.loading import Model, open_model
 from seqsmith.pipeline.model_dir import Manifest, ModelDir
 
-_TABLES = ("embeddings/weights", "decoder/embeddings/weights", "logits/weights")
+_TABLES = (
+    "embeddings/weights",
+    "decoder/embeddings/weights",
+    "logits/weights",
+    "masked_lm/output_bias",
+)
 _POSITIONS = "embeddings/positions"
 
 
@@ -127,7 +132,8 @@ def remap(arguments: Arguments) -> Results:
     rows += [[]] * (size - new.size)
     # The decoder starts from this id, whichever token has it now.
     start = START_IDS[model.job.config.model.decoder_start]
-    rows[start] = [start]
+    if model.job.config.model.num_decoder_layers:
+        rows[start] = [start]
     weights |= {name: remapped(weights[name], rows) for name in _TABLES if name in weights}
     job = _resized(model.job, vocab_size=size)
     job = dataclasses.replace(

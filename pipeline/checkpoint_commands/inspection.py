@@ -10,14 +10,17 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.networks.heads import every_head
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline import checkpoints, shrinking
+from seqsmith.pipeline.built_in import SEQ2SEQ, TASKS
 from seqsmith.pipeline.commands import Arguments, Results
 from seqsmith.pipeline.formats.detect import open_source
 from seqsmith.pipeline.formats.source import Source
-from seqsmith.pipeline.job import SEQ2SEQ, embedding_rows, match_weights, resolve_job
+from seqsmith.pipeline.job import match_weights, resolve_job
 from seqsmith.pipeline.settings import build_config, only
+from seqsmith.pipeline.vocabularies import embedding_rows
 
 
 def inspect(arguments: Arguments) -> Results:
@@ -29,7 +32,7 @@ def inspect(arguments: Arguments) -> Results:
     found |= dict.fromkeys(("architecture", "vocabulary", "warm_start"))
     start, weights = build_config(only(given, ["warm_start"])).warm_start, None
     config = vocabulary = None
-    if options.get("task", SEQ2SEQ) != SEQ2SEQ:
+    if options.get("task", SEQ2SEQ) not in TASKS:
         weights = resolve_job(given, options["task"], source).task.weights()
     elif source.settings:
         settings = source.settings | given | shrinking.shrunk_depths(start, source)
@@ -37,6 +40,8 @@ def inspect(arguments: Arguments) -> Results:
         unknown = settings.get("model.num_heads", 0) is None
         config = build_config(settings | ({"model.num_heads": 1} if unknown else {}))
         model, weights = config.model, transformer_weights(config.model)
+        heads = every_head(model, len(config.heads.labels))
+        weights |= {name: weight for name, weight in heads.items() if name in source.shapes}
         found["architecture"] = dataclasses.asdict(model) | ({"num_heads": None} if unknown else {})
         if config.vocab.file:
             vocabulary = Vocabulary(files.read_bytes(config.vocab.file), config.vocab)

@@ -10,7 +10,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.config import TASK_SECTIONS
-from seqsmith.pipeline.formats import bigbird, huggingface, mesh, pegasus, tensor2tensor
+from seqsmith.pipeline.formats import bert, bigbird, huggingface, mesh, pegasus, tensor2tensor
 from seqsmith.pipeline.formats.source import Source
 from seqsmith.pipeline.formats.table import Store
 from seqsmith.pipeline.model_dir import MANIFEST, Manifest, ModelDir
@@ -61,7 +61,7 @@ def _open_prefix(prefix: str, model_config: str | None) -> Source:
                 f"{folder.path} has its own {MANIFEST}: use --set, not --model_config."
             )
         return own_source(prefix, folder.manifest())
-    for format in (pegasus, bigbird, tensor2tensor, mesh):
+    for format in (pegasus, bigbird, bert, tensor2tensor, mesh):
         if format.recognises(shapes):
             return format.open_checkpoint(Store.of_checkpoint(prefix, shapes), model_config)
     return Source(format="tensorflow", location=prefix, shapes=shapes)

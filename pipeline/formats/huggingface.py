@@ -12,7 +12,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import PEGASUS_RESERVED, read_pieces
-from seqsmith.pipeline.formats import huggingface_pegasus, huggingface_t5
+from seqsmith.pipeline.formats import huggingface_bert, huggingface_pegasus, huggingface_t5
 from seqsmith.pipeline.formats.companions import Companions
 from seqsmith.pipeline.formats.source import Source
 from seqsmith.pipeline.formats.table import Store, translated
@@ -29,6 +29,7 @@ _WANTED_FILES = [
     "model*.safetensors",
     "model.safetensors.index.json",
     "spiece.model",
+    "vocab.txt",
     "tokenizer.json",
     "tokenizer_config.json",
 ]
@@ -64,8 +65,10 @@ def open_folder(folder: str, model_config: str | None) -> Source:
         raise InputError(f"{path} does not exist. Name the model's with --model_config.")
     config = Companions(folder, path, files.read_json_object(path))
     kind = str(config.values.get("model_type", "t5"))
+    if kind == "bert":
+        return huggingface_bert.open_model(config, _open_weights(folder))
     if kind not in _FAMILIES:
-        raise InputError(f"{path} describes a {kind} model. Only T5 and PEGASUS are read.")
+        raise InputError(f"{path} describes a {kind} model. Only T5, PEGASUS and BERT are read.")
     for key, expected in (("decoder_start_token_id", 0), ("pad_token_id", 0), ("eos_token_id", 1)):
         if config.values.get(key) != [expected]:
             config.choose(key, {expected: expected})
@@ -136,6 +139,8 @@ def _open_weights(folder: str) -> Store:
                 f"{path} is not a whole safetensors file ({error}). Fetch it again."
             ) from None
         for name in sorted(file.keys()):
+            if name.endswith(".position_ids"):  # Not a weight, but 0, 1, 2 and so on.
+                continue
             stored = file.get_slice(name)
             if stored.get_dtype() not in _FLOATS:
                 raise InputError(

@@ -5,8 +5,8 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.model_fns.networks.heads import every_head
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline import checkpoints
@@ -23,6 +24,7 @@ from seqsmith.pipeline.settings import Settings, build_config, only
 log = logging.getLogger(__name__)
 
 _CONVERSION_VERSION = 2
+Rules = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,28 @@ class Naming:
     Attributes:
         rules: (pattern, replacement), applied in order to one of our names.
         transposed: A pattern for those of our names whose tensors it stores transposed.
+        exact: Names that no rule gives.
     """
 
-    rules: Sequence[tuple[str, str]]
+    rules: Rules
     transposed: str | None = None
+    exact: Mapping[str, str] = field(default_factory=dict)
 
     def theirs(self, name: str) -> str:
+        if name in self.exact:
+            return self.exact[name]
         for pattern, replacement in self.rules:
             name = re.sub(pattern, replacement, name)
         return name
 
     def transposes(self, name: str) -> bool:
         return bool(self.transposed and re.search(self.transposed, name))
+
+    def stored(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {
+            self.theirs(name): np.ascontiguousarray(x.T if self.transposes(name) else x)
+            for name, x in weights.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -95,9 +107,10 @@ def translated(
     """Tensors that the network of `settings` does not use keep their names, to be reported."""
     # The names do not depend on the number of heads, which may be unknown.
     model = build_config(only(settings, ["model"]) | {"model.num_heads": 1}).model
+    heads = {} if model.num_decoder_layers else every_head(model, 2)
     table = {
         name: _Entry(parts, naming.transposes(name))
-        for name in transformer_weights(model)
+        for name in transformer_weights(model) | heads
         if (parts := store.parts(naming.theirs(name)))
     }
     used = {part for entry in table.values() for part in entry.parts}
@@ -113,10 +126,19 @@ def translated(
         format=format,
         location=store.location,
         shapes=shapes,
-        settings=settings,
+        settings=_of_heads(shapes) | settings,
         owns_vocabulary=owns_vocabulary,
         convert=lambda: _converted(store, table),
     )
+
+
+def _of_heads(shapes: Shapes) -> Settings:
+    settings: Settings = {}
+    if "classifier/bias" in shapes:
+        settings["heads.labels"] = tuple(map(str, range(shapes["classifier/bias"][0])))
+    if "regressor/bias" in shapes:
+        settings |= {"heads.value_mean": 0.0, "heads.value_scale": 1.0}
+    return settings | ({"masking.next_sentence": True} if "next_sentence/bias" in shapes else {})
 
 
 def _converted(store: Store, table: dict[str, _Entry]) -> str:

@@ -1,9 +1,10 @@
-"""A SentencePiece model from `tokenizer.json`, which is all that transformers 5 saves."""
+"""A vocabulary file from `tokenizer.json`, which is all that transformers 5 saves."""
 
 import base64
 import os
 import re
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -17,19 +18,31 @@ _NORMAL, _UNKNOWN, _CONTROL = 1, 2, 3
 
 def rebuild_sentencepiece(path: str, reserved: int) -> str:
     """The path of the equivalent `.model` file, in the cache, less `reserved` ids from 2 on."""
-    rebuilt = os.path.join(
-        files.cache_root(), "converted", f"{files.digest(path)[:32]}-{reserved}.model"
-    )
+    problem = "is not a unigram tokenizer. Put the model's spiece.model beside it."
+    return _rebuilt(path, f"-{reserved}.model", lambda t: _unigram_model(t, reserved), problem)
+
+
+def rebuild_wordpiece(path: str) -> str:
+    """The path of the equivalent `vocab.txt`, in the cache."""
+    problem = "is not a WordPiece tokenizer. Put the model's vocab.txt beside it."
+    return _rebuilt(path, ".txt", _wordpiece_lines, problem)
+
+
+def _rebuilt(path: str, ending: str, build: Callable[[Any], bytes], problem: str) -> str:
+    rebuilt = os.path.join(files.cache_root(), "converted", files.digest(path)[:32] + ending)
     if not tf.io.gfile.exists(rebuilt):
         try:
-            model = _unigram_model(files.read_json_object(path), reserved)
+            model = build(files.read_json_object(path))
         except (KeyError, TypeError, ValueError, AttributeError, struct.error):
-            raise InputError(
-                f"{path} is not a unigram tokenizer. Put the model's spiece.model beside it."
-            ) from None
+            raise InputError(f"{path} {problem}") from None
         tf.io.gfile.makedirs(os.path.dirname(rebuilt))
         files.write_atomically(rebuilt, model)
     return rebuilt
+
+
+def _wordpiece_lines(tokenizer: dict[str, Any]) -> bytes:
+    tokens = {number: token for token, number in tokenizer["model"]["vocab"].items()}
+    return "".join(tokens[number] + "\n" for number in range(len(tokens))).encode()
 
 
 def _unigram_model(tokenizer: dict[str, Any], reserved: int) -> bytes:

@@ -8,24 +8,30 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.examples import encode_cached, report
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.tasks.distillation import Distillation
 from seqsmith.pipeline.commands import Arguments
 from seqsmith.pipeline.distilling import new_job
-from seqsmith.pipeline.job import Job, TaskChoice, match_weights
+from seqsmith.pipeline.job import Job, TaskChoice
 from seqsmith.pipeline.runtimes.base import eval_batch_size
 from seqsmith.pipeline.settings import Settings, build_config, only
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
-from seqsmith.pipeline.training import check_choices, complete
+from seqsmith.pipeline.training import check_choices, complete, encode_for
 
 log = logging.getLogger(__name__)
 
-_RELEASED_VOCABULARY_SIZES = {"pegasus": 96103, "bigbird-base": 50358, "bigbird": 96103, "": 32128}
+_RELEASED_VOCABULARY_SIZES = {
+    "pegasus": 96103,
+    "bigbird-base": 50358,
+    "bigbird": 96103,
+    "bert": 30522,
+    "protein": 33,
+    "": 32128,
+}
 _NEVER_CHECKED = (
     "the all-reduce between cores, and the memory of its buffers and of the infeed",
     "the TPU's own version of the compiler, which may need a little more or less memory",
@@ -62,11 +68,9 @@ def _examine(
 ) -> tuple[dict[str, Any], str | None]:
     """The findings, and a message if a step does not fit."""
     job, unchecked = tpu_job(given, task, accelerator)
-    train, cores, plan = job.config.train, accelerator.replicas, None
-    if job.source:
-        plan = match_weights(job.task.weights(), job.source, job.config.warm_start)
-        # The graph would need the converted copy, and converting reads every weight.
-        plan = None if job.source.convert else plan
+    train, cores, plan = job.config.train, accelerator.replicas, job.plan_warm_start(convert=False)
+    if job.source and job.source.convert:
+        plan = None  # The graph would need the converted copy, and converting reads every weight.
     own = job.task.student if isinstance(job.task, Distillation) else job.task
     predicts = type(own).predict is not Task.predict
     rows = dict.fromkeys(["eval", "predict"][: 1 + predicts], eval_batch_size(job.config, cores))
@@ -118,20 +122,18 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
     preset = build_config(only(given, ["warm_start"])).warm_start.preset
     if preset and not data and not given.get("vocab.file") and not given.get("distill.teacher"):
         # Only the number of ids matters, so any text will do for the pieces.
-        text = [{given.get("data.inputs_column", "inputs"): "text"}]
+        columns = ["inputs", "targets", *(x for key, x in given.items() if key.endswith("_column"))]
+        text = [dict.fromkeys(filter(None, columns), label) for label in "01"]
         size = next(n for name, n in _RELEASED_VOCABULARY_SIZES.items() if preset.startswith(name))
         log.info("Taking a vocabulary of %d ids.", settings.setdefault("model.vocab_size", size))
     job = new_job(settings, task, text)
     check_choices(job, has_eval_data=bool(given.get("eval.data")))
-    count = job.config.train.batch_size
-    for source, training in ((given.get("eval.data"), False), (data, True)):
-        if source:
-            packed = training and job.config.train.pack
-            examples = encode_cached(job.task, source, training=training, packed=packed)
-            report(examples, source)
-            count = examples.count
     train = dataclasses.replace(job.config.train, model_dir="unused")
     job = dataclasses.replace(job, config=dataclasses.replace(job.config, train=train))
+    count = train.batch_size
+    for source, training in ((given.get("eval.data"), False), (data, True)):
+        if source:
+            count = encode_for(job, source, training=training).count
     return complete(job, count), unchecked
 
 

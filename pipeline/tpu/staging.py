@@ -25,7 +25,8 @@ _CONFIG_KEYS = {
 }
 # Only these are taken from beside a checkpoint: its folder may hold anything else.
 _COMPANIONS = (MANIFEST, *CONFIG_FILES, "tokenizer.json")
-_HUGGING_FACE_FILES = (*_COMPANIONS, "*.safetensors", "*.safetensors.index.json", "spiece.model")
+_VOCABULARIES = ("spiece.model", "vocab.txt")
+_HUGGING_FACE_FILES = (*_COMPANIONS, "*.safetensors", "*.safetensors.index.json", *_VOCABULARIES)
 _REMOTE_DATA = re.compile(r"(?:\w+:)?(\w+://[^,]*(?:,\w+://[^,]*)?)")
 
 

@@ -1,0 +1,39 @@
+"""FASTA files: a line that starts with `>`, then a sequence on any number of lines."""
+
+import re
+from collections.abc import Iterator
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.row import Row
+from seqsmith.data.text_lines import MAX_ROW_CHARACTERS, read_lines
+
+_NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.-]")
+_ATTRIBUTE = re.compile(r"(?<!\S)(\w+)=(\S+)")
+
+
+def read_fasta(path: str) -> Iterator[Row]:
+    """The columns are `inputs`, `id`, and any KEY=VALUE of the `>` line."""
+    header: str | None = None
+    place, parts, length = "", [""], 0
+    for number, line in enumerate(map(str.strip, read_lines(path)), 1):
+        if line.startswith(">"):
+            if header is not None:
+                yield _row(header, "".join(parts), place)
+            header, place, parts, length = line[1:], f"{path}, line {number}", [], 0
+        elif line and not line.startswith((";", "#")):
+            if header is None:
+                raise InputError(f"{path}, line {number}: not FASTA. Start each entry with >NAME.")
+            parts.append("".join(line.split()))
+            if stray := _NOT_A_RESIDUE.search(parts[-1]):
+                raise InputError(f"{path}, line {number}: {stray[0]!r} is no residue. Remove it.")
+            if (length := length + len(line)) > MAX_ROW_CHARACTERS:
+                raise InputError(f"{place}: over {MAX_ROW_CHARACTERS:,} residues. Split it up.")
+    if header is not None:
+        yield _row(header, "".join(parts), place)
+
+
+def _row(header: str, sequence: str, place: str) -> Row:
+    if not sequence:
+        raise InputError(f"{place}: this entry has no sequence. Fill it or remove it.")
+    name = next(iter(header.split()), "")
+    return Row(dict(_ATTRIBUTE.findall(header)) | {"inputs": sequence, "id": name}, place)

@@ -1,0 +1,71 @@
+"""BERT's heads on the encoder's output. B batch, S time, P predictions, D hidden, V vocabulary."""
+
+import tensorflow as tf
+
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.grid import grid_of
+from seqsmith.model_fns.networks.layers import ACTIVATIONS, Layers, project
+from seqsmith.model_fns.networks.transformer import Output
+from seqsmith.model_fns.weights import Weight
+
+HEADS = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
+"""The scopes of their weights."""
+_FIRST_SPREAD = 0.02
+
+
+def linear_weights(config: ModelConfig, scope: str, outputs: int) -> dict[str, Weight]:
+    kernel = Weight((config.hidden_size, outputs), stddev=_FIRST_SPREAD)
+    return {f"{scope}/kernel": kernel, f"{scope}/bias": Weight((outputs,))}
+
+
+def pooler_weights(config: ModelConfig) -> dict[str, Weight]:
+    hidden = config.hidden_size
+    return {"pooler/kernel": Weight.glorot(hidden, hidden), "pooler/bias": Weight((hidden,))}
+
+
+def masked_lm_weights(config: ModelConfig) -> dict[str, Weight]:
+    weights = linear_weights(config, "masked_lm/dense", config.hidden_size)
+    weights["masked_lm/LayerNorm/gamma"] = Weight((config.hidden_size,), mean=1.0)
+    if config.norm == "layer":
+        weights["masked_lm/LayerNorm/beta"] = Weight((config.hidden_size,))
+    return weights | {"masked_lm/output_bias": Weight((config.vocab_size or 0,))}
+
+
+def every_head(config: ModelConfig, classes: int) -> dict[str, Weight]:
+    weights = pooler_weights(config) | masked_lm_weights(config)
+    for scope, outputs in (("classifier", classes), ("regressor", 1), ("next_sentence", 2)):
+        weights |= linear_weights(config, scope, outputs)
+    return weights
+
+
+def linear(context: Context, x: tf.Tensor, scope: str) -> tf.Tensor:
+    """float32 [B, D] to float32 [B, outputs]."""
+    kernel, bias = (context.weight(f"{scope}/{name}", exact=True) for name in ("kernel", "bias"))
+    return tf.matmul(x, kernel) + bias
+
+
+def pooled(context: Context, encoded: Output, pooling: str) -> tf.Tensor:
+    """float32 [B, D], from the "first" token or from the "mean" of the real ones."""
+    states = tf.cast(encoded.by_row(), tf.float32)
+    if pooling == "first":
+        summary = states[:, 0]
+    else:
+        real = tf.cast(encoded.segments > 0, tf.float32)[..., None]
+        summary = tf.reduce_sum(states * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1.0)
+    return tf.tanh(linear(context, summary, "pooler"))
+
+
+def masked_lm_logits(
+    context: Context, config: ModelConfig, encoded: Output, positions: tf.Tensor, used: tf.Tensor
+) -> Output:
+    """float32, of width V, at `positions`. That and `used`, 0 or 1, are int32 [B, P]."""
+    grid = grid_of(context, 1, used)
+    layers = Layers(context, config, grid)
+    x = grid.from_batch(tf.gather(encoded.by_row(), positions, batch_dims=1))
+    x = ACTIVATIONS[config.activation](layers.dense(x, "masked_lm/dense", biased=True))
+    x = layers.norm(x, "masked_lm")
+    if config.has_unit_embeddings:
+        x *= config.hidden_size**-0.5
+    logits = tf.cast(project(x, context.weight("embeddings/weights"), transposed=True), tf.float32)
+    return Output(logits + context.weight("masked_lm/output_bias", exact=True), grid, used)

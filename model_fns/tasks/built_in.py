@@ -1,0 +1,89 @@
+"""What the built-in tasks share."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import tensorflow as tf
+
+from seqsmith.data.features import Batch, Feature
+from seqsmith.data.row import Row
+from seqsmith.data.settings import Section, setting
+from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.decoding import MAX_LENGTH
+from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.heads import HEADS
+from seqsmith.model_fns.task import Task
+
+_WEIGHT = "loss_weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig(Section):
+    """Which columns hold the text, and how much of it is kept."""
+
+    section = "data"
+
+    inputs_column: str = setting("inputs", "Column of the text to read. A list is joined.")
+    targets_column: str = setting(
+        "targets", "Column of the label, or of the text to write, where a list is references."
+    )
+    pair_column: str | None = setting(None, "Column of a second text, for an encoder's tasks.")
+    weight_column: str | None = setting(None, "Column of a factor for each example's loss.")
+    prefix: str = setting("", "Put before every input, such as 'summarize: '.")
+    max_input_len: int = setting(512, "Tokens kept of an input.", least=2, most=MAX_LENGTH)
+    max_target_len: int = setting(128, "Tokens kept of a target.", least=2, most=MAX_LENGTH)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltInTask(Task):
+    """A task over a vocabulary. Each further field is a section of the settings, found by type.
+
+    Attributes:
+        stacks: Those of the Transformer that it runs.
+        unread: The keys of its sections that mean nothing to it.
+    """
+
+    vocabulary: Vocabulary
+    model: ModelConfig
+    data: DataConfig
+
+    stacks: ClassVar[tuple[str, ...]]
+    unread: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        self.model.require_positions("data.max_input_len", self.data.max_input_len)
+
+    @classmethod
+    def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
+        """What a vocabulary is built from."""
+        yield data.prefix + row.text(row._column(data.inputs_column, 0))
+        if data.pair_column:
+            yield row.text(data.pair_column)
+
+    def _optional_scopes(self) -> tuple[str, ...]:
+        return HEADS
+
+    def _may_reorder(self) -> bool:
+        return True
+
+    def _encoding_key(self) -> str | None:
+        fields = [f.name for f in dataclasses.fields(self) if f.name not in ("vocabulary", "model")]
+        sections = [getattr(self, name) for name in fields]
+        return f"{type(self).__name__} {self.vocabulary.encoding_key} {sections}"
+
+    def _weight_feature(self) -> Mapping[str, Feature]:
+        return {_WEIGHT: Feature("float32", target=True)} if self.data.weight_column else {}
+
+    def _encode_weight(self, row: Row) -> dict[str, float]:
+        return {_WEIGHT: row.number(self.data.weight_column)} if self.data.weight_column else {}
+
+
+def loss_weights(batch: Batch) -> tf.Tensor | float:
+    """[batch], from `data.weight_column`; or 1."""
+    return batch.get(_WEIGHT, 1.0)
+
+
+def count_unknown(row: Row, ids: list[int], vocabulary: Vocabulary) -> None:
+    row.count("unknown tokens", ids.count(vocabulary.unknown_id), of=len(ids))

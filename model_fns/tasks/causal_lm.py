@@ -1,0 +1,76 @@
+"""Left-to-right modelling of separate sequences, such as proteins, by a decoder alone.
+
+`inputs` is int32 [batch, time]: ids, end-of-sequence unless they were cut short, then zeros. To
+`predict`, it is a prompt, which has no end.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data.features import Batch, Feature
+from seqsmith.data.row import Row
+from seqsmith.data.vocabulary import EOS
+from seqsmith.model_fns import losses
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.decoding import DecodeConfig
+from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.networks.incremental import IncrementalDecoder
+from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.networks.transformer import Tokens, Transformer
+from seqsmith.model_fns.next_token import next_token_means, next_token_scores
+from seqsmith.model_fns.prompting import continued, decoded_text
+from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.tasks.built_in import BuiltInTask, count_unknown, loss_weights
+from seqsmith.model_fns.weights import Weight
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalLMTask(BuiltInTask):
+    loss: losses.LossConfig
+    decoding: DecodeConfig
+
+    stacks = ("decoder",)
+    unread = ("data.pair_column",)
+
+    def features(self) -> Mapping[str, Feature]:
+        inputs = Feature("int32", (self.data.max_input_len,), padded=True)
+        return {"inputs": inputs, **self._weight_feature()}
+
+    def weights(self) -> Mapping[str, Weight]:
+        return transformer_weights(self.model)
+
+    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
+        ids, limit = self.vocabulary.encode(*self.texts(row, self.data)), self.data.max_input_len
+        count_unknown(row, ids, self.vocabulary)
+        if targets:
+            row.count("inputs truncated", len(ids) >= limit)
+            return {"inputs": [*ids, EOS][:limit], **self._encode_weight(row)}
+        if len(ids) >= limit:
+            raise row.error(f"its {len(ids)} tokens leave no room to go on. Raise --max_input_len.")
+        return {"inputs": ids}
+
+    def _may_reorder(self) -> bool:
+        return not self.decoding.temperature
+
+    def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
+        tokens = Tokens.padded(batch["inputs"])
+        logits = Transformer(context, self.model).decode(tokens, None)
+        return next_token_means(context, logits, tokens, self.loss, loss_weights(batch))
+
+    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        tokens = Tokens.padded(batch["inputs"])
+        return next_token_scores(Transformer(context, self.model).decode(tokens, None), tokens.ids)
+
+    def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        config, length, prompt = self.decoding, self.data.max_input_len, batch["inputs"]
+        network, rows = Transformer(context, self.model), shape_of(prompt)[0]
+        decoder = IncrementalDecoder(network, rows, beams=config.beam_size, length=length)
+        most = min(config.max_decode_len or length, length)
+        return continued(context, decoder, prompt, config, most=most, length=length)
+
+    def decode(self, prediction: Prediction) -> dict[str, Any]:
+        return decoded_text(prediction, self.vocabulary)

@@ -1,0 +1,215 @@
+"""Classification and regression: a class, a number or both for each text or pair."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.features import Batch, Feature
+from seqsmith.data.row import Row
+from seqsmith.data.settings import Section, setting
+from seqsmith.model_fns import label_metrics
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.networks import heads
+from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.tasks.built_in import DataConfig, loss_weights
+from seqsmith.model_fns.tasks.encoder import EncoderTask
+from seqsmith.model_fns.weights import Weight
+
+MAX_LABELS = 100_000
+# Spreadsheets and pandas turn a whole number into this.
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadsConfig(Section):
+    """The outputs of classification and regression."""
+
+    section = "heads"
+
+    labels: tuple[str, ...] = setting((), "The classes. Default: the training data's, sorted.")
+    regression_column: str | None = setting(None, "Numbers that a classifier predicts as well.")
+    classification_weight: float = setting(1.0, "Multiplies the cross-entropy.", least=0)
+    regression_weight: float = setting(1.0, "Multiplies the squared error.", least=0)
+    value_mean: float | None = setting(
+        None, "Added to the regression head's output. Default: the training data's mean."
+    )
+    value_scale: float | None = setting(
+        None, "Multiplies it first. Default: their standard deviation.", least=1e-30
+    )
+    pooling: str | None = setting(
+        None,
+        "What stands for a text. Default: its first token if that is [CLS], else their mean.",
+        choices=("first", "mean"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.labels) == 1 or len(set(map(_plain, self.labels))) < len(self.labels):
+            raise InputError('heads.labels needs two or more different names, as ["no","yes"].')
+
+
+def _plain(label: str) -> str:
+    return whole[1] if (whole := _WHOLE.fullmatch(label.strip())) else label.strip()
+
+
+def label_of(row: Row, column: str) -> str:
+    """A name, a number or a truth value, as text."""
+    value = row[column]
+    label, *others = [str(value).lower()] if isinstance(value, bool) else row.texts(column)
+    if others or not label.strip():
+        raise row.error(f"column {column!r} must hold one label. Fix or remove the row.")
+    return _plain(label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabellingTask(EncoderTask):
+    """`label` is int32 [batch], an index into `heads.labels`; `value` is float32 [batch]."""
+
+    heads: HeadsConfig
+
+    @classmethod
+    def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
+        """From `label`, `value` or both to the column that holds it."""
+        raise NotImplementedError
+
+    @cached_property
+    def _columns(self) -> dict[str, str]:
+        return self.columns(self.data, self.heads)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {_plain(label): index for index, label in enumerate(self.heads.labels)}
+
+    @property
+    def pooling(self) -> str:
+        return self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
+
+    @property
+    def corpus_metrics(self) -> tuple[str, ...]:  # type: ignore[override]
+        names = {"label": label_metrics.OF_CLASSES, "value": label_metrics.OF_VALUES}
+        return tuple(name for target in self._columns for name in names[target])
+
+    def features(self) -> Mapping[str, Feature]:
+        kinds = {"label": "int32", "value": "float32"}
+        targets = {name: Feature(kinds[name], target=True) for name in self._columns}
+        return {**self._input_features(), **targets, **self._weight_feature()}
+
+    def weights(self) -> Mapping[str, Weight]:
+        weights = transformer_weights(self.model) | heads.pooler_weights(self.model)
+        if "label" in self._columns:
+            weights |= heads.linear_weights(self.model, "classifier", len(self.heads.labels))
+        if "value" in self._columns:
+            weights |= heads.linear_weights(self.model, "regressor", 1)
+        return weights
+
+    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
+        if not targets:
+            return self._encode_inputs(row)
+        weight = self._encode_weight(row)
+        if min(weight.values(), default=0) < 0:
+            raise row.error("its weight is negative, which a weighted mean cannot take.")
+        return {**self._encode_inputs(row), **self._targets(row), **weight}
+
+    def _targets(self, row: Row) -> dict[str, float]:
+        targets: dict[str, float] = {}
+        if "label" in self._columns:
+            label = label_of(row, row._column(self._columns["label"], 1))
+            if label not in self._indices:
+                raise row.error(
+                    f"the label {label!r:.60} is none of the model's, {self.heads.labels!r:.200}. "
+                    "Fix the row, or train with every class named in heads.labels."
+                )
+            targets["label"] = self._indices[label]
+        if "value" in self._columns:
+            targets["value"] = row.number(row._column(self._columns["value"], 1))
+        return targets
+
+    def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
+        """float32: `logits`, [batch, classes], and `value`, [batch], as far as it has each."""
+        x = heads.pooled(context, self._encoded(context, batch), self.pooling)
+        x, outputs = context.dropout(x, self.model.dropout, "pooler"), {}
+        if "label" in self._columns:
+            outputs["logits"] = heads.linear(context, x, "classifier")
+        if "value" in self._columns:
+            value = heads.linear(context, x, "regressor")[:, 0]
+            outputs["value"] = value * (self.heads.value_scale or 1) + (self.heads.value_mean or 0)
+        return outputs
+
+    def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
+        outputs, weight, config = self._outputs(context, batch), loss_weights(batch), self.heads
+        means: dict[str, Mean] = {}
+        if (logits := outputs.get("logits")) is not None:
+            context.mark_logits(logits, mask=weight * tf.ones_like(logits[:, 0]))
+            nll = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)
+            share = config.classification_weight
+            means["classification_loss"] = Loss(weight * nll, weight, coefficient=share)
+            means["accuracy"] = Mean(tf.equal(tf.argmax(logits, -1, tf.int32), batch["label"]))
+        if "value" in outputs:
+            error, share = outputs["value"] - batch["value"], config.regression_weight
+            means["regression_loss"] = Loss(weight * tf.square(error), weight, coefficient=share)
+            means["mean_absolute_error"] = Mean(tf.abs(error))
+        return means
+
+    def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        outputs = self._outputs(context, batch)
+        if (logits := outputs.pop("logits", None)) is not None:
+            outputs["label"] = tf.argmax(logits, -1, tf.int32)
+            outputs["probabilities"] = tf.nn.softmax(logits)
+        return outputs
+
+    def decode(self, prediction: Prediction) -> dict[str, Any]:
+        if "label" not in prediction:
+            return {"prediction": float(prediction["value"])}
+        shares = dict(zip(self.heads.labels, prediction["probabilities"].tolist(), strict=True))
+        result = {"prediction": self.heads.labels[prediction["label"]], "probabilities": shares}
+        return result | ({"value": float(prediction["value"])} if "value" in prediction else {})
+
+    def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
+        classes, values = [], []
+        for row, result in results:
+            wanted = self._targets(row)
+            if "label" in wanted:
+                classes.append((int(wanted["label"]), self._indices[_plain(result["prediction"])]))
+            if "value" in wanted:
+                values.append((wanted["value"], result.get("value", result["prediction"])))
+        metrics = label_metrics.of_classes(classes, len(self.heads.labels)) if classes else {}
+        return metrics | (label_metrics.of_values(values) if values else {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassificationTask(LabellingTask):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.heads.labels:
+            raise InputError(
+                "This model has no classes yet. Fine-tune it first, with --task classification "
+                "and --train_data."
+            )
+
+    @classmethod
+    def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
+        second = {"value": config.regression_column} if config.regression_column else {}
+        return {"label": data.targets_column} | second
+
+    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        logits = self._outputs(context, batch)["logits"]
+        return {"log_prob": -tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionTask(LabellingTask):
+    unread = ("heads.labels", "heads.regression_column", "heads.classification_weight")
+
+    @classmethod
+    def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
+        return {"value": data.targets_column}
+
+    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        return {"squared_error": tf.square(self._outputs(context, batch)["value"] - batch["value"])}

@@ -1,0 +1,167 @@
+"""Masked language modelling, with BERT's next-sentence loss. B batch, T time, P predictions.
+
+A row that brings `masked_lm_positions`, `masked_lm_ids` and `masked_lm_weights`, as BERT's records
+do, keeps its masks. Any other is given new ones.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data.features import Batch, Feature
+from seqsmith.data.row import Row
+from seqsmith.model_fns import losses, masking
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.masking import Masked, MaskingConfig
+from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.networks import heads
+from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.shapes import padded_to, shape_of
+from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.tasks.built_in import loss_weights
+from seqsmith.model_fns.tasks.encoder import EncoderTask, whole_numbers
+from seqsmith.model_fns.weights import Weight
+
+NEXT_SENTENCE = "next_sentence_labels"
+_GIVEN = {"masked_lm_positions": "int32", "masked_lm_ids": "int32", "masked_lm_weights": "float32"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedLMTask(EncoderTask):
+    masking: MaskingConfig
+
+    unread = ("masking.weight",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        masking.require_mask_token(self.vocabulary)
+
+    @property
+    def _predictions(self) -> int:
+        return self.masking.predictions(self.data.max_input_len)
+
+    def features(self) -> Mapping[str, Feature]:
+        features = self._input_features() | {
+            name: Feature(dtype, (self._predictions,), padded=True, target=True)
+            for name, dtype in _GIVEN.items()
+        }
+        if self.masking.next_sentence:
+            features[NEXT_SENTENCE] = Feature("int32", (1,), target=True)
+        return {**features, **self._weight_feature()}
+
+    def weights(self) -> Mapping[str, Weight]:
+        weights = transformer_weights(self.model) | heads.masked_lm_weights(self.model)
+        if self.masking.next_sentence:
+            weights |= heads.pooler_weights(self.model)
+            weights |= heads.linear_weights(self.model, "next_sentence", 2)
+        return weights
+
+    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
+        if not targets:
+            inputs = self._encode_inputs(row, self._with_written_masks)
+            masks = inputs["input_ids"].count(self.vocabulary.mask_id or -1)
+            self._require_room(row, masks)
+            row.count("inputs without [MASK]", not masks)
+            return inputs
+        inputs = self._encode_inputs(row)
+        encoded = {**inputs, **self._given_masks(row, len(inputs["input_ids"]))}
+        if self.masking.next_sentence:
+            encoded[NEXT_SENTENCE] = whole_numbers(row, NEXT_SENTENCE, 2)
+        return {**encoded, **self._encode_weight(row)}
+
+    def _with_written_masks(self, text: str) -> list[int]:
+        parts = map(self.vocabulary.encode, text.split("[MASK]"))
+        return [i for part in parts for i in (self.vocabulary.mask_id or 0, *part)][1:]
+
+    def _given_masks(self, row: Row, length: int) -> dict[str, list[Any]]:
+        if "masked_lm_positions" not in row:
+            return {name: [] for name in _GIVEN}
+        positions = whole_numbers(row, "masked_lm_positions", length)
+        labels = whole_numbers(row, "masked_lm_ids", self.vocabulary.size)
+        weights = row["masked_lm_weights"]
+        weights = weights if isinstance(weights, list | tuple) else [weights]
+        if not len(positions) == len(labels) == len(weights):
+            raise row.error(f"{', '.join(_GIVEN)} must be equally long.")
+        kept = [index for index, weight in enumerate(weights) if weight != 0]
+        self._require_room(row, len(kept))
+        columns = ([x[index] for index in kept] for x in (positions, labels, weights))
+        return dict(zip(_GIVEN, columns, strict=True))
+
+    def _require_room(self, row: Row, masks: int) -> None:
+        if masks > self._predictions:
+            raise row.error(f"it has {masks} masks. Pass --set masking.max_predictions={masks}.")
+
+    def _given(self, batch: Batch) -> Masked:
+        return Masked(batch["input_ids"], *(padded_to(batch[n], self._predictions) for n in _GIVEN))
+
+    def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
+        given, real = self._given(batch), batch["input_mask"]
+        drawn = masking.draw_masks(
+            context, given.ids, real, self.vocabulary, self.masking, self.data.max_input_len
+        )
+        is_given = tf.reduce_any(given.weights > 0, 1, keepdims=True)
+        masked = Masked(*(tf.where(is_given, a, b) for a, b in zip(given, drawn, strict=True)))
+        encoded = self._encoded(context, {**batch, "input_ids": masked.ids})
+        factors = loss_weights(batch)
+        means = masking.masked_lm_means(
+            context, self.model, encoded, masked, factors=factors, offer=True
+        )
+        if self.masking.next_sentence:
+            logits = heads.linear(context, heads.pooled(context, encoded, "first"), "next_sentence")
+            wanted = batch[NEXT_SENTENCE][:, 0]
+            nll = tf.nn.sparse_softmax_cross_entropy_with_logits(wanted, logits)
+            means["next_sentence_loss"] = Loss(factors * nll)
+            means["next_sentence_accuracy"] = Mean(tf.equal(tf.argmax(logits, 1, tf.int32), wanted))
+        return means
+
+    def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        """For each [MASK] in order, [B, P]: the likeliest id and its probability; then zeros."""
+        is_mask = tf.cast(tf.equal(batch["input_ids"], self.vocabulary.mask_id), tf.int32)
+        length = self.data.max_input_len
+        ranks = padded_to(is_mask, length) * tf.range(length, 0, -1)
+        ranks, positions = tf.math.top_k(ranks, self._predictions)
+        used, encoded = tf.sign(ranks), self._encoded(context, batch)
+        logits, grid, _ = heads.masked_lm_logits(
+            context, self.model, encoded, positions * used, used
+        )
+        shares = grid.to_batch(tf.reduce_max(tf.nn.softmax(logits), -1))
+        return {
+            "ids": used * grid.to_batch(tf.argmax(logits, -1, tf.int32)),
+            "probabilities": tf.cast(used, tf.float32) * shares,
+        }
+
+    def decode(self, prediction: Prediction) -> dict[str, Any]:
+        used = prediction["probabilities"] > 0
+        return {
+            "prediction": [self.vocabulary.token(i) for i in prediction["ids"][used].tolist()],
+            "probabilities": prediction["probabilities"][used].tolist(),
+        }
+
+    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        """The pseudo-log-likelihood: each token masked in turn, so one pass for each place."""
+        given, real = self._given(batch), batch["input_mask"]
+        rows, time = shape_of(real)
+        hits = tf.equal(given.positions[..., None], tf.range(time)) & (given.weights > 0)[..., None]
+        hidden = tf.reduce_max(tf.where(hits, given.labels[..., None], -1), 1)
+        ids = tf.where(hidden >= 0, hidden, given.ids)
+        scored = tf.cast(masking.is_maskable(ids, real, self.vocabulary), tf.int32)
+
+        def add(t: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            place = tf.fill([rows, 1], t)
+            used, wanted = (tf.gather(x, place, batch_dims=1) for x in (scored, ids))
+            shown = tf.where(tf.equal(tf.range(time), t), self.vocabulary.mask_id, ids)
+            # Rows that have ended count as padding, which a CPU skips.
+            inputs = {**batch, "input_ids": shown, "input_mask": real * used}
+            encoded = self._encoded(context, inputs)
+            logits, grid, _ = heads.masked_lm_logits(context, self.model, encoded, place, used)
+            nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(wanted)))
+            total -= losses.sum_where(tf.cast(used, tf.float32), nll)
+            return t + 1, tf.ensure_shape(total, real.shape[:1])
+
+        longest = tf.reduce_max(tf.reduce_sum(real, 1))
+        _, total = tf.while_loop(
+            lambda t, _: t < longest, add, (0, tf.zeros([rows])), parallel_iterations=1
+        )
+        return {"log_prob": total, "target_tokens": tf.reduce_sum(scored, 1)}

@@ -1,0 +1,65 @@
+"""The settings that a built-in task takes from its data, where they were not given."""
+
+import logging
+import math
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.readers import Data, read_rows, source_name
+from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.labelling import MAX_LABELS, LabellingTask, label_of
+from seqsmith.model_fns.tasks.masked_lm import NEXT_SENTENCE, MaskedLMTask
+from seqsmith.pipeline.config import Config
+from seqsmith.pipeline.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def survey(
+    kind: type[BuiltInTask], config: Config, given: Settings, data: Data, *, training: bool
+) -> Settings:
+    found: Settings = {}
+    if issubclass(kind, MaskedLMTask) and given.get("masking.next_sentence") is None:
+        has_labels = NEXT_SENTENCE in next(read_rows(data), ())
+        found["masking.next_sentence"] = has_labels and (training or config.masking.next_sentence)
+    if issubclass(kind, LabellingTask) and training:
+        columns = kind.columns(config.data, config.heads)
+        if "label" in columns and not given.get("heads.labels"):
+            found["heads.labels"] = _labels(data, columns["label"], config.heads.labels)
+        if "value" in columns and None in (config.heads.value_mean, config.heads.value_scale):
+            spread = _spread(data, columns["value"])
+            found |= {key: value for key, value in spread.items() if given.get(key) is None}
+    return found
+
+
+def _labels(data: Data, column: str, inherited: tuple[str, ...]) -> tuple[str, ...]:
+    """The checkpoint's, if they cover the data's: its classifier is then trained on."""
+    labels, rows = set(), 0
+    for row in read_rows(data):
+        labels.add(label_of(row, row._column(column, 1)))
+        rows += 1
+        if len(labels) > MAX_LABELS:
+            raise row.error(f"over {MAX_LABELS:,} classes. For numbers, use --task regression.")
+    if inherited and labels <= set(inherited):
+        return inherited
+    if len(labels) < 2:
+        raise InputError(
+            f"{source_name(data)} has {len(labels)} different label(s) in {column!r}, and a "
+            "classifier needs two. Check --targets_column."
+        )
+    if len(labels) > max(rows / 2, 10):
+        log.warning("Most rows have a label of their own. For numbers, use --task regression.")
+    are_numbers = all(label.removeprefix("-").isdecimal() and len(label) < 20 for label in labels)
+    ordered = sorted(sorted(labels), key=int) if are_numbers else sorted(labels)
+    log.info("%d classes: %.300s", len(ordered), ", ".join(map(repr, ordered)))
+    return tuple(ordered)
+
+
+def _spread(data: Data, column: str) -> Settings:
+    """By Welford's method, which loses nothing to a large mean."""
+    count, mean, squares = 0, 0.0, 0.0
+    for row in read_rows(data):
+        value, before = row.number(row._column(column, 1)), mean
+        count += 1
+        mean += (value - before) / count
+        squares += (value - before) * (value - mean)
+    return {"heads.value_mean": mean, "heads.value_scale": math.sqrt(squares / (count or 1)) or 1.0}
