@@ -23,14 +23,19 @@ from seqsmith.pipeline.runtimes import select
 from seqsmith.pipeline.tpu.check import tpu_job
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
-from tests.support import PAIRS, assert_same_tensors, needs_estimator
+from tests.support import PAIRS, assert_same_tensors, needs_estimator, write_jsonl
+from tests.task_cases import CASES
 
 V3 = parse_accelerator("v3-8")
 
 
-@pytest.fixture(params=["seq2seq", "bigbird", "packed distillation", "own"])
-def job(request, tiny, trained):
+@pytest.fixture(params=["seq2seq", "bigbird", "packed distillation", "own", *CASES])
+def job(request, tiny, trained, tmp_path):
     """Every kind of task, set up for 8 cores."""
+    if request.param in CASES:
+        task, settings, rows = CASES[request.param]
+        data = {"train.data": write_jsonl(tmp_path / "rows.jsonl", rows), "train.batch_size": 16}
+        return tpu_job(settings | data, task, V3)[0]
     student = {"distill.teacher": str(trained), "warm_start.decoder_layers": 1}
     settings, task = {
         "seq2seq": (tiny | {"decode.beam_size": 2, "train.precision": "bfloat16"}, None),
@@ -81,9 +86,10 @@ def test_inference_graphs_feed_each_core_static_batches(job, mode):
         assert shape[0] == 2
 
 
-@pytest.mark.parametrize("job", ["bigbird", "packed distillation"], indirect=True)
-def test_the_training_step_lowers_through_xla_with_static_shapes(job):
-    assert b"dot" in lower(job, "train", 2)
+@pytest.mark.parametrize("job", ["bigbird", "packed distillation", *CASES], indirect=True)
+def test_steps_lower_through_xla_with_static_shapes(job):
+    for mode in ["train"] if job.task_name == "seq2seq" else ["train", "predict"]:
+        assert b"dot" in lower(job, mode, 2)
 
 
 class Cores:

@@ -1,0 +1,23 @@
+"""A tiny job of each built-in task beside seq2seq: (task, settings, rows)."""
+
+from tests.support import PAIRS
+
+SMALL = {"model.hidden_size": 16, "model.filter_size": 32, "model.num_heads": 2}
+SMALL |= {"model.num_encoder_layers": 1, "model.num_decoder_layers": 1, "data.max_input_len": 16}
+BERT = SMALL | {"warm_start.preset": "bert-tiny", "vocab.unit": "words"}
+LABELLED = [
+    {
+        "inputs": row["inputs"],
+        "other": row["targets"],
+        "targets": "cat" if "cat" in row["inputs"] else "none",
+        "words": 100 + 10 * len(row["inputs"].split()),
+        "trust": 1 + number % 3,
+    }
+    for number, row in enumerate(PAIRS)
+]
+_BOTH = {"data.pair_column": "other", "heads.regression_column": "words"}
+CASES = {
+    "two heads": ("classification", BERT | _BOTH | {"data.weight_column": "trust"}, LABELLED),
+    "masked_lm": ("masked_lm", BERT | {"data.weight_column": "trust"}, LABELLED),
+    "causal_lm": ("causal_lm", BERT | {"decode.max_decode_len": 3}, LABELLED),
+}
