@@ -1,8 +1,8 @@
 """Encoded examples to `tf.data` batches, with core ops only."""
 
-import math
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +11,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_cached, report
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch, Encoder, parse
 from seqsmith.data.readers import Data
+from seqsmith.data.streams import STREAM_START, Places, ordered_places, training_places
 
 InputFn = Callable[..., tf.data.Dataset]
 _FOREVER = 2**62
@@ -39,6 +40,9 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
     Batches run across the ends of epochs, so no row is dropped. Starting at a late step costs
     no more than reading one shard.
     """
+    if examples.stream:
+        places = functools.partial(training_places, rows=feed.batch_size, count=examples.count)
+        return _blocks(examples, feed, tf.data.Dataset.range(step, _FOREVER), places)
     first_epoch, offset = divmod(step * feed.batch_size, examples.count)
     shards = len(examples.shard_sizes)
 
@@ -78,6 +82,10 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
 
 def ordered_batches(examples: Examples, feed: Feed) -> tf.data.Dataset:
     """Every row once, in order. The last batch is completed by rows of weight 0."""
+    if examples.stream:
+        size, parts = feed.batch_size, examples.stream.parts
+        places = functools.partial(ordered_places, rows=size, count=examples.count, parts=parts)
+        return _blocks(examples, feed, tf.data.Dataset.range(examples.steps(size)), places)
 
     @_as_written
     def complete(number: tf.Tensor, records: tf.Tensor) -> Batch:
@@ -92,6 +100,24 @@ def ordered_batches(examples: Examples, feed: Feed) -> tf.data.Dataset:
 
     records = tf.data.TFRecordDataset(examples.paths).batch(feed.batch_size)
     return _share(records.enumerate().map(complete), feed)
+
+
+def _blocks(
+    examples: Examples, feed: Feed, steps: tf.data.Dataset, places: Callable[[tf.Tensor], Places]
+) -> tf.data.Dataset:
+    """A stream's batches. Each row reads elsewhere in the corpus, so all of it is in memory."""
+
+    def batch_at(records: tf.Tensor, step: tf.Tensor) -> Batch:
+        blocks, starts, real = places(step)
+        batch = parse(tf.gather(records, blocks), examples.features, static=True)
+        return {**batch, STREAM_START: starts, EXAMPLE_WEIGHT: tf.cast(real, tf.float32)}
+
+    @_as_written
+    def batches(records: tf.Tensor) -> tf.data.Dataset:
+        return steps.map(_as_written(lambda step: batch_at(records, step)))
+
+    corpus = tf.data.TFRecordDataset(examples.paths).batch(examples.count)
+    return _share(corpus.flat_map(batches), replace(feed, static=True))
 
 
 def _share(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
@@ -138,7 +164,7 @@ class EstimatorInput:
 
     def steps(self, batch_size: int) -> int:
         """Batches in one pass, which `TPUEstimator.evaluate` must be told on a TPU."""
-        return math.ceil(self._examples.count / batch_size)
+        return self._examples.steps(batch_size)
 
     def __call__(self, params: Mapping[str, Any], config: Any = None) -> tf.data.Dataset:
         feed = self._feed(params)

@@ -7,17 +7,27 @@ import json
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.features import Encoder, Feature, needed_features, serialize
+from seqsmith.data.features import (
+    Encoder,
+    Feature,
+    measured_features,
+    needed_features,
+    segments_of,
+    serialize,
+)
 from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import Data, read_rows, source_files, source_name, split_format
 from seqsmith.data.records import serialized_records
+from seqsmith.data.row import Row
+from seqsmith.data.streams import Stream, cut, ordered_steps
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +35,9 @@ log = logging.getLogger(__name__)
 SHARD_BYTES = 8 << 20
 _MAX_OPEN_SHARDS = 256
 _SUMMARY = "summary.json"
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
+
+Purpose = Literal["train", "evaluate", "predict", "score"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +48,8 @@ class Examples:
         shard_sizes: Examples in each file.
         digest: Identifies the examples and their order, whatever file they came from.
         rates: What the task counted, such as the share of truncated rows.
-        packed_from: If these are packed rows, the number of examples in them.
+        made_from: The number of rows in the data, if those were packed, copied or cut up.
+        stream: If not None, the examples are the blocks of a corpus, in order and in one file.
     """
 
     folder: str
@@ -44,34 +57,68 @@ class Examples:
     shard_sizes: list[int]
     digest: str
     rates: dict[str, float]
-    packed_from: int | None = None
+    made_from: int | None = None
+    stream: Stream | None = None
 
     @property
     def count(self) -> int:
         return sum(self.shard_sizes)
 
     @property
+    def rows(self) -> int:
+        return self.made_from or self.count
+
+    def steps(self, batch_size: int) -> int:
+        """Batches in one ordered pass."""
+        if self.stream:
+            return ordered_steps(batch_size, self.count, self.stream.parts)
+        return math.ceil(self.count / batch_size)
+
+    @property
     def paths(self) -> list[str]:
         return [_shard_path(self.folder, shard) for shard in range(len(self.shard_sizes))]
 
 
-def encode_in_order(encoder: Encoder, data: Data, folder: str, *, targets: bool) -> Examples:
+def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose) -> Examples:
     """Encodes every row into one file in `folder`. The first bad row raises `InputError`."""
-    features = needed_features(encoder, targets=targets)
-    digest, count = hashlib.sha256(), 0
+    features, stream = _features(encoder, purpose), _stream(encoder, purpose)
+    digest, count, rows = hashlib.sha256(), 0, 0
     counts: dict[str, np.ndarray] = {}
-    with tf.io.TFRecordWriter(_shard_path(folder, 0)) as writer:
+
+    def encoded() -> Iterator[tuple[Mapping[str, Any], Row]]:
+        nonlocal rows
         for row in read_rows(data):
-            record = serialize(encoder.encode(row, targets=targets), features, row)
-            writer.write(record)
-            digest.update(record)
-            count += 1
+            rows += 1
+            for copy in range(encoder._copies(row) if purpose == "train" else 1):
+                row._copy = copy
+                yield encoder.encode(row, targets=purpose != "predict"), row
             for label, pair in row._counts.items():
                 counts[label] = counts.get(label, 0) + np.array(pair)
+
+    examples = encoded()
+    if stream:
+        blocks = cut((values for values, _ in examples), stream.block)
+        examples = ((block, Row({}, source_name(data))) for block in blocks)
+    with tf.io.TFRecordWriter(_shard_path(folder, 0)) as writer:
+        for values, row in examples:
+            writer.write(record := serialize(values, features, row))
+            digest.update(record)
+            count += 1
     if not count:
-        raise InputError(f"There are no rows in {source_name(data)}.")
+        raise InputError(f"There {'is no text' if rows else 'are no rows'} in {source_name(data)}.")
     rates = {label: float(part / max(whole, 1)) for label, (part, whole) in counts.items()}
-    return Examples(folder, features, [count], digest.hexdigest(), rates)
+    made_from = rows if stream or rows != count else None
+    return Examples(folder, features, [count], digest.hexdigest(), rates, made_from, stream)
+
+
+def _features(encoder: Encoder, purpose: Purpose) -> dict[str, Feature]:
+    if purpose in ("train", "evaluate"):
+        return measured_features(encoder)
+    return needed_features(encoder, targets=purpose == "score")
+
+
+def _stream(encoder: Encoder, purpose: Purpose) -> Stream | None:
+    return encoder._stream() if purpose in ("train", "evaluate") else None
 
 
 def encode_cached(
@@ -88,30 +135,36 @@ def encode_cached(
     For training the rows are dealt out to shards, so that each is a sample of the whole file.
     """
     root = os.path.join(root or files.cache_root(), "examples")
-    features = needed_features(encoder, targets=targets)
+    purpose: Purpose = "train" if training else "evaluate" if targets else "predict"
+    features, stream = _features(encoder, purpose), _stream(encoder, purpose)
     features = packed_features(features) if packed else features
     layout = [_LAYOUT_VERSION, training, repr(features)]
     key = _source_key(encoder, data, layout)
     if key is None or not tf.io.gfile.exists(os.path.join(root, key, _SUMMARY)):
         with files.scratch_folder(root) as first, files.scratch_folder(root) as second:
-            examples = encode_in_order(encoder, data, first, targets=targets)
-            if training:
+            examples = encode_in_order(encoder, data, first, purpose)
+            if training and not stream:
                 examples = _deal(examples, second)
             if packed:
                 examples = _pack(examples)
-            kept = ("shard_sizes", "digest", "rates", "packed_from")
+            kept = ("shard_sizes", "digest", "rates", "made_from")
             summary = {k: getattr(examples, k) for k in kept}
             files.write_json(os.path.join(examples.folder, _SUMMARY), summary)
             key = key or _hash([layout, examples.digest])
             files.publish(examples.folder, os.path.join(root, key), last=_SUMMARY)
     folder = os.path.join(root, key)
-    return Examples(folder, features, **files.read_json_object(os.path.join(folder, _SUMMARY)))
+    summary = files.read_json_object(os.path.join(folder, _SUMMARY))
+    return Examples(folder, features, **summary, stream=stream)
 
 
 def report(examples: Examples, data: Data) -> None:
     rates = [f"{label} {100 * rate:.3g}%" for label, rate in examples.rates.items() if rate]
-    rows = f"{examples.packed_from or examples.count:,} rows"
-    rows += f" packed into {examples.count:,}" if examples.packed_from else ""
+    rows = f"{examples.rows:,} rows"
+    if examples.stream:
+        rows += f" cut into {examples.count:,} blocks of {examples.stream.block} tokens"
+    elif examples.made_from:
+        is_packed = any(segments_of(name) in examples.features for name in examples.features)
+        rows += f" {'packed' if is_packed else 'made'} into {examples.count:,}"
     log.info("%s: %s", source_name(data), ", ".join([rows, *rates]))
     if examples.rates.get("targets equal to inputs", 0) > 0.5:
         log.warning("Most targets equal their inputs. Check the two column names.")
@@ -169,4 +222,4 @@ def _pack(examples: Examples) -> Examples:
             for row in rows:
                 writer.write(row)
         sizes.append(len(rows))
-    return dataclasses.replace(examples, shard_sizes=sizes, packed_from=examples.count)
+    return dataclasses.replace(examples, shard_sizes=sizes, made_from=examples.rows)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
+from seqsmith.data.streams import Stream
 
 Batch = Mapping[str, tf.Tensor]
 
@@ -58,6 +59,10 @@ class Encoder(Protocol):
 
     def _encoding_key(self) -> str | None: ...
 
+    def _stream(self) -> Stream | None: ...
+
+    def _copies(self, row: Row) -> int: ...
+
 
 def segments_of(name: str) -> str:
     """The feature of a packed row that numbers the examples in `name`, from 1. Padding is 0."""
@@ -66,6 +71,14 @@ def segments_of(name: str) -> str:
 
 def needed_features(encoder: Encoder, *, targets: bool) -> dict[str, Feature]:
     return {name: f for name, f in encoder.features().items() if targets or not f.target}
+
+
+def measured_features(encoder: Encoder) -> dict[str, Feature]:
+    """Of the examples that are trained and evaluated on: rows, or the blocks of a stream."""
+    features, stream = dict(encoder.features()), encoder._stream()
+    return (
+        {k: Feature(f.dtype, (stream.block,)) for k, f in features.items()} if stream else features
+    )
 
 
 def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: Row) -> bytes:
@@ -79,6 +92,11 @@ def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: R
         except (TypeError, ValueError):
             raise row.error(f"{name!r} must hold numbers: {values[name]!r:.60}.") from None
         short = feature.padded and exact.ndim == 1 and len(exact) < feature.shape[0]
+        if feature.padded and exact.ndim == 1 and len(exact) > feature.shape[0]:
+            raise row.error(
+                f"{name!r} has {len(exact):,} ids, and the limit is {feature.shape[0]:,}. Shorten "
+                "the row, or raise the limit, as with --max_input_len."
+            )
         if exact.shape != tuple(feature.shape) and not short:
             raise row.error(f"{name!r} has the shape {exact.shape}, not {feature.shape}.")
         with np.errstate(invalid="ignore", over="ignore"):

@@ -148,4 +148,12 @@ def read_rows(data: Data) -> Iterator[Row]:
     for number, values in enumerate(data, 1):
         if not isinstance(values, Mapping):
             raise InputError(f"Row {number} is of type {type(values).__name__}, not a dict.")
-        yield Row(values, values.place if isinstance(values, Row) else f"row {number}")
+        if isinstance(values, Row):
+            yield Row(values, values.place, named=values._named)
+        else:
+            yield Row(values, f"row {number}")
+
+
+def first_rows(data: Data, count: int | None) -> Data:
+    """All of them if `count` is None."""
+    return data if count is None else list(itertools.islice(read_rows(data), count))

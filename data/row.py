@@ -21,6 +21,7 @@ class Row(Mapping[str, Any]):
         self._values = values
         self._named = named
         self._counts: dict[str, tuple[int, int]] = {}
+        self._copy = 0
         self.place = place
 
     def __iter__(self) -> Iterator[str]:

@@ -67,6 +67,7 @@ class Context:
         self._counter += circumstances.repeat
         self._tags: dict[str, Mean] = {}
         self._logits: list[Offered] = []
+        self._kept: dict[str, tf.Tensor] = {}
         self._stocks: dict[Any, tf.Tensor] = {}
 
     def weight(self, name: str, *, exact: bool = False) -> tf.Tensor:
@@ -82,7 +83,7 @@ class Context:
         if not self.training or not rate:
             return x
         rows, *shape = (1 if axis in shared_axes else n for axis, n in enumerate(shape_of(x)))
-        source = self if 0 not in shared_axes else Context({}, replace(self._pass, first_row=0))
+        source = self if 0 not in shared_axes else self._for_all_rows()
         if self._pass.on_tpu:
             threshold = min(round(rate * 2**16), 2**16 - 1) - 2**15
             kept = hashed_words(*source._stream(site), [rows, *shape]) >= threshold * 2**16
@@ -138,7 +139,16 @@ class Context:
     def _fixed(self, scope: str) -> "Context":
         """For the network under `scope`, which is not trained. Its draws are this pass's."""
         own = {k.removeprefix(scope): x for k, x in self._weights.items() if k.startswith(scope)}
+        own = {name: tf.stop_gradient(weight) for name, weight in own.items()}
         return Context(own, replace(self._pass, training=False))
+
+    def _for_all_rows(self) -> "Context":
+        """For draws that every shard and micro-batch must make alike."""
+        return Context({}, replace(self._pass, first_row=0))
+
+    def _widened(self, copies: int) -> "Context":
+        """For a batch in which each row of this one stands `copies` times in a row."""
+        return Context(self._weights, replace(self._pass, first_row=self._pass.first_row * copies))
 
     def block(
         self, scope: str, function: Callable[..., tf.Tensor], *inputs: tf.Tensor

@@ -11,15 +11,17 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
+from seqsmith.model_fns.carried import create_carried
 from seqsmith.model_fns.measures import Measures
 from seqsmith.model_fns.reporting import ChunkHook, Observer, summary_host_call
+from seqsmith.model_fns.shards import Shard
 from seqsmith.model_fns.steps import (
     Recipe,
-    Shard,
     Trainer,
     Variables,
     evaluate_batch,
     predict_batch,
+    require_device,
 )
 from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start, require_same_source
@@ -152,10 +154,15 @@ class ModelFn:
         )
         borrowed = None if mode == estimator.ModeKeys.PREDICT else self.task._borrowed()
         variables |= create_borrowed(borrowed)
+        if mode != estimator.ModeKeys.PREDICT:
+            require_device(self.task, recipe)
+            shard = Shard.of_tpu_estimator() if recipe.on_tpu else Shard.of_strategy()
+            if self.task._carried():
+                variables |= create_carried(self.task, _rows(batch, params), saved=is_training)
         if is_training:
-            parts = self._train(variables, batch, recipe, model_dir)
+            parts = self._train(variables, batch, recipe, shard, model_dir)
         elif mode == estimator.ModeKeys.EVAL:
-            parts = _evaluation(evaluate_batch(self.task, variables, batch, recipe))
+            parts = _evaluation(evaluate_batch(self.task, variables, batch, recipe, shard))
         else:
             outputs = predict_batch(
                 self.task, variables, batch, recipe, score=bool(params.get("score"))
@@ -190,11 +197,15 @@ class ModelFn:
         return {targets[0]: labels, **features}
 
     def _train(
-        self, variables: Variables, batch: Batch, recipe: Recipe, model_dir: str | None
+        self,
+        variables: Variables,
+        batch: Batch,
+        recipe: Recipe,
+        shard: Shard,
+        model_dir: str | None,
     ) -> dict[str, Any]:
         step = tf.compat.v1.train.get_or_create_global_step()
         trainer = Trainer(self.task, variables, step, recipe)
-        shard = Shard.of_tpu_estimator() if recipe.on_tpu else Shard.of_strategy()
         trained = trainer.train(batch, shard)
         hook = ChunkHook(trained, trainer.saved_variables(), self.observer)
         loss = trained.scalars["loss"]
@@ -209,6 +220,14 @@ class ModelFn:
             if model_dir
             else None,
         }
+
+
+def _rows(batch: Batch, params: Mapping[str, Any]) -> int:
+    """Of the global batch."""
+    rows = next(iter(batch.values())).shape[0]
+    if rows is None:
+        raise InputError("This task keeps a state for each row: batch with drop_remainder=True.")
+    return rows * (params["context"].num_replicas if params.get("use_tpu") else 1)
 
 
 def _evaluation(measures: Measures) -> dict[str, Any]:

@@ -32,16 +32,23 @@ class Loss(Mean):
     """
 
     _: KW_ONLY
-    coefficient: float = 1.0
+    coefficient: tf.Tensor | float = 1.0
 
 
 class Measures:
     """What a task measured on one batch, in a form that can be summed over anything."""
 
-    def __init__(self, means: Mapping[str, Mean], row_weights: tf.Tensor) -> None:
+    def __init__(
+        self,
+        means: Mapping[str, Mean],
+        row_weights: tf.Tensor,
+        kept: Mapping[str, tf.Tensor] | None = None,
+    ) -> None:
         """`row_weights` is float32 [batch]; a row of weight 0 adds nothing, even if it is NaN."""
         _check(means, row_weights)
         self._means = dict(means)
+        self.kept = dict(kept or {})
+        """The state that the task carries to the next batch, each [batch, ...]."""
         self.coefficients = [m.coefficient if isinstance(m, Loss) else 0.0 for m in means.values()]
         self.losses = [i for i, mean in enumerate(means.values()) if isinstance(mean, Loss)]
 

@@ -1,6 +1,5 @@
 """One shard's training, evaluation and prediction step. Both runtimes run exactly these."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,14 +15,17 @@ from seqsmith.data.features import (
     needed_features,
     segments_of,
 )
+from seqsmith.data.streams import STREAM_START
+from seqsmith.model_fns.carried import Carried
 from seqsmith.model_fns.context import Context, Pass
 from seqsmith.model_fns.measures import Measures
 from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.shards import Shard
 from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.weights import create_borrowed
+from seqsmith.model_fns.weights import CARRIED, create_borrowed
 from seqsmith.optimizers.clipping import ClippingOptimizer, tensor_norms
 from seqsmith.optimizers.config import OptimizerConfig
-from seqsmith.optimizers.rule import read_step, sum_over_replicas
+from seqsmith.optimizers.rule import read_step
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import select_rule
 
@@ -45,38 +47,17 @@ class Recipe:
     on_tpu: bool = False
 
 
-class Shard(NamedTuple):
-    """This replica among the others: its number, a sum over all, and what the optimizer needs."""
-
-    number: tf.Tensor | int
-    sum: Callable[[tf.Tensor], tf.Tensor]
-    wrap: Callable[[Any], Any]
-
-    @classmethod
-    def of_strategy(cls) -> "Shard":
-        """Under `tf.distribute`, where optimizers sum by themselves; or the only replica."""
-        number = tf.distribute.get_replica_context().replica_id_in_sync_group
-        return cls(number, lambda x: sum_over_replicas([x])[0], lambda optimizer: optimizer)
-
-    @classmethod
-    def of_tpu_estimator(cls) -> "Shard":
-        # TPUEstimator tells a model_fn how many shards there are, but not which one it is on.
-        from tensorflow.compiler.tf2xla.python import xla
-
-        tpu = tf.compat.v1.tpu
-        # Each shard's gradient is already divided by the weight of the global batch.
-        wrap = functools.partial(
-            tpu.CrossShardOptimizer, reduction=tf.compat.v1.losses.Reduction.SUM
-        )
-        return cls(xla.replica_id(), tpu.cross_replica_sum, wrap)
-
-
 class Trained(NamedTuple):
     """`step` (int64) counts the updates before this one; the float32 scalars describe this one."""
 
     update: tf.Operation
     step: tf.Tensor
     scalars: Scalars
+
+
+def require_device(task: Task, recipe: Recipe) -> None:
+    if recipe.on_tpu and (reason := task._why_not_on_tpu()):
+        raise InputError(f"This cannot run on a TPU: {reason}.")
 
 
 def is_sound(scalars: Mapping[str, Any]) -> tf.Tensor:
@@ -99,14 +80,23 @@ class Trainer:
             clip_norm=recipe.optimizer.clip_norm,
             clip_value=recipe.optimizer.clip_value,
             drop_non_finite=True,
+            limits=[(variables[name], *limits) for name, limits in task._limits().items()],
         )
-        self._optimizer._create_slots([variables[name] for name in self._trainable])
+        self._rules = dict.fromkeys(self._trainable, self._optimizer)
+        if second := task._second_rule():
+            scope, rate = second
+            adam = select_rule(OptimizerConfig(name="adam"), rate)
+            rule = ClippingOptimizer(adam, drop_non_finite=True, advances_step=False)
+            self._rules |= {name: rule for name in self._trainable if name.startswith(f"{scope}/")}
+        for name, rule in self._rules.items():
+            rule._create_slots([variables[name]])
 
     def saved_variables(self) -> dict[str, tf.Variable]:
-        """All that a checkpoint holds, by name: weights, slots and the step."""
-        saved = {name: self._variables[name] for name in self._own} | {"global_step": self._step}
-        for name in self._trainable:
-            saved |= self._optimizer._saved_slots(name, self._variables[name])
+        """All that a checkpoint holds, by name: weights, slots, carried state and the step."""
+        names = [*self._own, *(CARRIED + name for name in self._task._carried())]
+        saved = {name: self._variables[name] for name in names} | {"global_step": self._step}
+        for name, rule in self._rules.items():
+            saved |= rule._saved_slots(name, self._variables[name])
         return saved
 
     def _learning_rate(self) -> tf.Tensor:
@@ -117,6 +107,8 @@ class Trainer:
         """Makes one update from this shard's part of the global batch."""
         recipe = self._recipe
         batch = _checked(self._task, batch, targets=True)
+        carried = Carried(self._variables, batch, shard)
+        batch |= carried.before
         weights, step = _read(self._variables), read_step(self._step)
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
         circumstances = Pass(
@@ -133,9 +125,11 @@ class Trainer:
             measures, gradients = self._differentiate(
                 weights, batch, circumstances, lambda m: shard.sum(tf.reduce_sum(m.weights, 0))
             )
-            sums = tf.reduce_sum(measures.by_row(), 0)
+            sums, kept = tf.reduce_sum(measures.by_row(), 0), measures.kept
         else:
-            measures, gradients, sums = self._accumulate(weights, batch, circumstances, shard, size)
+            measures, gradients, sums, kept = self._accumulate(
+                weights, batch, circumstances, shard, size
+            )
 
         tokens = sum(
             tf.reduce_sum(tf.cast(tf.not_equal(batch[name], 0), tf.float32))
@@ -146,10 +140,20 @@ class Trainer:
         scalars["learning_rate"] = self._learning_rate()
         scalars["parameter_norm"] = tf.norm(tensor_norms([weights[name] for name in self._own]))
         # Or else a summary may be labelled with the step after the update.
-        with tf.control_dependencies([step, *scalars.values()]):
-            pairs = list(zip(gradients, map(self._variables.get, self._trainable), strict=True))
-            update = shard.wrap(self._optimizer).apply_gradients(pairs, global_step=self._step)
+        with tf.control_dependencies([step, *scalars.values(), *carried.keep(kept)]):
+            update = self._apply(gradients, shard)
         return Trained(update, step, scalars | self._optimizer.norms)
+
+    def _apply(self, gradients: list[tf.Tensor], shard: Shard) -> tf.Operation:
+        pairs: dict[ClippingOptimizer, list[Any]] = {self._optimizer: []}
+        for gradient, (name, rule) in zip(gradients, self._rules.items(), strict=True):
+            pairs.setdefault(rule, []).append((gradient, self._variables[name]))
+        # The main optimizer advances the step, which a second one reads, so it comes last.
+        update = None
+        for rule in reversed(pairs):
+            with tf.control_dependencies([] if update is None else [update]):
+                update = shard.wrap(rule).apply_gradients(pairs[rule], global_step=self._step)
+        return update
 
     def _differentiate(
         self,
@@ -180,39 +184,50 @@ class Trainer:
         circumstances: Pass,
         shard: Shard,
         size: int,
-    ) -> tuple[Measures, list[tf.Tensor], tf.Tensor]:
-        """The gradient and the summed measures, from `size` rows at a time."""
+    ) -> tuple[Measures, list[tf.Tensor], tf.Tensor, dict[str, tf.Tensor]]:
+        """The gradient, the summed measures and the next state, from `size` rows at a time."""
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
         # Only this pass's weights are used, so the graph is pruned of its network.
         whole = _measure(self._task, weights, batch, replace(circumstances, recompute=False))
         global_weights = shard.sum(tf.reduce_sum(whole.weights, 0))
 
-        def add(start: tf.Tensor, gradients: list[tf.Tensor], sums: tf.Tensor) -> tuple[Any, ...]:
+        def add(start: tf.Tensor, totals: Any) -> tuple[Any, ...]:
             indices = start + tf.range(size)
             part = {name: tf.gather(x, tf.minimum(indices, rows - 1)) for name, x in batch.items()}
             part[EXAMPLE_WEIGHT] *= tf.cast(indices < rows, tf.float32)
             placed = replace(circumstances, first_row=circumstances.first_row + start)
             measures, more = self._differentiate(weights, part, placed, lambda _: global_weights)
-            return (
-                start + size,
-                [tf.ensure_shape(a + b, a.shape) for a, b in zip(gradients, more, strict=True)],
-                sums + tf.reduce_sum(measures.by_row(), 0),
+            places = tf.where(indices < rows, indices, -1)
+            kept = {
+                k: tf.math.unsorted_segment_sum(x, places, rows) for k, x in measures.kept.items()
+            }
+            added = more, tf.reduce_sum(measures.by_row(), 0), kept
+            return start + size, tf.nest.map_structure(
+                lambda a, b: tf.ensure_shape(a + b, a.shape), totals, added
             )
 
         zeros = [tf.zeros_like(weights[name]) for name in self._trainable]
-        _, gradients, sums = tf.while_loop(
+        state = {name: tf.zeros_like(batch[name]) for name in whole.kept}
+        _, (gradients, sums, kept) = tf.while_loop(
             lambda start, *_: start < rows,
             add,
-            (0, zeros, tf.zeros([2, len(whole.totals)])),
+            (0, (zeros, tf.zeros([2, len(whole.totals)]), state)),
             parallel_iterations=1,
         )
-        return whole, gradients, sums
+        return whole, gradients, sums, kept
 
 
-def evaluate_batch(task: Task, variables: Variables, batch: Batch, recipe: Recipe) -> Measures:
+def evaluate_batch(
+    task: Task, variables: Variables, batch: Batch, recipe: Recipe, shard: Shard
+) -> Measures:
     batch = _checked(task, batch, targets=True)
+    carried = Carried(variables, batch, shard)
     # With one seed for all runs, any two evaluations draw alike, and can be compared.
-    return _measure(task, _read(variables), batch, replace(_inference(batch, recipe), seed=0))
+    circumstances = replace(_inference(batch, recipe), seed=0)
+    measures = _measure(task, _read(variables), batch | carried.before, circumstances)
+    with tf.control_dependencies(carried.keep(measures.kept)):
+        measures.weights = tf.identity(measures.weights)
+    return measures
 
 
 def predict_batch(
@@ -235,7 +250,8 @@ def measured_names(task: Task) -> list[str]:
         weights = {name: slot(tf.float32, weight.shape) for name, weight in task.weights().items()}
         weights |= _read(create_borrowed(task._borrowed()))
         batch = {name: slot(f.dtype, (None, *f.shape)) for name, f in task.features().items()}
-        measures = _measure(task, weights, _checked(task, batch, targets=True), Pass())
+        state = {CARRIED + k: slot(tf.float32, (None, *x)) for k, x in task._carried().items()}
+        measures = _measure(task, weights, _checked(task, batch, targets=True) | state, Pass())
         return list(measures.finish(tf.reduce_sum(measures.by_row(), 0)))
 
 
@@ -243,14 +259,14 @@ def _checked(task: Task, batch: Batch, *, targets: bool) -> dict[str, tf.Tensor]
     """The declared features, the rows' weights, and any indices and segments of the rows."""
     features = needed_features(task, targets=targets)
     given = check_batch(batch, features)
-    known = [*features, *map(segments_of, features), EXAMPLE_INDEX]
+    known = [*features, *map(segments_of, features), EXAMPLE_INDEX, STREAM_START]
     checked = {name: given[name] for name in known if name in given}
     ones = tf.ones(shape_of(checked[next(iter(features))])[:1])
     return checked | {EXAMPLE_WEIGHT: ones * tf.cast(given.get(EXAMPLE_WEIGHT, 1), tf.float32)}
 
 
 def _read(variables: Variables) -> dict[str, tf.Tensor]:
-    return {name: tf.convert_to_tensor(variable) for name, variable in variables.items()}
+    return {k: tf.convert_to_tensor(x) for k, x in variables.items() if not k.startswith(CARRIED)}
 
 
 def _inference(batch: Batch, recipe: Recipe) -> Pass:
@@ -265,4 +281,5 @@ def _measure(
 ) -> Measures:
     context = Context(weights, circumstances)
     means = task.measure(context, batch)
-    return Measures({**means, **context._tags}, batch[EXAMPLE_WEIGHT])
+    kept = {CARRIED + k: tf.stop_gradient(tf.cast(x, tf.float32)) for k, x in context._kept.items()}
+    return Measures({**means, **context._tags}, batch[EXAMPLE_WEIGHT], kept)

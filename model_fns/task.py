@@ -10,6 +10,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature, needed_features
 from seqsmith.data.row import Row
+from seqsmith.data.streams import Stream
 from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.measures import Mean
 from seqsmith.model_fns.weights import Borrowed, Weight
@@ -66,6 +67,33 @@ class Task(abc.ABC):
     def _borrowed(self) -> Borrowed | None:
         """Weights that `measure` needs beside its own."""
         return None
+
+    def _stream(self) -> Stream | None:
+        """If not None, `measure` gets the blocks of a corpus, each row's in order."""
+        return None
+
+    def _carried(self) -> Mapping[str, tuple[int, ...]]:
+        """The shape, for one row, of each float32 state that goes from step to step.
+
+        `measure` finds it in its batch under `CARRIED + name`, and leaves the next value in
+        `context._kept[name]`. No gradient passes between steps.
+        """
+        return {}
+
+    def _limits(self) -> Mapping[str, tuple[float, float]]:
+        """The range to which each of these weights is clamped after an update."""
+        return {}
+
+    def _second_rule(self) -> tuple[str, float] | None:
+        """A scope whose weights are trained by an Adam of their own, and its learning rate."""
+        return None
+
+    def _why_not_on_tpu(self) -> str | None:
+        return None
+
+    def _copies(self, row: Row) -> int:
+        """How many training examples `encode` makes of this row, as `row._copy` counts up."""
+        return 1
 
     def _optional_scopes(self) -> tuple[str, ...]:
         """Heads that start anew in training if a checkpoint has none of their weights."""

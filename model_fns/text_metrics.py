@@ -10,7 +10,13 @@ import numpy as np
 import regex
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
-TEXT_METRICS = (*ROUGE_KINDS, "bleu", "empty_rate", "repetitive_rate", "cut_off_rate")
+TEXT_METRICS: tuple[str, ...] = (
+    *ROUGE_KINDS,
+    "bleu",
+    "empty_rate",
+    "repetitive_rate",
+    "cut_off_rate",
+)
 
 # Scripts that put no spaces between words are compared character by character.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -28,6 +34,10 @@ def _spaced(text: str) -> str:
 def words(text: str) -> list[str]:
     """Lower-case runs of letters and digits in any script. On ASCII, `rouge-score`'s tokens."""
     return _WORD.findall(_spaced(unicodedata.normalize("NFKC", text).casefold()))
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
 
 
 def is_repetitive(text: str) -> bool:

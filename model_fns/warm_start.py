@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.weights import Weight
+from seqsmith.model_fns.weights import CARRIED, Weight
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _RULES_TRIED = 20
 _TRAINING_STATE = re.compile(
     r"(.*/)?(global_step|beta[12]_power)"
     r"|.*/(Adafactor|Adam|AdamWeightDecayOptimizer|adam_[mv])(_\d+)?"
-    r"|.*_slot_(v|vr|vc|m)"
+    rf"|.*_slot_(v|vr|vc|m)|{CARRIED}.*"
 )
 
 

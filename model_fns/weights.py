@@ -12,6 +12,9 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 
+CARRIED = "carried_state/"
+"""Starts the name of what a task carries between steps: in a batch, and in a checkpoint."""
+
 
 @dataclass(frozen=True)
 class Weight:

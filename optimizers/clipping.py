@@ -1,6 +1,7 @@
 """Clipping and gradient diagnostics, placed after the sum over shards."""
 
 import threading
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -23,6 +24,8 @@ class ClippingOptimizer(RuleOptimizer):
         clip_value: Largest magnitude of any one element, or None. Applied before `clip_norm`.
         drop_non_finite: Replace a gradient that holds NaN or infinity by zeros, so that the
             weights stay sound until the caller, who must then watch `norms`, stops the run.
+        limits: (variable, least, most), for each that is clamped after its update.
+        advances_step: False for an optimizer that runs beside the one that does.
     """
 
     def __init__(
@@ -32,12 +35,16 @@ class ClippingOptimizer(RuleOptimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
         drop_non_finite: bool = False,
+        limits: Sequence[tuple[tf.Variable, float, float]] = (),
+        advances_step: bool = True,
     ) -> None:
         super().__init__(False, rule.get_name())
         self._rule = rule
         self._clip_norm = clip_norm
         self._clip_value = clip_value
         self._drop_non_finite = drop_non_finite
+        self._limits = {id(variable): (least, most) for variable, least, most in limits}
+        self._advances_step = advances_step
         # Mirrored replicas run the same optimizer, each in a thread of its own.
         self._replica = threading.local()
 
@@ -56,6 +63,10 @@ class ClippingOptimizer(RuleOptimizer):
 
     def _update_at(self, step: tf.Tensor) -> Update:
         return self._rule._update_at(step)
+
+    def _write(self, variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
+        limits = self._limits.get(id(variable))
+        return super()._write(variable, tf.clip_by_value(value, *limits) if limits else value)
 
     def _prepare_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         before = after = tensor_norms(gradients)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqsmith.pipeline.inference import evaluate, predict, score
-    from seqsmith.pipeline.job import load_task
+    from seqsmith.pipeline.loading import load_task
     from seqsmith.pipeline.serving.predictor import Predictor
     from seqsmith.pipeline.training import train
 
@@ -22,6 +22,6 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, since `seqsmith --help` must not wait for TensorFlow.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"train": "training", "load_task": "job", "Predictor": "serving.predictor"}
+    homes = {"train": "training", "load_task": "loading", "Predictor": "serving.predictor"}
     module = homes.get(name, "inference")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

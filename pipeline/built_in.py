@@ -11,7 +11,9 @@ from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.causal_lm import CausalLMTask
 from seqsmith.model_fns.tasks.labelling import ClassificationTask, RegressionTask
 from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask
+from seqsmith.model_fns.tasks.pretraining import GapSentencesTask, SpanCorruptionTask
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.pipeline.config import TASK_SECTIONS, Config
 from seqsmith.pipeline.formats.source import Source
 from seqsmith.pipeline.settings import Settings, build_config, only, settings_of
@@ -23,6 +25,9 @@ TASKS: dict[str, type[BuiltInTask]] = {
     "regression": RegressionTask,
     "masked_lm": MaskedLMTask,
     "causal_lm": CausalLMTask,
+    "lm": StreamLMTask,
+    "gap_sentences": GapSentencesTask,
+    "span_corruption": SpanCorruptionTask,
 }
 _BERTS_RECIPE = {
     "optimizer.name": "adam_weight_decay",
@@ -66,7 +71,9 @@ def layered(name: str, defaults: Settings, given: Settings, source: Source | Non
     settings = {key: value for key, value in defaults.items() if key not in dropped}
     if kind.stacks != ("encoder", "decoder") and not given.get("optimizer.name"):
         settings |= _BERTS_RECIPE
-        settings |= {} if source else {"optimizer.learning_rate": _RATE_FROM_SCRATCH}
+        settings |= (
+            {} if source else {"optimizer.learning_rate": _RATE_FROM_SCRATCH, **dict(kind.recipe)}
+        )
     settings |= given
     for stack in ("encoder", "decoder"):
         key = f"model.num_{stack}_layers"

@@ -11,6 +11,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline import inference, pegasus_flags, training
 from seqsmith.pipeline.flags import Command
+from seqsmith.pipeline.imports import imported
 from seqsmith.pipeline.pegasus_outputs import evaluate_and_write
 from seqsmith.pipeline.settings import (
     Settings,
@@ -72,7 +73,12 @@ class Arguments:
 
 
 def train(arguments: Arguments) -> Results:
-    yield training.train(task=arguments.options.get("task"), settings=arguments.settings)
+    options, reward = arguments.options, None
+    if name := options.get("reward_function"):
+        reward = imported("--reward_function", name)
+        if reward is None:
+            raise InputError(f"--reward_function {name}: that module has no such function.")
+    yield training.train(task=options.get("task"), reward=reward, settings=arguments.settings)
 
 
 def evaluate(arguments: Arguments) -> Results:

@@ -10,9 +10,12 @@ from seqsmith.model_fns.factory import PRECISIONS
 from seqsmith.model_fns.losses import LossConfig
 from seqsmith.model_fns.masking import MaskingConfig
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
+from seqsmith.model_fns.networks.recurrent import StreamConfig
+from seqsmith.model_fns.rewards.config import RewardConfig
 from seqsmith.model_fns.tasks.built_in import DataConfig
 from seqsmith.model_fns.tasks.distillation import DistillConfig
 from seqsmith.model_fns.tasks.labelling import HeadsConfig
+from seqsmith.model_fns.tasks.pretraining import PretrainConfig
 from seqsmith.optimizers.config import OptimizerConfig
 
 
@@ -59,6 +62,7 @@ class EvalConfig(Section):
     section = "eval"
 
     data: str | None = setting(None, "Evaluated during training, and at its end.")
+    rows: int | None = setting(None, "Evaluate only the first so many, to be quick.", least=1)
     every_steps: int | None = setting(None, "Default: train.save_checkpoints_steps.", least=1)
     metric: str = setting("loss", "Decides which checkpoint is the best.")
     higher_is_better: bool | None = setting(
@@ -135,6 +139,7 @@ class Config:
     eval: EvalConfig
     warm_start: WarmStartConfig
     distill: DistillConfig
+    reward: RewardConfig
     runtime: RuntimeConfig
     data: DataConfig
     vocab: VocabConfig
@@ -143,7 +148,9 @@ class Config:
     decode: DecodeConfig
     heads: HeadsConfig
     masking: MaskingConfig
+    lm: StreamConfig
+    pretrain: PretrainConfig
 
 
-TASK_SECTIONS = ("data", "vocab", "model", "loss", "decode", "heads", "masking")
+TASK_SECTIONS = ("data", "vocab", "model", "loss", "decode", "heads", "masking", "lm", "pretrain")
 """These describe a built-in task, and travel with its checkpoints."""

@@ -42,4 +42,4 @@ def evaluate_checkpoint(
         if task.corpus_metrics:
             with contextlib.closing(results()) as pairs:
                 metrics |= {name: float(value) for name, value in task.compare(pairs).items()}
-    return {"examples": examples.count, **metrics}
+    return {"examples": examples.rows, **metrics}

@@ -46,7 +46,9 @@ _COLUMNS = {
 }
 _DESCRIPTION = {
     "task": Flag(
-        "NAME", "seq2seq, classification, regression, masked_lm, causal_lm, or your module:Class."
+        "NAME",
+        "seq2seq, classification, regression, masked_lm, causal_lm, lm, gap_sentences, "
+        "span_corruption, or your module:Class.",
     ),
     "vocab": Flag("FILE", "The vocabulary, if the checkpoint has none.", "vocab.file"),
     "model_config": Flag(
@@ -74,6 +76,7 @@ _RUNTIME = {
 _SOURCE = "A model directory, checkpoint prefix, Hugging Face folder or hf:OWNER/NAME."
 _DATA = "FILE.jsonl, .csv, .tsv, .txt or .fasta; INPUTS,TARGETS; tfrecord:GLOB; tfds:NAME-SPLIT."
 _OVERRIDES = Flag("A=X,B=Y", "Parameters under PEGASUS's names.", instead_of="data")
+_REWARD_FUNCTION = Flag("MODULE:NAME", "Train on your function of (prediction, reference).")
 TRAIN_FLAGS = {
     "model_dir": Flag("DIR", "Where the run is saved, and resumed from.", "train.model_dir"),
     "train_data": Flag("DATA", _DATA, "train.data"),
@@ -84,7 +87,7 @@ TRAIN_FLAGS = {
     ),
     "train_steps": Flag("N", "Updates in all, counting those before a resume.", "train.steps"),
     "train_epochs": Flag("X", "Passes over the data, instead. Default: 3.", "train.epochs"),
-    "batch_size": Flag("N", "Examples in each update. Default: 8.", "train.batch_size"),
+    "batch_size": Flag("N", "Examples in each update. Default: 8, for lm 32.", "train.batch_size"),
     "micro_batch_size": Flag(
         "N", "Examples that a device computes at once.", "train.micro_batch_size"
     ),
@@ -106,6 +109,7 @@ TRAIN_FLAGS = {
         "N", "Start from this many of its layers, evenly spaced.", "warm_start.encoder_layers"
     ),
     "student_decoder_layers": Flag("N", "The same for the decoder.", "warm_start.decoder_layers"),
+    "reward": Flag("NAME", "Train on rouge1, rouge2 or rougeL itself.", "reward.metric"),
     "train_init_checkpoint": Flag("SRC", "PEGASUS's --init_checkpoint.", "warm_start.checkpoint"),
     "train_warmup_steps": Flag("N", "Of PEGASUS's schedule.", "optimizer.warmup_steps"),
     "param_overrides": _OVERRIDES,
@@ -137,7 +141,7 @@ _EVALUATE = {
 _NOT_FOR_GLUE = (
     *("train_data", "eval_data", "task", "pack", "param_overrides", "student_decoder_layers"),
     *("weight_column", "max_target_len", "max_decode_len", "beam_size", *_COLUMNS),
-    *("train_init_checkpoint", "train_warmup_steps"),
+    *("train_init_checkpoint", "train_warmup_steps", "reward"),
 )
 _GLUE = {
     "task_name": Flag("NAME", "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE or WNLI."),
@@ -160,7 +164,11 @@ def _editing(
 
 
 COMMANDS = {
-    "train": Command("Train or fine-tune a model, or resume a run.", "commands:train", TRAIN_FLAGS),
+    "train": Command(
+        "Train or fine-tune a model, or resume a run.",
+        "commands:train",
+        {**TRAIN_FLAGS, "reward_function": _REWARD_FUNCTION},
+    ),
     "evaluate": Command(
         "Print a checkpoint's loss and metrics as one JSON object.",
         "commands:evaluate",

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_in_order, report
-from seqsmith.data.readers import Data
+from seqsmith.data.readers import Data, first_rows
 from seqsmith.model_fns.task import Task
 from seqsmith.pipeline import checkpoints, history
 from seqsmith.pipeline.distilling import with_teacher
@@ -150,9 +150,11 @@ def opened(
 ) -> Iterator[Session]:
     devices = find_devices(build_config(only(typed(settings), ["runtime"])).runtime)
     model = open_model(checkpoint, task, settings, data)
-    job = with_teacher(model.job) if purpose == "evaluate" else model.job
+    job = model.job
+    if purpose == "evaluate":
+        job, data = with_teacher(job), first_rows(data, job.config.eval.rows)
     with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
-        examples = encode_in_order(job.task, data, scratch, targets=purpose != "predict")
+        examples = encode_in_order(job.task, data, scratch, purpose)
         report(examples, data)
         weights, names = model.plan.checkpoint, model.plan.assignment_map
         if model.step is None or any(old != new for old, new in names.items()):

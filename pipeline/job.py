@@ -1,22 +1,20 @@
 """From a source and the user's settings to a resolved config and a task."""
 
 import dataclasses
-import importlib
 import os
-import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from seqsmith.data.errors import InputError, nearest
-from seqsmith.data.features import Feature, needed_features
+from seqsmith.data.features import Feature, measured_features, needed_features
 from seqsmith.data.packing import packed_features
 from seqsmith.data.readers import Data
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.model_fns.steps import Recipe
 from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.tasks.pretraining import PretrainingTask
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
 from seqsmith.model_fns.weights import Weight
 from seqsmith.pipeline import shrinking
@@ -24,6 +22,7 @@ from seqsmith.pipeline.built_in import SEQ2SEQ, TASKS, layered, make_task, texts
 from seqsmith.pipeline.config import TASK_SECTIONS, Config, WarmStartConfig
 from seqsmith.pipeline.formats.detect import open_source
 from seqsmith.pipeline.formats.source import Source
+from seqsmith.pipeline.imports import imported, is_import
 from seqsmith.pipeline.model_dir import Manifest
 from seqsmith.pipeline.settings import Settings, build_config, only, settings_of, typed
 from seqsmith.pipeline.surveys import survey
@@ -64,7 +63,9 @@ class Job:
 
     def features(self, mode: str) -> dict[str, Feature]:
         """Of a batch for "train", "eval" or "predict"."""
-        features = needed_features(self.task, targets=mode != "predict")
+        if mode == "predict":
+            return needed_features(self.task, targets=False)
+        features = measured_features(self.task)
         return packed_features(features) if mode == "train" and self.config.train.pack else features
 
     def plan_warm_start(self, *, convert: bool = True) -> WarmStart | None:
@@ -103,24 +104,6 @@ def match_weights(
     )
 
 
-def load_task(
-    checkpoint: Path | None = None,
-    *,
-    task: str | None = None,
-    settings: Mapping[str, Any] | None = None,
-) -> tuple[Task, str | None]:
-    """A built-in task, by default the checkpoint's own, and the TensorFlow prefix of its weights.
-
-    Both are for `make_model_fn`. With no checkpoint, `settings` must name `warm_start.preset`
-    and `vocab.file`, and the prefix is None.
-    """
-    given = typed(settings)
-    if checkpoint is not None:
-        given["warm_start.checkpoint"] = os.fspath(checkpoint)
-    job = resolve_job(given, task, named_source(given))
-    return job.task, job.source.checkpoint if job.source else None
-
-
 def named_source(given: Settings) -> Source | None:
     name = given.get("warm_start.checkpoint")
     return open_source(name, given.get("warm_start.model_config")) if name else None
@@ -142,7 +125,8 @@ def resolve_job(
     """
     task = task or default_task(source, training=training)
     if isinstance(task, str) and task in TASKS:
-        return built_in_job(task, described(given, source), given, source, data, training=training)
+        defaults = described(given, source, TASKS[task].preset)
+        return built_in_job(task, defaults, given, source, data, training=training)
     own = _import_task(task) if isinstance(task, str) else task
     if not isinstance(own, Task):
         raise InputError(f"The task must be an instance of seqsmith.model_fns.Task, not {own!r}.")
@@ -157,7 +141,8 @@ def default_task(source: Source | None, *, training: bool) -> str:
         if source.task not in TASKS:
             # A saved file must never decide which code is imported.
             raise InputError(f"This model belongs to the task {source.task}. Name it with --task.")
-        return source.task
+        is_pretrained = training and issubclass(TASKS[source.task], PretrainingTask)
+        return SEQ2SEQ if is_pretrained else source.task
     if source and not training and source.settings.get("model.num_decoder_layers") == 0:
         by_head = {"classifier/bias": "classification", "regressor/bias": "regression"}
         return next((task for name, task in by_head.items() if name in source.shapes), "masked_lm")
@@ -165,19 +150,12 @@ def default_task(source: Source | None, *, training: bool) -> str:
 
 
 def _import_task(name: str) -> Any:
-    module_name, colon, class_name = name.partition(":")
-    if not (colon and re.fullmatch(r"\w[\w.]*", module_name)):
+    if not is_import(name):
         raise InputError(
             f"There is no task {name!r}. Use {', '.join(TASKS)}, or your own as module:Class."
             + nearest(name, TASKS)
         )
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise InputError(f"--task {name}: {error}. Install it, or run from its folder.") from None
-    kind = getattr(module, class_name, None)
+    kind, (module_name, _, class_name) = imported("--task", name), name.partition(":")
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise InputError(
             f"--task {name}: {module_name} has no subclass of Task named {class_name}."
@@ -219,7 +197,7 @@ def built_in_job(
     return Job(make_task(name, config, vocabulary), name, config, source, vocabulary, anew)
 
 
-def described(given: Settings, source: Source | None) -> Settings:
+def described(given: Settings, source: Source | None, usual_preset: str | None) -> Settings:
     """The settings that the source, or else the preset, implies."""
     preset = build_config(only(given, ["warm_start"])).warm_start.preset
     if source and source.settings:
@@ -233,6 +211,8 @@ def described(given: Settings, source: Source | None) -> Settings:
             f"{source.location} is in no format that Seqsmith knows, or lacks its seqsmith.json. "
             "Describe its network with --set warm_start.preset=NAME, or name its --task."
         )
+    if usual_preset:
+        return typed(PRESETS[usual_preset])
     raise InputError(
         "Give --init_checkpoint to fine-tune, or --preset to train from scratch: "
         f"{', '.join(PRESETS)}."

@@ -10,10 +10,12 @@ import numpy as np
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
+from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.job import Job, Path, TaskChoice, named_source, resolve_job
 from seqsmith.pipeline.model_dir import ModelDir
+from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.settings import typed
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,24 @@ class Model:
             yield names[stored], value.astype(np.float32, copy=False)
 
 
+def load_task(
+    checkpoint: Path | None = None,
+    *,
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> tuple[Task, str | None]:
+    """A built-in task, by default the checkpoint's own, and the TensorFlow prefix of its weights.
+
+    Both are for `make_model_fn`. With no checkpoint, `settings` must name `warm_start.preset`
+    and `vocab.file`, and the prefix is None.
+    """
+    given = typed(settings)
+    if checkpoint is not None:
+        given["warm_start.checkpoint"] = os.fspath(checkpoint)
+    job = with_reward(resolve_job(given, task, named_source(given)))
+    return job.task, job.source.checkpoint if job.source else None
+
+
 def open_model(
     checkpoint: Path, task: TaskChoice, settings: Mapping[str, Any] | None, data: Data | None = None
 ) -> Model:
@@ -45,7 +65,7 @@ def open_model(
     given = {
         key: value
         for key, value in typed(settings).items()
-        if key == "train.seed" or not key.startswith(("train.", "optimizer."))
+        if key == "train.seed" or not key.startswith(("train.", "optimizer.", "reward."))
     }
     name = given["warm_start.checkpoint"] = os.fspath(checkpoint)
     source = named_source(given)

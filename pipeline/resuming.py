@@ -24,10 +24,12 @@ log = logging.getLogger(__name__)
 
 _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
+    r"lm\.(?!span_penalty|eval_streams).*": "the weights and the saved state depend on it",
+    r"reward\.(metric|method|baseline)": "the losses and the critic depend on it",
     r"heads\.(?!.*_weight).*|masking\.next_sentence": "the heads were trained for it",
     r"optimizer\.(name|momentum|min_dim_size_to_factor|freeze)": "the saved slots depend on it",
     r"train\.(batch_size|seed|pack)": "the place in the data is computed from it",
-    r"data\..*": "it decides what the examples are",
+    r"(data|pretrain)\..*": "it decides what the examples are",
     r"warm_start\.(preset|rename|new|.*_layers)": "the run has already started",
 }
 # Paths may change when a run moves; what is in the files is compared instead.

@@ -8,6 +8,7 @@ from seqsmith.data.readers import Data, read_rows, source_name
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.labelling import MAX_LABELS, LabellingTask, label_of
 from seqsmith.model_fns.tasks.masked_lm import NEXT_SENTENCE, MaskedLMTask
+from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.pipeline.config import Config
 from seqsmith.pipeline.settings import Settings
 
@@ -21,6 +22,9 @@ def survey(
     if issubclass(kind, MaskedLMTask) and given.get("masking.next_sentence") is None:
         has_labels = NEXT_SENTENCE in next(read_rows(data), ())
         found["masking.next_sentence"] = has_labels and (training or config.masking.next_sentence)
+    if issubclass(kind, StreamLMTask) and config.lm.labels is None:
+        first = next(read_rows(data), None)
+        found["lm.labels"] = first is not None and not first._named and len(first) == 2
     if issubclass(kind, LabellingTask) and training:
         columns = kind.columns(config.data, config.heads)
         if "label" in columns and not given.get("heads.labels"):

@@ -13,7 +13,8 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, report
-from seqsmith.data.readers import Data, absolute_source
+from seqsmith.data.readers import Data, absolute_source, first_rows
+from seqsmith.model_fns.rewards.config import RewardFunction
 from seqsmith.model_fns.steps import measured_names
 from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start
 from seqsmith.model_fns.weights import frozen_names
@@ -27,6 +28,7 @@ from seqsmith.pipeline.formats.detect import canonical_name, own_source
 from seqsmith.pipeline.job import Job, Path, TaskChoice, resolve_job
 from seqsmith.pipeline.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.policy import Policy, Validation
+from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.runtimes.base import Devices
 from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
 from seqsmith.pipeline.settings import Settings, build_config, only, typed
@@ -45,6 +47,7 @@ def train(
     eval_data: Data | None = None,
     init_checkpoint: Path | None = None,
     task: TaskChoice = None,
+    reward: RewardFunction | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Trains in `model_dir`, or resumes the run that is there.
@@ -52,6 +55,7 @@ def train(
     Args:
         train_data: A path, as the commands take it, or a list of dicts. So is `eval_data`.
         task: A `Task`, `"module:Class"`, or a built-in name. Default: the checkpoint's, or seq2seq.
+        reward: Trains a seq2seq model to raise `reward(prediction, reference)`, both being text.
         settings: From `section.key` to value, or from section to a dict of its keys.
 
     Returns:
@@ -83,13 +87,14 @@ def train(
 
     devices = find_devices(build_config(only(given, ["runtime"])).runtime)
     with folder.locked() if devices.is_chief else contextlib.nullcontext():
-        return _train_in(folder, given, task, in_memory, devices)
+        return _train_in(folder, given, task, reward, in_memory, devices)
 
 
 def _train_in(
     folder: ModelDir,
     given: Settings,
     task: TaskChoice,
+    reward: RewardFunction | None,
     in_memory: Mapping[str, Data],
     devices: Devices,
 ) -> dict[str, Any]:
@@ -101,10 +106,11 @@ def _train_in(
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
     if saved:
-        job, plan = _resumed_job(saved, settings, given, task, folder.checkpoint(step)), None
+        job = _resumed_job(saved, settings, given, task, folder.checkpoint(step))
     else:
         job = new_job(settings, task, train_data)
-        plan = _checked_plan(job)
+    job = with_reward(job, reward)
+    plan = None if saved else _checked_plan(job)
     check_choices(job, has_eval_data=eval_data is not None)
 
     examples = encode_for(job, train_data, training=True)
@@ -112,13 +118,14 @@ def _train_in(
     fingerprints = {"train.data": examples.digest}
     validation = None
     if eval_data is not None:
+        eval_data = first_rows(eval_data, job.config.eval.rows)
         validation = Validation(eval_data, encode_for(job, eval_data, training=False))
         fingerprints["eval.data"] = validation.examples.digest
     if job.vocabulary:
         resuming.require_own_vocabulary(folder, job.vocabulary.model)
     if teacher := job.task._borrowed():
         fingerprints["distill.teacher"] = checkpoints.fingerprint(teacher.checkpoint)
-    manifest = job.manifest("train", "optimizer", "eval", "warm_start", "distill")
+    manifest = job.manifest("train", "optimizer", "eval", "warm_start", "distill", "reward")
     manifest.fingerprints.update(fingerprints)
     if saved:
         resuming.require_compatible(saved, manifest, folder)
@@ -146,7 +153,7 @@ def _resumed_job(
     """The run's own checkpoint is its source now: the first one may be long gone."""
     source = own_source(checkpoint, saved)
     first = build_config(only(settings, ["warm_start"])).warm_start
-    others = only(settings, ["train", "optimizer", "eval", "distill", "runtime"])
+    others = only(settings, ["train", "optimizer", "eval", "distill", "reward", "runtime"])
     job = with_teacher(resolve_job(others | only(given, TASK_SECTIONS), task, source))
     return dataclasses.replace(job, config=dataclasses.replace(job.config, warm_start=first))
 

@@ -50,7 +50,7 @@ def test_hosts_share_each_global_batch_in_order(sharded):
 
 
 def test_the_last_batch_is_completed_by_rows_of_no_weight(tmp_path):
-    encoded = examples.encode_in_order(Line(), NUMBERED[:5], str(tmp_path), targets=True)
+    encoded = examples.encode_in_order(Line(), NUMBERED[:5], str(tmp_path), "evaluate")
     last = list(ordered_batches(encoded, Feed(4)))[-1]
     assert last["example_weight"].numpy().tolist() == [1, 0, 0, 0]
     assert last["y"][0] == 4

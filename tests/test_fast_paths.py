@@ -19,7 +19,8 @@ from seqsmith.data.ordering import by_length, in_order
 from seqsmith.model_fns import losses
 from seqsmith.model_fns.context import Context, Pass
 from seqsmith.model_fns.networks.grid import RealTokens
-from seqsmith.model_fns.steps import Recipe, Shard, Trainer, predict_batch
+from seqsmith.model_fns.shards import Shard
+from seqsmith.model_fns.steps import Recipe, Trainer, predict_batch
 from seqsmith.model_fns.weights import create_variables
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.pipeline import machine, training

@@ -43,7 +43,7 @@ def test_every_example_is_packed_once_and_whole_into_nearly_full_rows(tiny, monk
         examples.encode_cached(task, data, training=True, packed=pack) for pack in (False, True)
     )
     assert len(packed.shard_sizes) > 1
-    assert (packed.packed_from, packed.digest) == (1014, plain.digest)
+    assert (packed.rows, packed.digest) == (1014, plain.digest)
     before, after = (
         next(iter(training_batches(x, Feed(x.count), seed=0, step=0))) for x in (plain, packed)
     )

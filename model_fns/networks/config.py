@@ -132,6 +132,15 @@ BIGBIRD_ROBERTA = BIGBIRD_PEGASUS | {
 BERT = BIGBIRD_ROBERTA | {"attention": "full", "max_positions": 512, "token_types": 2}
 # Norms before the sublayers let a model from scratch take a high rate.
 _PROTEIN = BERT | {"norm_place": "pre", "max_positions": 2048, "token_types": 0, "dropout": 0.0}
+_STREAM = {
+    "norm": "layer",
+    "ffn_bias": True,
+    "scale_attention": True,
+    "scale_embeddings": True,
+    "scale_logits": False,
+    "dropout": 0.2,
+    "dropout_style": "bert",
+}
 TARGET_SPACES = 32
 
 
@@ -141,7 +150,8 @@ def _preset(family: dict[str, Any], *sizes: int, **more: Any) -> dict[str, dict[
     model |= {"num_encoder_layers": layers, "num_decoder_layers": layers}
     vocab = {"layout": "pegasus"} if family is PEGASUS else {}
     vocab |= {"layout": "bigbird"} if family.get("attention") == "block_sparse" else {}
-    vocab |= {"layout": "plain"} if family in (BERT, _PROTEIN) else {}
+    vocab |= {"layout": "plain"} if family in (BERT, _PROTEIN, _STREAM) else {}
+    vocab |= {"unit": "words"} if family is _STREAM else {}
     vocab |= {"unit": "amino_acids"} if family is _PROTEIN else {}
     return {"model": family | model | more, "vocab": vocab}
 
@@ -165,4 +175,6 @@ PRESETS = {
     "bert-large": _preset(BERT, 1024, 4096, 16, 24),
     "protein-tiny": _preset(_PROTEIN, 64, 256, 4, 2),
     "protein-small": _preset(_PROTEIN, 256, 1024, 4, 6),
+    "lm-small": _preset(_STREAM, 256, 512, 4, 2),
+    "lstm-small": _preset(_STREAM, 256, 512, 4, 1) | {"lm": {"network": "lstm"}},
 }

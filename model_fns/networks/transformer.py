@@ -78,8 +78,14 @@ class Transformer:
 
     def decode(self, targets: Tokens, memory: Output | None) -> Output:
         """float32, of width V: the logits of each target token, given those before it."""
+        return self.logits(self.decoder_states(targets, memory))
+
+    def decoder_states(self, targets: Tokens, memory: Output | None) -> Output:
+        """What those logits are computed from, of width D."""
         previous = targets._replace(ids=tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1])
-        output = self._stack("decoder", self._config.num_decoder_layers, previous, memory)
+        return self._stack("decoder", self._config.num_decoder_layers, previous, memory)
+
+    def logits(self, output: Output) -> Output:
         table = self._context.weight(self._logits_table())
         logits = project(self._scaled_for_logits(output.values), table, transposed=True)
         return output._replace(values=tf.cast(logits, tf.float32))

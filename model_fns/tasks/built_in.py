@@ -43,6 +43,8 @@ class BuiltInTask(Task):
     Attributes:
         stacks: Those of the Transformer that it runs.
         unread: The keys of its sections that mean nothing to it.
+        preset: The network if none is named.
+        recipe: Pairs of key and value, the defaults of its training from scratch.
     """
 
     vocabulary: Vocabulary
@@ -51,6 +53,8 @@ class BuiltInTask(Task):
 
     stacks: ClassVar[tuple[str, ...]]
     unread: ClassVar[tuple[str, ...]] = ()
+    preset: ClassVar[str | None] = None
+    recipe: ClassVar[tuple[tuple[str, float], ...]] = ()
 
     def __post_init__(self) -> None:
         self.model.require_positions("data.max_input_len", self.data.max_input_len)

@@ -1,19 +1,18 @@
 """Distillation (Hinton, Vinyals and Dean, 2015, arXiv:1503.02531) around any task with logits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.features import Batch, Feature
-from seqsmith.data.row import Row
+from seqsmith.data.features import Batch
 from seqsmith.data.settings import Section, setting
 from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.measures import Loss, Mean
-from seqsmith.model_fns.task import Prediction, Task
-from seqsmith.model_fns.weights import Borrowed, Weight
+from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.model_fns.weights import CARRIED, Borrowed
 
 _SCOPE = "teacher/"
 
@@ -41,14 +40,13 @@ def divergence(student: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf
     return tf.nn.softmax_cross_entropy_with_logits(shares, student / temperature) - entropy
 
 
-class Distillation(Task):
+class Distillation(Wrapper):
     """The student, with one more loss. Its checkpoints and predictions are the student's alone."""
 
     def __init__(
         self, student: Task, teacher: Task, checkpoint: str, config: DistillConfig
     ) -> None:
-        self.student = student
-        self.corpus_metrics = student.corpus_metrics
+        super().__init__(student)
         self._teacher = teacher
         self._checkpoint = checkpoint
         self._config = config
@@ -56,17 +54,19 @@ class Distillation(Task):
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         balance, temperature = self._config.task_balance, self._config.temperature
         means: dict[str, Mean] = {}
-        for name, mean in self.student.measure(context, batch).items():
+        for name, mean in self.inner.measure(context, batch).items():
             if isinstance(mean, Loss):
                 mean = replace(mean, coefficient=balance * mean.coefficient)
             means["task_loss" if name == "loss" else name] = mean
         # The teacher's own losses and metrics are not used, so the graph is pruned of them.
         fixed = context._fixed(_SCOPE)
-        self._teacher.measure(fixed, batch)
+        state = {CARRIED + k: batch[CARRIED + _SCOPE + k] for k in self._teacher._carried()}
+        self._teacher.measure(fixed, {**batch, **state})
+        context._kept |= {_SCOPE + name: value for name, value in fixed._kept.items()}
         widths, theirs = ([x.logits.shape[-1] for x in c._logits] for c in (context, fixed))
         if not widths:
             raise InputError(
-                f"{type(self.student).__name__} has no logits to distil. "
+                f"{type(self.inner).__name__} has no logits to distil. "
                 "Call context.mark_logits() in its measure()."
             )
         if widths != theirs:
@@ -86,38 +86,9 @@ class Distillation(Task):
     def _borrowed(self) -> Borrowed:
         return Borrowed(self._checkpoint, _SCOPE, self._teacher.weights())
 
-    def features(self) -> Mapping[str, Feature]:
-        return self.student.features()
-
-    def weights(self) -> Mapping[str, Weight]:
-        return self.student.weights()
-
-    def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        return self.student.predict(context, batch)
-
-    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        return self.student.score(context, batch)
-
-    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
-        return self.student.encode(row, targets=targets)
-
-    def decode(self, prediction: Prediction) -> dict[str, Any]:
-        return self.student.decode(prediction)
-
-    def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
-        return self.student.compare(results)
-
-    def _optional_scopes(self) -> tuple[str, ...]:
-        return self.student._optional_scopes()
-
-    def _token_features(self) -> list[str]:
-        return self.student._token_features()
-
     def _why_not_packed(self) -> str | None:
-        return self.student._why_not_packed() or self._teacher._why_not_packed()
+        return self.inner._why_not_packed() or self._teacher._why_not_packed()
 
-    def _may_reorder(self) -> bool:
-        return self.student._may_reorder()
-
-    def _encoding_key(self) -> str | None:
-        return self.student._encoding_key()
+    def _carried(self) -> Mapping[str, tuple[int, ...]]:
+        theirs = {_SCOPE + name: shape for name, shape in self._teacher._carried().items()}
+        return {**self.inner._carried(), **theirs}

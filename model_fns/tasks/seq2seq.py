@@ -8,7 +8,7 @@ The network shifts the targets itself. Padding adds to no loss and no metric.
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -47,7 +47,11 @@ class Seq2SeqTask(BuiltInTask):
     masking: MaskingConfig
 
     stacks = ("encoder", "decoder")
-    unread = ("data.pair_column", "data.weight_column", "masking.next_sentence")
+    unread: ClassVar[tuple[str, ...]] = (
+        "data.pair_column",
+        "data.weight_column",
+        "masking.next_sentence",
+    )
     corpus_metrics = TEXT_METRICS
 
     def __post_init__(self) -> None:

@@ -1,7 +1,6 @@
 """The distribute runtime: the same steps under `tf.function` and a `tf.distribute` strategy."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,9 +10,11 @@ import tensorflow as tf
 from seqsmith.data.batches import Feed, ordered_batches, training_batches
 from seqsmith.data.examples import Examples
 from seqsmith.data.features import Batch
+from seqsmith.model_fns.carried import create_carried
 from seqsmith.model_fns.measures import Measures
 from seqsmith.model_fns.reporting import Chunk, Observer, require_finite
-from seqsmith.model_fns.steps import Shard, Trainer, evaluate_batch, is_sound, predict_batch
+from seqsmith.model_fns.shards import Shard
+from seqsmith.model_fns.steps import Trainer, evaluate_batch, is_sound, predict_batch
 from seqsmith.model_fns.task import Prediction
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.model_fns.weights import create_borrowed, create_variables, first_value
@@ -60,10 +61,17 @@ class DistributeRuntime(Runtime):
 
     @functools.cached_property
     def _trainer(self) -> Trainer:
-        variables = self._with_borrowed
+        variables, rows = self._with_borrowed, self.job.config.train.batch_size
         with self._strategy.scope():
+            variables = variables | create_carried(self.job.task, rows, saved=True)
             step = tf.Variable(0, trainable=False, name="global_step", dtype=tf.int64)
             return Trainer(self.job.task, variables, step, self._recipe)
+
+    @functools.cached_property
+    def _for_evaluation(self) -> dict[str, tf.Variable]:
+        variables = self._with_borrowed
+        with self._strategy.scope():
+            return variables | create_carried(self.job.task, self.eval_batch_size, saved=False)
 
     def train(self, examples: Examples, start: Start, until: int, observer: Observer) -> None:
         saved = self._trainer.saved_variables()
@@ -130,7 +138,7 @@ class DistributeRuntime(Runtime):
     def measure(
         self, examples: Examples, checkpoint: str, advance: Callable[[int], None]
     ) -> dict[str, float]:
-        sums, step = np.zeros([]), functools.partial(self._measure_once, self._with_borrowed)
+        sums, step = np.zeros([]), functools.partial(self._measure_once, self._for_evaluation)
         for rows, by_row in self._each_batch(examples, checkpoint, step):
             sums = sums + by_row.numpy().sum(0, np.float64)
             advance(rows)
@@ -138,7 +146,8 @@ class DistributeRuntime(Runtime):
 
     def _measure_batch(self, variables: Mapping[str, tf.Variable], batches: Any) -> tf.Tensor:
         def on_replica(batch: Batch) -> tf.Tensor:
-            self._measures = evaluate_batch(self.job.task, variables, batch, self._recipe)
+            shard = Shard.of_strategy()
+            self._measures = evaluate_batch(self.job.task, variables, batch, self._recipe, shard)
             return self._measures.by_row()
 
         return self._strategy.gather(self._strategy.run(on_replica, (next(batches),)), 0)
@@ -163,10 +172,10 @@ class DistributeRuntime(Runtime):
         _restore(checkpoint, self._variables)
         size = self.eval_batch_size
         batches = self._batches(size, functools.partial(ordered_batches, examples))
-        for number in range(math.ceil(examples.count / size)):
+        for number in range(examples.steps(size)):
             with function_options(self.job.config.runtime):
                 result = step(batches)
-            yield min(size, examples.count - number * size), result
+            yield min(size, max(examples.count - number * size, 0)), result
 
     def _batches(self, size: int, dataset: Callable[[Feed], tf.data.Dataset]) -> Any:
         def for_host(host: tf.distribute.InputContext) -> tf.data.Dataset:

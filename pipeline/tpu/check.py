@@ -11,10 +11,11 @@ from seqsmith.data.errors import InputError
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.tasks.distillation import Distillation
+from seqsmith.model_fns.tasks.wrapper import Wrapper
 from seqsmith.pipeline.commands import Arguments
 from seqsmith.pipeline.distilling import new_job
 from seqsmith.pipeline.job import Job, TaskChoice
+from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.runtimes.base import eval_batch_size
 from seqsmith.pipeline.settings import Settings, build_config, only
 from seqsmith.pipeline.tpu import compiler
@@ -71,7 +72,7 @@ def _examine(
     train, cores, plan = job.config.train, accelerator.replicas, job.plan_warm_start(convert=False)
     if job.source and job.source.convert:
         plan = None  # The graph would need the converted copy, and converting reads every weight.
-    own = job.task.student if isinstance(job.task, Distillation) else job.task
+    own = job.task.inner if isinstance(job.task, Wrapper) else job.task
     predicts = type(own).predict is not Task.predict
     rows = dict.fromkeys(["eval", "predict"][: 1 + predicts], eval_batch_size(job.config, cores))
     rows = {mode: size // cores for mode, size in ({"train": train.batch_size} | rows).items()}
@@ -126,7 +127,7 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
         text = [dict.fromkeys(filter(None, columns), label) for label in "01"]
         size = next(n for name, n in _RELEASED_VOCABULARY_SIZES.items() if preset.startswith(name))
         log.info("Taking a vocabulary of %d ids.", settings.setdefault("model.vocab_size", size))
-    job = new_job(settings, task, text)
+    job = with_reward(new_job(settings, task, text))
     check_choices(job, has_eval_data=bool(given.get("eval.data")))
     train = dataclasses.replace(job.config.train, model_dir="unused")
     job = dataclasses.replace(job, config=dataclasses.replace(job.config, train=train))

@@ -36,7 +36,8 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
         runtime = EstimatorRuntime(dataclasses.replace(job, config=config), Devices(None, cores))
         runtime.hooks = [_StopWhenBuilt()]
         # No session is opened, so these files are never read.
-        examples = Examples(scratch, job.features(mode), [config.train.batch_size], "", {})
+        stream, sizes = None if mode == "predict" else job.task._stream(), [config.train.batch_size]
+        examples = Examples(scratch, job.features(mode), sizes, "", {}, stream=stream)
         checkpoint = f"{scratch}/model.ckpt"
         try:
             if mode == "train":

@@ -12,7 +12,9 @@ from tensorflow.compiler.xla.service import hlo_pb2
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch
-from seqsmith.model_fns.steps import Shard, Trainer, evaluate_batch, predict_batch
+from seqsmith.model_fns.carried import create_carried
+from seqsmith.model_fns.shards import Shard
+from seqsmith.model_fns.steps import Trainer, evaluate_batch, predict_batch
 from seqsmith.model_fns.weights import create_borrowed, create_variables
 from seqsmith.pipeline.job import Job
 
@@ -29,6 +31,10 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
     with _hollow_variables():
         variables = create_variables(task.weights(), seed=0, freeze=recipe.optimizer.freeze)
         variables |= create_borrowed(None if mode == "predict" else task._borrowed())
+        if mode != "predict":
+            variables |= create_carried(
+                task, rows * (job.config.runtime.num_shards or 1), saved=True
+            )
         if mode == "train":
             trainer = Trainer(task, variables, tf.Variable(0, False, dtype=tf.int64), recipe)
 
@@ -36,10 +42,11 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
         # XLA would take an argument's value as a constant if a shape needs it; infeed has none.
         unknown = tf.random.uniform([]) < 1
         batch = {name: tf.where(unknown, x, tf.zeros_like(x)) for name, x in batch.items()}
+        shard = Shard(core, tf.identity, lambda rule: rule)
         if mode == "train":
-            return trainer.train(batch, Shard(core, tf.identity, lambda rule: rule)).scalars
+            return trainer.train(batch, shard).scalars
         if mode == "eval":
-            return evaluate_batch(task, variables, batch, recipe).by_row()
+            return evaluate_batch(task, variables, batch, recipe, shard).by_row()
         return predict_batch(task, variables, batch, recipe, score=False)
 
     batch = {name: tf.ones([rows, *f.shape], f.dtype) for name, f in job.features(mode).items()}

@@ -1,0 +1,68 @@
+"""State that a task carries from one batch to the next, for each row of the global batch.
+
+TPUEstimator has no variables of one replica, so every replica holds all rows.
+"""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from seqsmith.data.features import EXAMPLE_WEIGHT, Batch
+from seqsmith.data.streams import STREAM_START
+from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.shards import Shard
+from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.weights import CARRIED, local_variable
+
+
+def create_carried(task: Task, rows: int, *, saved: bool) -> dict[str, tf.Variable]:
+    """Zeros, [rows, ...]. Training's are saved with the weights, and evaluation's are not."""
+    shapes = {CARRIED + name: (rows, *shape) for name, shape in task._carried().items()}
+    if not saved:
+        return {name: local_variable(name, shape, tf.float32) for name, shape in shapes.items()}
+    zeros = tf.compat.v1.zeros_initializer()
+    return {
+        name: tf.compat.v1.get_variable(
+            name, shape, tf.float32, zeros, trainable=False, use_resource=True
+        )
+        for name, shape in shapes.items()
+    }
+
+
+class Carried:
+    """One shard's rows of the state, during one step.
+
+    Attributes:
+        before: What the last step kept, to be added to the batch. Zeros where a stream starts.
+    """
+
+    def __init__(self, variables: Mapping[str, tf.Variable], batch: Batch, shard: Shard) -> None:
+        self._variables = {name: x for name, x in variables.items() if name.startswith(CARRIED)}
+        self._shard = shard
+        self.before = {}
+        for name, variable in self._variables.items():
+            own = tf.convert_to_tensor(variable)
+            rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
+            self._places = shard.number * rows + tf.range(rows)
+            own = (
+                own if _is_whole(variable, batch[EXAMPLE_WEIGHT]) else tf.gather(own, self._places)
+            )
+            starts = tf.cast(batch.get(STREAM_START, False), tf.bool)
+            starts = tf.reshape(starts, [-1] + [1] * (own.shape.rank - 1))
+            self.before[name] = tf.ensure_shape(tf.where(starts, 0.0, own), own.shape)
+
+    def keep(self, after: Mapping[str, tf.Tensor]) -> list[tf.Operation]:
+        """Stores this shard's rows, and gets those of the others."""
+        writes = []
+        for name, variable in self._variables.items():
+            value = after[name]
+            if not _is_whole(variable, value):
+                spread = tf.math.unsorted_segment_sum(value, self._places, variable.shape[0])
+                value = self._shard.sum(spread)
+            with tf.control_dependencies([self.before[name]]):
+                writes.append(variable.assign(value, read_value=False))
+        return [write for write in writes if write is not None]
+
+
+def _is_whole(variable: tf.Variable, part: tf.Tensor) -> bool:
+    return part.shape[0] == variable.shape[0]

@@ -1,0 +1,153 @@
+"""A Transformer decoder that attends to a cache of each layer's earlier inputs.
+
+Its spans are fixed, adaptive (Sukhbaatar et al., 2019, arXiv:1905.07799) or expiring (Sukhbaatar
+et al., 2021, arXiv:2105.06548). B batch, T time, C cache, D hidden, H heads, d head size.
+"""
+
+import dataclasses
+import functools
+import math
+
+import tensorflow as tf
+
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.networks.grid import Grid
+from seqsmith.model_fns.networks.layers import Layers, project
+from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.networks.positions import mask_bias
+from seqsmith.model_fns.networks.recurrent import Read, Recurrent, State
+from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.weights import Weight
+
+_POSITIONS = "decoder/relative_keys"
+_FIRST_LIFETIME = 0.1
+
+
+class CachedTransformer(Recurrent):
+    """A token sees the C before it, and not itself."""
+
+    @property
+    def _cache_len(self) -> int:
+        return self.config.span + (self.config.ramp if self.config.attention == "expire" else 0)
+
+    def weights(self) -> dict[str, Weight]:
+        model, config = self.model, self.config
+        weights = transformer_weights(dataclasses.replace(model, positions="relative"))
+        del weights["decoder/relative_bias"]
+        distances = config.block_len if config.attention == "expire" else config.span
+        weights[_POSITIONS] = Weight(
+            (min(distances, self._cache_len), model.head_width), stddev=1.0
+        )
+        for scope in self._scopes:
+            if config.attention == "adaptive":
+                weights[f"{scope}/span/share"] = Weight((model.num_heads,))
+            if config.attention == "expire":
+                logit = math.log(_FIRST_LIFETIME / (1 - _FIRST_LIFETIME))
+                weights[f"{scope}/span/kernel"] = Weight((model.hidden_size, 1))
+                weights[f"{scope}/span/bias"] = Weight((1,), mean=logit)
+        return weights
+
+    def limits(self) -> dict[str, tuple[float, float]]:
+        return {name: (0.0, 1.0) for name in self.weights() if name.endswith("/span/share")}
+
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(self._scopes, (self._cache_len, self.model.hidden_size))
+
+    def read(
+        self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
+    ) -> Read:
+        size, layers = self._cache_len, Layers(context, self.model, Grid(self.model.num_heads))
+        real, time = tf.cast(tf.not_equal(ids, 0), tf.float32), shape_of(ids)[1]
+        distance = size + tf.range(time)[:, None] - tf.range(size + time)
+        x, after, spans, penalties = self._embed(context, ids), {}, [], []
+        if self.model.norm_place == "post":
+            x = layers.norm(x, "decoder")
+        for scope in self._scopes:
+            seen = tf.concat([tf.cast(state[scope], x.dtype), x], 1)
+            if lengths is None:
+                kept = tf.ensure_shape(seen[:, time:], state[scope].shape)
+            else:
+                kept = tf.gather(seen, lengths[:, None] + tf.range(size), batch_dims=1)
+            after[scope] = tf.cast(kept, tf.float32)
+            mask = tf.cast((distance >= 1) & (distance <= size), tf.float32)
+            if self.config.attention != "fixed":
+                learned = self._adaptive if self.config.attention == "adaptive" else self._expiring
+                mask, span, penalty = learned(context, scope, seen, distance, mask, real)
+                spans.append(span)
+                penalties.append(penalty)
+            layer = functools.partial(self._layer, scope)
+            x = context.block(scope, layer, x, seen, mask, context.weight(_POSITIONS))
+        if self.model.norm_place == "pre":
+            x = layers.norm(x, "decoder")
+        means: dict[str, Mean] = {}
+        if spans:
+            means["span_loss"] = Loss(self.config.span_penalty * sum(penalties))
+            means["mean_span"] = Mean(sum(spans) / len(spans), tf.reduce_sum(real, 1))
+        return Read(layers.dropout(x, "decoder"), after, means)
+
+    def _adaptive(
+        self,
+        context: Context,
+        scope: str,
+        seen: tf.Tensor,
+        distance: tf.Tensor,
+        window: tf.Tensor,
+        real: tf.Tensor,
+    ) -> tuple[tf.Tensor, ...]:
+        """The mask, [H, T, C + T]; and for each row, its tokens' spans summed and its penalty."""
+        spans = self.config.span * context.weight(f"{scope}/span/share", exact=True)
+        left = spans[:, None, None] - tf.cast(distance - 1, tf.float32)
+        mean, tokens = tf.reduce_mean(spans), tf.reduce_sum(real, 1)
+        return window * self._faded(left), mean * tokens, mean * tf.ones_like(tokens)
+
+    def _expiring(
+        self,
+        context: Context,
+        scope: str,
+        seen: tf.Tensor,
+        distance: tf.Tensor,
+        window: tf.Tensor,
+        real: tf.Tensor,
+    ) -> tuple[tf.Tensor, ...]:
+        """The same, with a mask of [B, 1, T, C + T]."""
+        config, weight = self.config, functools.partial(context.weight, exact=True)
+        logits = project(tf.cast(seen, tf.float32), weight(f"{scope}/span/kernel"))[..., 0]
+        lifetimes = config.span * tf.sigmoid(logits + weight(f"{scope}/span/bias"))
+        left = lifetimes[:, None] - tf.cast(distance, tf.float32)
+        mask = window * self._faded(left)
+        fading = tf.cast((mask > 0) & (mask < 1), tf.float32) * real[..., None]
+        penalty = tf.reduce_sum(left * fading, [1, 2]) / (config.ramp * config.block_len)
+        return mask[:, None], tf.reduce_sum(lifetimes[:, self._cache_len :] * real, 1), penalty
+
+    def _faded(self, left: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(1 + left / self.config.ramp, 0.0, 1.0)
+
+    def _layer(self, scope: str, context: Context, *inputs: tf.Tensor) -> tf.Tensor:
+        x, seen, mask, positions = inputs
+        layers, site = Layers(context, self.model, Grid(self.model.num_heads)), f"{scope}/shares"
+
+        def pattern(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+            scores = tf.matmul(queries, keys, transpose_b=True)
+            scores += _by_key(project(queries, positions, transposed=True), self._cache_len)
+            shares = tf.nn.softmax(tf.cast(scores, tf.float32) + mask_bias(mask > 0, tf.float32))
+            if self.config.attention != "fixed":
+                shares *= mask
+                shares /= tf.reduce_sum(shares, -1, keepdims=True) + 1e-8
+            return context.dropout(tf.cast(shares, x.dtype), self.model.dropout, site) @ values
+
+        def attend(y: tf.Tensor, name: str) -> tf.Tensor:
+            past = layers.norm(seen, name) if self.model.norm_place == "pre" else seen
+            return layers.attend(y, name, layers.keys_values(past, name), pattern)
+
+        x = layers.residual(x, f"{scope}/self_attention", attend)
+        return layers.residual(x, f"{scope}/ffn", layers.feed_forward)
+
+
+def _by_key(scores: tf.Tensor, cache: int) -> tf.Tensor:
+    """From [B, H, T, distances], the farthest first and 1 last, to [B, H, T, C + T]."""
+    rows, heads, time, distances = shape_of(scores)
+    # Read back one column narrower, each line moves one place further right than the one above.
+    padded = tf.pad(scores, [[0, 0], [0, 0], [0, 0], [cache - distances, time + 1]])
+    flat = tf.reshape(padded, [rows, heads, time * (cache + time + 1)])
+    return tf.reshape(flat[..., : time * (cache + time)], [rows, heads, time, cache + time])

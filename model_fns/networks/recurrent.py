@@ -1,0 +1,139 @@
+"""What the networks that read a stream share. B batch, K beams, T time, D hidden, V vocabulary."""
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Section, setting
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.decoding import MAX_LENGTH
+from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.layers import project
+from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.weights import Weight
+
+State = Mapping[str, tf.Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamConfig(Section):
+    """Language modelling over a stream (`--task lm`)."""
+
+    section = "lm"
+
+    network: str = setting("transformer", "Its sizes are model.*.", choices=("transformer", "lstm"))
+    block_len: int = setting(32, "Tokens in each row of a batch.", least=1, most=MAX_LENGTH)
+    span: int = setting(
+        64, "The most tokens that attention looks back, across blocks.", least=1, most=MAX_LENGTH
+    )
+    attention: str = setting(
+        "fixed",
+        "adaptive learns a span for each head, and expire a lifetime for each token.",
+        choices=("fixed", "adaptive", "expire"),
+    )
+    ramp: int = setting(32, "Tokens over which a learned span fades out.", least=1, most=4096)
+    span_penalty: float = setting(2e-6, "The loss for each token of learned span.", least=0)
+    eval_streams: int = setting(32, "Parts that evaluation cuts its data into.", least=1)
+    labels: bool | None = setting(
+        None, "Predict a label for each token, not the next one. Default: if given TEXT,LABELS."
+    )
+    omit_labels: tuple[str, ...] = setting((), "Labels left out of the loss and the error rate.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.network == "lstm" and self.attention != "fixed":
+            raise InputError("An LSTM has no attention. Leave out lm.attention.")
+
+
+class Read(NamedTuple):
+    """The last layer's output, [B, T, D]; the next state; and the network's own measures."""
+
+    values: tf.Tensor
+    state: State
+    means: Mapping[str, Mean]
+
+
+@dataclass(frozen=True)
+class Recurrent(abc.ABC):
+    """A network whose output is the same however its tokens are cut into blocks."""
+
+    model: ModelConfig
+    config: StreamConfig
+
+    @abc.abstractmethod
+    def weights(self) -> dict[str, Weight]: ...
+
+    @abc.abstractmethod
+    def state_shapes(self) -> dict[str, tuple[int, ...]]:
+        """For one row. A stream starts from zeros."""
+
+    @abc.abstractmethod
+    def read(
+        self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
+    ) -> Read:
+        """Of int32 [B, T]. The next state is the one after `lengths` tokens, [B], or after all."""
+
+    def limits(self) -> dict[str, tuple[float, float]]:
+        return {}
+
+    def start(self, ids: tf.Tensor) -> State:
+        rows = shape_of(ids)[0]
+        return {name: tf.zeros([rows, *shape]) for name, shape in self.state_shapes().items()}
+
+    def logits(self, context: Context, values: tf.Tensor) -> tf.Tensor:
+        """[..., D] to float32 [..., V]."""
+        table = "embeddings/weights" if self.model.tie_embeddings else "logits/weights"
+        values *= self.model.hidden_size**-0.5 if self.model.scale_logits else 1.0
+        return tf.cast(project(values, context.weight(table), transposed=True), tf.float32)
+
+    def _embed(self, context: Context, ids: tf.Tensor) -> tf.Tensor:
+        x = tf.gather(context.weight("embeddings/weights", exact=True), ids)
+        x *= self.model.hidden_size**0.5 if self.model.scale_embeddings else 1.0
+        return context.dropout(tf.cast(x, context.dtype), self.model.dropout, "embeddings")
+
+    @property
+    def _scopes(self) -> list[str]:
+        return [f"decoder/layer_{number}" for number in range(self.model.num_decoder_layers)]
+
+
+class _Beams(NamedTuple):
+    first: tf.Tensor  # [B, K], the last token of the prompt
+    network: State  # Each [B, K, ...]
+
+
+class Continuation:
+    """A `Decoder` that goes on from a prompt: int32 [B, T], at least one id and then zeros."""
+
+    def __init__(self, context: Context, network: Recurrent, prompt: tf.Tensor, beams: int) -> None:
+        self._context, self._network, self._beams = context, network, beams
+        before = tf.maximum(tf.math.count_nonzero(prompt, 1, dtype=tf.int32) - 1, 0)
+        state = network.read(context, prompt, network.start(prompt), before).state
+        shapes = network.state_shapes()
+        self.state = tf.nest.map_structure(
+            lambda x: tf.stack([x] * beams, 1),
+            _Beams(
+                tf.gather(prompt, before, batch_dims=1),
+                {k: tf.ensure_shape(x, [prompt.shape[0], *shapes[k]]) for k, x in state.items()},
+            ),
+        )
+
+    def reserve(self, state: _Beams, tokens: tf.Tensor | int) -> _Beams:
+        return state
+
+    def follow(self, state: _Beams, t: tf.Tensor, parents: tf.Tensor) -> _Beams:
+        return tf.nest.map_structure(lambda x: tf.gather(x, parents, batch_dims=1), state)
+
+    def step(self, state: _Beams, t: tf.Tensor, previous: tf.Tensor) -> tuple[tf.Tensor, _Beams]:
+        ids = tf.reshape(tf.where(tf.equal(t, 0), state.first, previous), [-1, 1])
+        flat = {name: tf.reshape(x, [-1, *x.shape[2:]]) for name, x in state.network.items()}
+        values, after, _ = self._network.read(self._context, ids, flat)
+        logits, after = tf.nest.map_structure(
+            lambda x: tf.reshape(x, [-1, self._beams, *x.shape[1:]]),
+            (self._network.logits(self._context, values[:, 0]), after),
+        )
+        return logits, state._replace(network=after)

@@ -1,0 +1,74 @@
+"""The settings of training on a reward."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Section, setting
+
+RewardFunction = Callable[[str, str], float]
+"""(prediction, reference) to a finite number. More is better."""
+OWN = "own"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardConfig(Section):
+    """Fine-tuning a seq2seq model on a reward for whole outputs. Never inherited."""
+
+    section = "reward"
+
+    metric: str | None = setting(
+        None,
+        "Turns it on. own records that --reward_function was given.",
+        choices=("rouge1", "rouge2", "rougeL", OWN),
+    )
+    measure: str = setting("f", "Of that ROUGE, on 0-1.", choices=("f", "precision", "recall"))
+    over: str = setting(
+        "ids",
+        "ids runs in the graph. text has evaluation's stemmed words, and needs the host.",
+        choices=("ids", "text"),
+    )
+    method: str = setting("reinforce", "The estimator.", choices=("reinforce", "risk", "relax"))
+    baseline: str = setting(
+        "greedy",
+        "What reinforce takes off the reward. hinge is greedy, but never pushes a sample down.",
+        choices=("none", "constant", "greedy", "hinge", "value"),
+    )
+    constant: float = setting(0.0, "The constant baseline.")
+    samples: int | None = setting(
+        None, "For each row. Default: 4 for risk, else 1.", least=1, most=64
+    )
+    sampler: str = setting(
+        "decoder",
+        "teacher_forced draws each token after the reference's, with no decoding loop.",
+        choices=("decoder", "teacher_forced"),
+    )
+    sharpness: float = setting(0.1, "risk weighs candidates by this power of p.", least=1e-6)
+    weight: float = setting(
+        1.0, "The reward's share. The rest is cross-entropy's.", least=0, most=1
+    )
+    mix: str = setting(
+        "weight",
+        "switch trains on one of the two at each step, with weight as the reward's chance.",
+        choices=("weight", "switch"),
+    )
+    critic_rate: float = setting(
+        1e-3, "Adam's rate for the learned value, or for RELAX's control variate.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method == "risk" and self.samples == 1:
+            raise InputError("Expected risk compares candidates: reward.samples must be 2 or more.")
+        if self.method != "reinforce" and self.baseline != "greedy":
+            raise InputError(f"reward.method {self.method} takes no reward.baseline. Leave it out.")
+        if self.constant and self.baseline != "constant":
+            raise InputError("reward.constant needs reward.baseline=constant.")
+
+    @property
+    def count(self) -> int:
+        return self.samples or (4 if self.method == "risk" else 1)
+
+    @property
+    def has_critic(self) -> bool:
+        return self.method == "relax" or self.baseline == "value"

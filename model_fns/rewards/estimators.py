@@ -1,0 +1,77 @@
+"""Surrogates whose gradients estimate that of minus the expected reward.
+
+B batch, N = B x samples, T time, V vocabulary. Rewards are float32 [N].
+"""
+
+import tensorflow as tf
+
+from seqsmith.data.vocabulary import EOS
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.rewards import critic
+from seqsmith.model_fns.rewards.rollouts import Rollouts, gumbel
+from seqsmith.model_fns.shapes import padded_to, shape_of
+
+
+def reinforce(rollouts: Rollouts, advantages: tf.Tensor) -> tf.Tensor:
+    """[N], from advantages of [N, T] or [N, 1] (Williams, 1992)."""
+    return -tf.reduce_sum(tf.stop_gradient(advantages) * rollouts.log_probs, 1)
+
+
+def expected_risk(
+    rollouts: Rollouts, rewards: tf.Tensor, copies: int, sharpness: float
+) -> tf.Tensor:
+    """[B]: 1 - reward over each row's distinct samples (Shen et al., 2016, arXiv:1512.02433)."""
+    ids = tf.reshape(rollouts.ids, [-1, copies, shape_of(rollouts.ids)[1]])
+    same, order = tf.reduce_all(tf.equal(ids[:, None], ids[:, :, None]), -1), tf.range(copies)
+    is_repeat = tf.reduce_any(same & (order[:, None] > order), -1)
+    scores = sharpness * tf.reshape(tf.reduce_sum(rollouts.log_probs, 1), [-1, copies])
+    shares = tf.nn.softmax(tf.where(is_repeat, -1e30, scores))
+    return tf.reduce_sum(shares * (1 - tf.reshape(rewards, [-1, copies])), 1)
+
+
+def relax(
+    context: Context, rollouts: Rollouts, rewards: tf.Tensor, reference: tf.Tensor, length: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The surrogate, and the squared norm of its gradient at the logits. Each is [N].
+
+    Grathwohl et al., 2018, arXiv:1711.00123, in its form for a series of actions: each token has a
+    control variate that sees only its own noise and the past, so the estimate stays unbiased. The
+    mean gradient does not depend on the critic, so lowering the norm lowers the variance.
+
+    Args:
+        reference: int32 [N, any time].
+        length: At least T, and the same for every batch.
+    """
+    logits, grid, _ = rollouts.logits
+    (rows, time), size = shape_of(rollouts.ids), logits.shape[-1]
+    log_probs = tf.nn.log_softmax(tf.stop_gradient(logits))
+    chosen, states = (
+        tf.one_hot(grid.from_batch(rollouts.ids), size),
+        grid.from_batch(rollouts.states),
+    )
+    row = grid.from_batch(tf.range(rows)[:, None] + tf.zeros_like(rollouts.ids))
+    in_reference = tf.reduce_max(tf.one_hot(tf.where(reference > EOS, reference, -1), size), 1)
+    aligned = grid.from_batch(padded_to(reference, length)[:, :time])
+    wanted = tf.gather(in_reference, row), tf.one_hot(aligned, size), tf.one_hot(EOS, size)
+
+    def given_choice(log_probs: tf.Tensor, site: str) -> tf.Tensor:
+        """Logits with Gumbel noise, drawn such that the chosen token's is the largest."""
+        noise = gumbel(grid.from_batch(context.uniform([rows, length, size], site)[:, :time]))
+        top = tf.reduce_sum(noise * chosen, -1, keepdims=True)
+        return tf.where(chosen > 0, top, top - tf.nn.softplus(top - noise - log_probs))
+
+    # The noise that made the choice has this distribution too, so it need not have been kept.
+    free = given_choice(log_probs, "relax/free")
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch([free, log_probs])
+        conditioned = given_choice(log_probs, "relax/conditioned")
+        baseline = critic.control_variate(context, states, conditioned, wanted)
+        difference = critic.control_variate(context, states, free, wanted) - baseline
+    at_log_probs = tf.add_n(tape.gradient(difference, [free, log_probs]))
+    at_log_probs += (tf.gather(rewards, row) - baseline)[..., None] * chosen
+    gradient = at_log_probs - tf.exp(log_probs) * tf.reduce_sum(at_log_probs, -1, keepdims=True)
+
+    def by_sample(x: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(grid.to_batch(tf.reduce_sum(x, -1)) * rollouts.real, 1)
+
+    return -by_sample(tf.stop_gradient(gradient) * logits), by_sample(tf.square(gradient))

@@ -1,0 +1,91 @@
+"""Samples of a seq2seq model, with their log-probabilities.
+
+B batch, N = B x samples with each row's side by side, T time, D hidden, V vocabulary.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from seqsmith.data.features import Batch
+from seqsmith.data.vocabulary import EOS
+from seqsmith.model_fns import losses
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.decoding import DecodeConfig, generate
+from seqsmith.model_fns.networks.grid import grid_of
+from seqsmith.model_fns.networks.incremental import IncrementalDecoder
+from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
+from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+
+
+class Rollouts(NamedTuple):
+    """Gradients reach the model through `log_probs` and `logits`."""
+
+    ids: tf.Tensor  # [N, T], zeros after end-of-sequence
+    real: tf.Tensor  # float32 [N, T], 1 up to and with end-of-sequence
+    log_probs: tf.Tensor  # [N, T], 0 where not real
+    states: tf.Tensor  # float32 [N, T, D], the decoder's, before each token
+    logits: Output
+    greedy: tf.Tensor  # [N, T]
+
+
+def repeated(x: tf.Tensor, copies: int) -> tf.Tensor:
+    """[B, ...] to [B x copies, ...]."""
+    return x if copies == 1 else tf.gather(x, tf.range(shape_of(x)[0] * copies) // copies)
+
+
+def gumbel(uniform: tf.Tensor) -> tf.Tensor:
+    return -tf.math.log(-tf.math.log(uniform))
+
+
+def roll_out(
+    task: Seq2SeqTask, context: Context, batch: Batch, copies: int, *, teacher_forced: bool
+) -> Rollouts:
+    # With dropout, a sample would come from another distribution than the one differentiated.
+    model, wide = dataclasses.replace(task.model, dropout=0.0), context._widened(copies)
+    network = Transformer(wide, model, task.data.max_input_len)
+    memory = network.encode(Tokens.padded(batch["inputs"]))
+
+    def widened(output: Output) -> Output:
+        if copies == 1:
+            return output
+        segments = repeated(output.segments, copies)
+        grid = grid_of(wide, model.num_heads, segments)
+        return Output(grid.from_batch(repeated(output.by_row(), copies)), grid, segments)
+
+    def decoded(memory: Output, config: DecodeConfig) -> tf.Tensor:
+        fixed, length = wide._fixed(""), task.decoding.max_decode_len or task.data.max_target_len
+        memory = memory._replace(values=tf.stop_gradient(memory.values))
+        decoder = IncrementalDecoder(Transformer(fixed, model), memory, beams=1, length=length)
+        return generate(fixed, decoder, config, length).ids
+
+    if teacher_forced:
+        states = widened(network.decoder_states(Tokens.padded(batch["targets"]), memory))
+        logits, grid, segments = output = network.logits(states)
+        # Drawn for the longest target, so that a row's noise is the same in any batch.
+        rows, time = shape_of(segments)
+        noise = wide.uniform([rows, task.data.max_target_len, logits.shape[-1]], "forced")
+        ids, greedy = (
+            segments * grid.to_batch(tf.argmax(x, -1, tf.int32))
+            for x in (logits + gumbel(grid.from_batch(noise[:, :time])), logits)
+        )
+        is_real = segments * _until_end(ids)
+    else:
+        greedy = repeated(decoded(memory, DecodeConfig()), copies)
+        memory = widened(memory)
+        ids = decoded(memory, DecodeConfig(temperature=1.0))
+        # The padding id can be sampled too, so only end-of-sequence ends a sample.
+        is_real = _until_end(ids)
+        states = network.decoder_states(Tokens.padded(ids)._replace(segments=is_real), memory)
+        logits, grid, _ = output = network.logits(states)
+    real = tf.cast(is_real, tf.float32)
+    nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(ids)))
+    before = tf.stop_gradient(tf.cast(states.by_row(), tf.float32))
+    return Rollouts(ids * is_real, real, -nll * real, before, output, greedy)
+
+
+def _until_end(ids: tf.Tensor) -> tf.Tensor:
+    ends = tf.cumsum(tf.cast(tf.equal(ids, EOS), tf.int32), 1, exclusive=True)
+    return tf.cast(tf.equal(ends, 0), tf.int32)

@@ -1,0 +1,35 @@
+"""One replica among the others, under `tf.distribute` or under TPUEstimator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from seqsmith.optimizers.rule import sum_over_replicas
+
+
+class Shard(NamedTuple):
+    """This replica among the others: its number, a sum over all, and what the optimizer needs."""
+
+    number: tf.Tensor | int
+    sum: Callable[[tf.Tensor], tf.Tensor]
+    wrap: Callable[[Any], Any]
+
+    @classmethod
+    def of_strategy(cls) -> "Shard":
+        """Under `tf.distribute`, where optimizers sum by themselves; or the only replica."""
+        number = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return cls(number, lambda x: sum_over_replicas([x])[0], lambda optimizer: optimizer)
+
+    @classmethod
+    def of_tpu_estimator(cls) -> "Shard":
+        # TPUEstimator tells a model_fn how many shards there are, but not which one it is on.
+        from tensorflow.compiler.tf2xla.python import xla
+
+        tpu = tf.compat.v1.tpu
+        # Each shard's gradient is already divided by the weight of the global batch.
+        wrap = functools.partial(
+            tpu.CrossShardOptimizer, reduction=tf.compat.v1.losses.Reduction.SUM
+        )
+        return cls(xla.replica_id(), tpu.cross_replica_sum, wrap)

@@ -1,0 +1,175 @@
+"""Pre-training a seq2seq model on plain documents, by writing back what was hidden of them."""
+
+import abc
+import functools
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqsmith.data.corruption import STRATEGIES, choose_sentences, choose_spans, span_counts
+from seqsmith.data.errors import InputError
+from seqsmith.data.row import Integers, Row
+from seqsmith.data.settings import Section, setting
+from seqsmith.data.vocabulary import EOS
+from seqsmith.model_fns.tasks.built_in import DataConfig
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.model_fns.tasks.text_pairs import TextPair
+from seqsmith.model_fns.text_metrics import sentences, words
+
+_PEGASUS_SENTENCE_MASK = 2
+_PEGASUS_HYBRID_IDS = {"random": 5, "lead": 6, "rouge": 7}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainConfig(Section):
+    """What `--task gap_sentences` and `--task span_corruption` hide of a document."""
+
+    section = "pretrain"
+
+    copies: int = setting(
+        1, "Training examples of each document, each with draws of its own.", least=1, most=1000
+    )
+    strategy: str = setting(
+        "dynamic_rouge", "How gap sentences are chosen.", choices=(*STRATEGIES, "hybrid")
+    )
+    sentence_ratio: float = setting(0.45, "The share of sentences chosen.", least=0, most=1)
+    keep_rate: float = setting(0.1, "How often a chosen one stays in the input.", least=0, most=1)
+    noise_density: float = setting(0.15, "The share of tokens in spans.", least=0.001, most=0.99)
+    mean_span: float = setting(3.0, "Tokens in a span.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainingTask(Seq2SeqTask):
+    """Its draws depend on the text and the copy alone. `predict` reads a text as it is given."""
+
+    pretrain: PretrainConfig
+
+    @classmethod
+    def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
+        yield data.prefix + _document(row, data)
+
+    @abc.abstractmethod
+    def _corrupted(
+        self, row: Row, room: int, random: np.random.RandomState
+    ) -> tuple[list[int], list[int]]:
+        """The input's ids, at most `room`, and the target's. Neither has end-of-sequence."""
+
+    def pair(self, row: Row) -> TextPair:
+        # NumPy promises that this generator's stream never changes, which resuming relies on.
+        random = np.random.RandomState([zlib.crc32(_document(row, self.data).encode()), row._copy])
+        room = self.data.max_input_len - 1 - len(self.vocabulary.encode(self.data.prefix))
+        ids = map(Integers, self._corrupted(row, max(room, 1), random))
+        columns = dict(zip(("inputs", "targets"), ids, strict=True))
+        return TextPair(Row(columns, row.place, named=False), self.data, self.vocabulary)
+
+    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
+        if targets:
+            return super().encode(row, targets=True)
+        ids = self.vocabulary.encode(*self.texts(row, self.data))
+        row.count("inputs truncated", len(ids) >= self.data.max_input_len)
+        return {"inputs": [*ids[: self.data.max_input_len - 1], EOS]}
+
+    def _copies(self, row: Row) -> int:
+        is_blank = not _document(row, self.data).strip()
+        row.count("blank rows passed over", is_blank)
+        return 0 if is_blank else self.pretrain.copies
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapSentencesTask(PretrainingTask):
+    unread = (*Seq2SeqTask.unread, "pretrain.noise_density", "pretrain.mean_span")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._gap_id is None:
+            raise InputError(
+                "This vocabulary has no token to mark a gap. Use one with [MASK], or "
+                "vocab.layout pegasus or t5."
+            )
+
+    @property
+    def _gap_id(self) -> Any:
+        vocabulary = self.vocabulary
+        if vocabulary.shift:
+            return _PEGASUS_SENTENCE_MASK
+        return vocabulary.size - 1 if vocabulary.sentinels else vocabulary.mask_id
+
+    def _corrupted(
+        self, row: Row, room: int, random: np.random.RandomState
+    ) -> tuple[list[int], list[int]]:
+        inputs: list[int] = []
+        strategy = self.pretrain.strategy
+        if strategy == "hybrid":
+            strategy = str(random.choice(list(_PEGASUS_HYBRID_IDS)))
+            inputs += [_PEGASUS_HYBRID_IDS[strategy]] if self.vocabulary.shift else []
+        # Only what fits is chosen from, so no target lacks its gap.
+        texts, room = sentences(_document(row, self.data)), room - len(inputs)
+        pieces: list[list[int]] = []
+        for text in texts:
+            ids = self.vocabulary.encode(text)
+            if pieces and len(ids) > room:
+                break
+            pieces.append(ids[:room])
+            room -= len(ids)
+        row.count("documents cut short", room < 0 or len(pieces) < len(texts))
+        row.count("documents of one sentence", len(pieces) == 1)
+        counts = [
+            Counter(w for w in words(x) if w not in _stop_words()) for x in texts[: len(pieces)]
+        ]
+        chosen = choose_sentences(counts, strategy, self.pretrain.sentence_ratio, random)
+        for number, ids in enumerate(pieces):
+            is_gap = number in chosen and random.uniform() >= self.pretrain.keep_rate
+            inputs += [self._gap_id] if is_gap else ids
+        return inputs, [token for number in chosen for token in pieces[number]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanCorruptionTask(PretrainingTask):
+    unread = (
+        *Seq2SeqTask.unread,
+        *("pretrain.strategy", "pretrain.sentence_ratio", "pretrain.keep_rate"),
+    )
+    corpus_metrics = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.vocabulary.sentinels:
+            raise InputError("Span corruption needs T5's sentinels. Try --task gap_sentences.")
+
+    def _corrupted(
+        self, row: Row, room: int, random: np.random.RandomState
+    ) -> tuple[list[int], list[int]]:
+        ids = self.vocabulary.encode(_document(row, self.data))
+        rates = self.pretrain.noise_density, self.pretrain.mean_span
+
+        def fits(length: int) -> bool:
+            hidden, spans = span_counts(length, *rates)
+            is_short = length - hidden + spans <= room and hidden + spans < self.data.max_target_len
+            return is_short and spans <= self.vocabulary.sentinels
+
+        longest = min(len(ids), room + self.data.max_target_len)
+        length = next(filter(fits, range(longest, -1, -1)))
+        row.count("documents cut short", length < len(ids))
+        inputs, targets, done = [], [], 0
+        for number, (start, end) in enumerate(choose_spans(length, *rates, random)):
+            sentinel = self.vocabulary.size - 1 - number
+            inputs += [*ids[done:start], sentinel]
+            targets += [sentinel, *ids[start:end]]
+            done = end
+        return inputs + ids[done:length], targets
+
+
+def _document(row: Row, data: DataConfig) -> str:
+    return row.text(row._column(data.inputs_column, 0))
+
+
+@functools.cache
+def _stop_words() -> frozenset[str]:
+    # scikit-learn takes a second to import.
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return ENGLISH_STOP_WORDS

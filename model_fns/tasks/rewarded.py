@@ -1,0 +1,115 @@
+"""A seq2seq model trained on a reward, alone or mixed with cross-entropy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import tensorflow as tf
+
+from seqsmith.data.features import Batch
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.rewards import critic, estimators, scores
+from seqsmith.model_fns.rewards.config import RewardConfig, RewardFunction
+from seqsmith.model_fns.rewards.rollouts import Rollouts, repeated, roll_out
+from seqsmith.model_fns.shapes import padded_to
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.model_fns.weights import Weight
+
+
+class Rewarded(Wrapper):
+    """`reward_loss` reads as 1 - reward, and has the estimator's gradient.
+
+    Evaluation reports no critic's loss, so it can run on any checkpoint of the model.
+    """
+
+    inner: Seq2SeqTask
+
+    def __init__(
+        self, inner: Seq2SeqTask, config: RewardConfig, function: RewardFunction | None = None
+    ) -> None:
+        super().__init__(inner)
+        self._config = config
+        self._function = function or (scores.text_rouge(config) if config.over == "text" else None)
+
+    def weights(self) -> Mapping[str, Weight]:
+        hidden, is_relaxed = self.inner.model.hidden_size, self._config.method == "relax"
+        added = critic.critic_weights(hidden, relaxed=is_relaxed) if self._config.has_critic else {}
+        return {**self.inner.weights(), **added}
+
+    def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
+        config, share = self._config, self._config.weight
+        if context.training and config.mix == "switch":
+            share = tf.cast(context._for_all_rows().uniform([1], "switch")[0] < share, tf.float32)
+        means: dict[str, Mean] = {}
+        if config.weight < 1 or not context.training:
+            for name, mean in self.inner.measure(context, batch).items():
+                if isinstance(mean, Loss):
+                    mean = replace(mean, coefficient=(1 - share) * mean.coefficient)
+                means["task_loss" if name == "loss" else name] = mean
+        return means | self._on_reward(context, batch, share)
+
+    def _on_reward(self, context: Context, batch: Batch, share: tf.Tensor) -> dict[str, Mean]:
+        config, copies, data = self._config, self._config.count, self.inner.data
+        is_forced = config.sampler == "teacher_forced"
+        rollouts = roll_out(self.inner, context, batch, copies, teacher_forced=is_forced)
+        reference = repeated(padded_to(batch["targets"], data.max_target_len), copies)
+
+        def reward_of(ids: tf.Tensor) -> tf.Tensor:
+            if self._function:
+                return scores.on_host(self._function, self.inner.vocabulary, ids, reference)
+            return scores.token_rouge(ids, reference, str(config.metric), config.measure)
+
+        def by_row(x: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_mean(tf.reshape(x, [-1, copies]), 1)
+
+        rewards, error = tf.stop_gradient(reward_of(rollouts.ids)), None
+        loss = 1 - by_row(rewards)
+        if config.method == "risk":
+            loss = estimators.expected_risk(rollouts, rewards, copies, config.sharpness)
+        elif context.training:
+            if config.method == "relax":
+                length = rollouts.ids.shape[1] if not is_forced else data.max_target_len
+                wide = context._widened(copies)
+                surrogate, error = estimators.relax(wide, rollouts, rewards, reference, length)
+            else:
+                advantages = self._advantages(context, rollouts, rewards, reward_of)
+                surrogate = estimators.reinforce(rollouts, advantages)
+                if config.has_critic:
+                    error = tf.reduce_sum(tf.square(advantages) * rollouts.real, 1)
+            loss += by_row(surrogate - tf.stop_gradient(surrogate))
+        means = {"reward_loss": Loss(loss, coefficient=share), "reward": Mean(by_row(rewards))}
+        return means if error is None else means | {"critic_loss": Loss(by_row(error))}
+
+    def _advantages(
+        self,
+        context: Context,
+        rollouts: Rollouts,
+        rewards: tf.Tensor,
+        reward_of: Callable[[tf.Tensor], tf.Tensor],
+    ) -> tf.Tensor:
+        """[samples, 1]; or [samples, time] from a learned value, which knows only the past."""
+        baseline = self._config.baseline
+        if baseline == "value":
+            return rewards[:, None] - critic.value(context, rollouts.states)
+        if baseline in ("none", "constant"):
+            return rewards[:, None] - self._config.constant
+        gains = (rewards - reward_of(rollouts.greedy))[:, None]
+        return tf.nn.relu(gains) if baseline == "hinge" else gains
+
+    def _optional_scopes(self) -> tuple[str, ...]:
+        return (*self.inner._optional_scopes(), critic.SCOPE)
+
+    def _second_rule(self) -> tuple[str, float] | None:
+        return (critic.SCOPE, self._config.critic_rate) if self._config.has_critic else None
+
+    def _why_not_packed(self) -> str:
+        return "a reward is for one example's whole output"
+
+    def _why_not_on_tpu(self) -> str | None:
+        if not self._function:
+            return None
+        return (
+            "a reward on text is computed by Python on the host, which a TPU's step cannot call. "
+            "Use a ROUGE with reward.over=ids"
+        )

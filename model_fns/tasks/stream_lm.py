@@ -1,0 +1,170 @@
+"""Language modelling over a corpus that runs on from row to row.
+
+`inputs` and `targets` are int32 [batch, time]. Each line is read as end-of-sequence and then its
+ids, and its targets are its ids and then end-of-sequence; or else its labels. A target of 0 counts
+for nothing. `score` and `predict` take each row alone.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.features import Batch, Feature
+from seqsmith.data.row import Row
+from seqsmith.data.streams import Stream
+from seqsmith.data.vocabulary import EOS, PAD
+from seqsmith.model_fns import losses
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.decoding import DecodeConfig, generate
+from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.networks.cached import CachedTransformer
+from seqsmith.model_fns.networks.grid import grid_of
+from seqsmith.model_fns.networks.lstm import Lstm
+from seqsmith.model_fns.networks.recurrent import Continuation, Recurrent, StreamConfig
+from seqsmith.model_fns.networks.transformer import Output, Tokens
+from seqsmith.model_fns.next_token import next_token_means, next_token_scores
+from seqsmith.model_fns.prompting import decoded_text
+from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.tasks.built_in import BuiltInTask, DataConfig, count_unknown
+from seqsmith.model_fns.weights import CARRIED, Weight
+
+_OF_OTHER_NETWORKS = (
+    *("positions", "max_positions", "token_types", "relative_buckets", "relative_max_distance"),
+    *("attention", "block_size", "random_blocks", "share_embeddings", "decoder_start"),
+    "target_space",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamLMTask(BuiltInTask):
+    loss: losses.LossConfig
+    decoding: DecodeConfig
+    lm: StreamConfig
+
+    stacks = ("decoder",)
+    unread = ("data.pair_column", "data.weight_column", *(f"model.{k}" for k in _OF_OTHER_NETWORKS))
+    preset = "lm-small"
+    recipe = (("train.batch_size", 32), ("optimizer.learning_rate", 3e-3))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lm.omit_labels and not self.lm.labels:
+            raise InputError("lm.omit_labels needs labels. Give the data as TEXT,LABELS.")
+        for label in self.lm.omit_labels:
+            ids = self.vocabulary.encode(label)
+            if len(ids) != 1 or (ids[0] == self.vocabulary.unknown_id and label != "<unk>"):
+                raise InputError(f"lm.omit_labels: {label!r} is not one token of the vocabulary.")
+
+    @functools.cached_property
+    def _network(self) -> Recurrent:
+        return (Lstm if self.lm.network == "lstm" else CachedTransformer)(self.model, self.lm)
+
+    @classmethod
+    def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
+        yield from _lines(row, data.inputs_column, 0, data.prefix)
+        if row._column(data.targets_column, 1) in row:
+            yield from _lines(row, data.targets_column, 1)
+
+    def features(self) -> Mapping[str, Feature]:
+        shape = (self.data.max_input_len,)
+        return {
+            "inputs": Feature("int32", shape, padded=True),
+            "targets": Feature("int32", shape, padded=True, target=True),
+            "characters": Feature("float32", shape, padded=True, target=True),
+        }
+
+    def weights(self) -> Mapping[str, Weight]:
+        return self._network.weights()
+
+    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
+        lines = _lines(row, self.data.inputs_column, 0, self.data.prefix)
+        inputs = self._joined(lines)
+        count_unknown(row, inputs, self.vocabulary)
+        if not targets:
+            return {"inputs": inputs}
+        wanted = self._labels(row, inputs) if self.lm.labels else [*inputs[1:], EOS]
+        # Spread over the tokens, so that a block has its share wherever it is cut.
+        each = sum(len(line) + 1 for line in lines) / len(inputs)
+        return {"inputs": inputs, "targets": wanted, "characters": [each] * len(inputs)}
+
+    def _joined(self, lines: list[str]) -> list[int]:
+        return [token for line in lines for token in (EOS, *self.vocabulary.encode(line))]
+
+    def _labels(self, row: Row, inputs: list[int]) -> list[int]:
+        labels = self._joined(_lines(row, self.data.targets_column, 1))
+        if [token == EOS for token in labels] != [token == EOS for token in inputs]:
+            raise row.error(
+                f"it has {len(inputs) - 1} tokens and {len(labels) - 1} labels. Give one label "
+                "for each token of each line."
+            )
+        omitted = set(self._joined(list(self.lm.omit_labels))) | {EOS}
+        return [PAD if label in omitted else label for label in labels]
+
+    def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
+        state = {name: batch[CARRIED + name] for name in self._carried()}
+        values, after, own = self._network.read(context, batch["inputs"], state)
+        context._kept |= after
+        output = self._logits(context, values, batch["targets"])
+        means = next_token_means(context, output, Tokens.padded(batch["targets"]), self.loss)
+        result = {"lm_loss" if own else "loss": means["loss"], "perplexity": means["perplexity"]}
+        if self.lm.labels:
+            right = means["token_accuracy"]
+            result["error_rate"] = Mean(right.weight - right.total, right.weight)
+        else:
+            bits = means["perplexity"].total / math.log(2)
+            result["bits_per_character"] = Mean(bits, tf.reduce_sum(batch["characters"], 1))
+        return {**result, **own}
+
+    def _logits(self, context: Context, values: tf.Tensor, wanted: tf.Tensor) -> Output:
+        """Where `wanted`, [batch, time], is not 0."""
+        segments = Tokens.padded(wanted).segments
+        grid = grid_of(context, 1, segments)
+        return Output(self._network.logits(context, grid.from_batch(values)), grid, segments)
+
+    def _alone(self, context: Context, inputs: tf.Tensor) -> tf.Tensor:
+        return self._network.read(context, inputs, self._network.start(inputs)).values
+
+    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        output = self._logits(context, self._alone(context, batch["inputs"]), batch["targets"])
+        return next_token_scores(output, batch["targets"])
+
+    def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        inputs, config = batch["inputs"], self.decoding
+        if self.lm.labels:
+            logits = self._network.logits(context, self._alone(context, inputs))
+            return {"ids": tf.where(inputs > EOS, tf.argmax(logits, -1, tf.int32), -1)}
+        decoder = Continuation(context, self._network, inputs, config.beam_size)
+        length = config.max_decode_len or self.data.max_target_len
+        return generate(context, decoder, config, length)._asdict()
+
+    def decode(self, prediction: Prediction) -> dict[str, Any]:
+        if not self.lm.labels:
+            return decoded_text(prediction, self.vocabulary)
+        return {"prediction": [self.vocabulary.token(int(i)) for i in prediction["ids"] if i >= 0]}
+
+    def _stream(self) -> Stream:
+        return Stream(self.lm.block_len, self.lm.eval_streams)
+
+    def _carried(self) -> Mapping[str, tuple[int, ...]]:
+        return self._network.state_shapes()
+
+    def _limits(self) -> Mapping[str, tuple[float, float]]:
+        return self._network.limits()
+
+    def _token_features(self) -> list[str]:
+        return ["inputs"]
+
+    def _why_not_packed(self) -> str:
+        return "the blocks of a stream are full already"
+
+    def _may_reorder(self) -> bool:
+        return not self.decoding.temperature
+
+
+def _lines(row: Row, column: str, position: int, prefix: str = "") -> list[str]:
+    return (prefix + row.text(row._column(column, position))).replace("\r\n", "\n").split("\n")

@@ -1,0 +1,69 @@
+"""A task that trains another one's network in a different way."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data.features import Batch, Feature
+from seqsmith.data.row import Row
+from seqsmith.data.streams import Stream
+from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.task import Prediction, Task
+from seqsmith.model_fns.weights import Weight
+
+
+class Wrapper(Task):
+    """Leaves everything but `measure` to `inner`."""
+
+    def __init__(self, inner: Task) -> None:
+        self.inner = inner
+        self.corpus_metrics = inner.corpus_metrics
+
+    def features(self) -> Mapping[str, Feature]:
+        return self.inner.features()
+
+    def weights(self) -> Mapping[str, Weight]:
+        return self.inner.weights()
+
+    def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        return self.inner.predict(context, batch)
+
+    def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
+        return self.inner.score(context, batch)
+
+    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
+        return self.inner.encode(row, targets=targets)
+
+    def decode(self, prediction: Prediction) -> dict[str, Any]:
+        return self.inner.decode(prediction)
+
+    def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
+        return self.inner.compare(results)
+
+    def _optional_scopes(self) -> tuple[str, ...]:
+        return self.inner._optional_scopes()
+
+    def _token_features(self) -> list[str]:
+        return self.inner._token_features()
+
+    def _why_not_packed(self) -> str | None:
+        return self.inner._why_not_packed()
+
+    def _may_reorder(self) -> bool:
+        return self.inner._may_reorder()
+
+    def _encoding_key(self) -> str | None:
+        return self.inner._encoding_key()
+
+    def _copies(self, row: Row) -> int:
+        return self.inner._copies(row)
+
+    def _stream(self) -> Stream | None:
+        return self.inner._stream()
+
+    def _carried(self) -> Mapping[str, tuple[int, ...]]:
+        return self.inner._carried()
+
+    def _limits(self) -> Mapping[str, tuple[float, float]]:
+        return self.inner._limits()
