@@ -92,6 +92,9 @@ def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose)
             for copy in range(encoder._copies(row) if purpose == "train" else 1):
                 row._copy = copy
                 yield encoder.encode(row, targets=purpose != "predict"), row
+            if purpose == "score" and row._counts.get(f"{encoder._scored()} truncated", [0])[0]:
+                flag = "--max_target_len" if encoder._scored() == "targets" else "--max_input_len"
+                raise row.error(f"only its start would be scored. Raise {flag}, or shorten it.")
             for label, pair in row._counts.items():
                 counts[label] = counts.get(label, 0) + np.array(pair)
 

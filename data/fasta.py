@@ -33,7 +33,7 @@ def read_fasta(path: str) -> Iterator[Row]:
 
 
 def _row(header: str, sequence: str, place: str) -> Row:
-    if not sequence:
+    if not sequence.strip("*"):
         raise InputError(f"{place}: this entry has no sequence. Fill it or remove it.")
     name = next(iter(header.split()), "")
     return Row(dict(_ATTRIBUTE.findall(header)) | {"inputs": sequence, "id": name}, place)

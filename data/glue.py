@@ -84,9 +84,13 @@ def read_split(task: GlueTask, data_dir: str, split: str) -> list[Row] | None:
         return None
     header = _COLA_COLUMNS if task.name == "CoLA" and not is_test else ()
     return [
-        _renamed(row, number, task.texts, None if is_test else row[task.target])
+        _renamed(row, _index(row, number), task.texts, None if is_test else row[task.target])
         for number, row in enumerate(read_unquoted_tsv(found or path, header))
     ]
+
+
+def _index(row: Row, number: int) -> int:
+    return int(row.number("index")) if "index" in row else number
 
 
 def _from_tfds(task: GlueTask, split: str, is_test: bool) -> Iterator[Row]:

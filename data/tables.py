@@ -81,23 +81,23 @@ def _records(path: str, delimiter: str, *, quoted: bool) -> Iterator[tuple[int, 
 
 def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row]:
     """Every quote is text. `header` names the columns of a file that does not."""
-    return _read_table(path, "\t", quoted=False, names=header)
+    return _read_table(path, "\t", quoted=False, names=header, fix="Mend or remove the row.")
 
 
 def _read_table(
-    path: str, delimiter: str, *, quoted: bool, names: Sequence[str] = ()
+    path: str, delimiter: str, *, quoted: bool, names: Sequence[str] = (), fix: str = ""
 ) -> Iterator[Row]:
     records = _records(path, delimiter, quoted=quoted)
     header_line, header = (0, list(names)) if names else next(records, (1, []))
     repeated = [name for name in header if name.strip() and header.count(name) > 1]
     if repeated:
         raise InputError(f"{path}, line {header_line}: two columns are named {repeated[0]!r}.")
+    fix = fix or f'Put a field that holds {delimiter!r} or a line break in "quotes".'
     for line, fields in records:
         if len(fields) != len(header):
             expected = "each row" if names else f"the header on line {header_line}"
             raise InputError(
                 f"{path}, line {line}: {len(fields)} field(s), but {expected} "
-                f"has {len(header)}. Put a field that holds {delimiter!r} or a "
-                'line break in "quotes".'
+                f"has {len(header)}. {fix}"
             )
         yield Row(dict(zip(header, fields, strict=True)), f"{path}, line {line}")

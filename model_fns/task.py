@@ -91,6 +91,10 @@ class Task(abc.ABC):
     def _why_not_on_tpu(self) -> str | None:
         return None
 
+    def _scored(self) -> str | None:
+        """What `score` refuses to cut short, by its name in a row's count of `NAME truncated`."""
+        return None
+
     def _copies(self, row: Row) -> int:
         """How many training examples `encode` makes of this row, as `row._copy` counts up."""
         return 1

@@ -69,7 +69,8 @@ def layered(name: str, defaults: Settings, given: Settings, source: Source | Non
     is_another_task = source and source.task not in (None, name)
     dropped = {*unread, *(_OF_THE_FILES if is_another_task else ())}
     settings = {key: value for key, value in defaults.items() if key not in dropped}
-    if kind.stacks != ("encoder", "decoder") and not given.get("optimizer.name"):
+    optimizer = build_config(only(_BERTS_RECIPE | given, ["optimizer"])).optimizer.name
+    if kind.stacks != ("encoder", "decoder") and optimizer == _BERTS_RECIPE["optimizer.name"]:
         settings |= _BERTS_RECIPE
         settings |= (
             {} if source else {"optimizer.learning_rate": _RATE_FROM_SCRATCH, **dict(kind.recipe)}

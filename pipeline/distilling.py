@@ -24,7 +24,6 @@ from seqsmith.pipeline.job import (
     resolve_job,
 )
 from seqsmith.pipeline.settings import Settings, build_config, only, typed
-from seqsmith.pipeline.shrinking import with_recovery_rate
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,6 @@ _WIDTHS = ("model.hidden_size", "model.filter_size", "model.num_heads", "model.h
 
 def new_job(given: Settings, task: TaskChoice, data: Data | None) -> Job:
     """The job of a run that has not started, and will train on `data`."""
-    given = with_recovery_rate(given)
     is_built_in = task is None or (isinstance(task, str) and task in TASKS)
     if given.get("distill.teacher") and is_built_in and not given.get("warm_start.checkpoint"):
         return _derived_student(given, task, data)

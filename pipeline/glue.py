@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from seqsmith.data import files
+from seqsmith.data.errors import InputError
 from seqsmith.data.glue import GlueTask, find_task, read_split
 from seqsmith.data.row import Row
 from seqsmith.pipeline import inference, training
@@ -25,6 +26,8 @@ def command(arguments: Arguments) -> Results:
     # All are read first, so that a bad row in the last does not wait for the training.
     names = ["train", *(split + part for split in ("dev", "test") for part in task.parts)]
     splits = {name: read_split(task, arguments.options["data_dir"], name) for name in names}
+    if empty := [name for name, rows in splits.items() if not (rows or name.startswith("test"))]:
+        raise InputError(f"{task.name}'s {empty[0]} split has no rows. Check --data_dir.")
     kind = "classification" if task.labels else "regression"
     outcome = training.train(None, splits["train"], task=kind, settings=_recipe(task, given))
 
@@ -60,6 +63,9 @@ def _recipe(task: GlueTask, given: Settings) -> Settings:
         source = named_source(given)
         reach = source.settings.get("model.max_positions", _LENGTH) if source else _LENGTH
         recipe |= {"train.batch_size": _BATCH_SIZE, "data.max_input_len": min(reach, _LENGTH)}
+        # Five of the tasks name their classes 0 and 1, so the labels cannot tell them apart.
+        if source and task.labels and "classifier/bias" in source.shapes:
+            recipe["warm_start.new"] = ("^classifier/",)
     return recipe | given
 
 

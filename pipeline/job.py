@@ -183,6 +183,7 @@ def built_in_job(
             "with --model_config FILE, or --set model.num_heads=N."
         )
     if training:
+        settings = shrinking.with_recovery_rate(settings)
         settings["data.weight_column"] = given.get("data.weight_column")
     if data is not None:
         settings |= survey(TASKS[name], build_config(settings), given, data, training=training)
@@ -191,10 +192,20 @@ def built_in_job(
     vocabulary = vocabulary_of(config, texts)
     rows = embedding_rows(config, vocabulary, source, given)
     config = dataclasses.replace(config, model=dataclasses.replace(config.model, vocab_size=rows))
-    # Even with as many classes, another task's classifier would only mislead.
-    relabelled = training and config.heads.labels not in ((), defaults.get("heads.labels"))
-    anew = ("^classifier/",) if relabelled else ()
-    return Job(make_task(name, config, vocabulary), name, config, source, vocabulary, anew)
+    task = make_task(name, config, vocabulary)
+    anew = _stale_heads(task, settings, defaults) if training else ()
+    return Job(task, name, config, source, vocabulary, anew)
+
+
+def _stale_heads(task: Task, now: Settings, before: Settings) -> tuple[str, ...]:
+    """Even in the same shape, a head for other classes or other units would only mislead."""
+    meanings = {"classifier": ["labels"], "regressor": ["value_mean", "value_scale"]}
+    return tuple(
+        f"^{head}/"
+        for head, keys in meanings.items()
+        if f"{head}/bias" in task.weights()
+        and any(now.get(f"heads.{key}") != before.get(f"heads.{key}") for key in keys)
+    )
 
 
 def described(given: Settings, source: Source | None, usual_preset: str | None) -> Settings:

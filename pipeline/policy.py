@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
 from seqsmith.data import files
+from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.readers import Data
 from seqsmith.model_fns.reporting import Chunk, write_scalars
@@ -55,7 +57,7 @@ class Policy:
 
     def run(self, examples: Examples, plan: WarmStart | None) -> dict[str, Any]:
         first = self._step
-        with self._supervisor.watching(), contextlib.ExitStack() as stack:
+        with self._supervisor.watching(), _host_errors(), contextlib.ExitStack() as stack:
             stack.callback(self._close)
             # A crash may have come between a checkpoint and its evaluation.
             self._evaluate_if_due()
@@ -176,6 +178,17 @@ class Policy:
             "stopped_early": stopped_early,
             "best": history.best(self._evaluations, config),
         }
+
+
+@contextlib.contextmanager
+def _host_errors() -> Iterator[None]:
+    """TensorFlow turns an error of Python code that a step calls into a long one of its own."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if ours := re.search(rf"\b{InputError.__name__}: (.*)", error.message):
+            raise InputError(ours[1]) from error
+        raise
 
 
 def _crosses(before: int, after: int, every: int) -> bool:

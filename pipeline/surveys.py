@@ -6,7 +6,7 @@ import math
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data, read_rows, source_name
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
-from seqsmith.model_fns.tasks.labelling import MAX_LABELS, LabellingTask, label_of
+from seqsmith.model_fns.tasks.labelling import MAX_LABELS, HeadsConfig, LabellingTask, label_of
 from seqsmith.model_fns.tasks.masked_lm import NEXT_SENTENCE, MaskedLMTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.pipeline.config import Config
@@ -29,8 +29,8 @@ def survey(
         columns = kind.columns(config.data, config.heads)
         if "label" in columns and not given.get("heads.labels"):
             found["heads.labels"] = _labels(data, columns["label"], config.heads.labels)
-        if "value" in columns and None in (config.heads.value_mean, config.heads.value_scale):
-            spread = _spread(data, columns["value"])
+        if "value" in columns:
+            spread = _spread(data, columns["value"], config.heads)
             found |= {key: value for key, value in spread.items() if given.get(key) is None}
     return found
 
@@ -43,13 +43,13 @@ def _labels(data: Data, column: str, inherited: tuple[str, ...]) -> tuple[str, .
         rows += 1
         if len(labels) > MAX_LABELS:
             raise row.error(f"over {MAX_LABELS:,} classes. For numbers, use --task regression.")
-    if inherited and labels <= set(inherited):
-        return inherited
     if len(labels) < 2:
         raise InputError(
             f"{source_name(data)} has {len(labels)} different label(s) in {column!r}, and a "
             "classifier needs two. Check --targets_column."
         )
+    if labels <= set(inherited):
+        return inherited
     if len(labels) > max(rows / 2, 10):
         log.warning("Most rows have a label of their own. For numbers, use --task regression.")
     are_numbers = all(label.removeprefix("-").isdecimal() and len(label) < 20 for label in labels)
@@ -58,12 +58,16 @@ def _labels(data: Data, column: str, inherited: tuple[str, ...]) -> tuple[str, .
     return tuple(ordered)
 
 
-def _spread(data: Data, column: str) -> Settings:
-    """By Welford's method, which loses nothing to a large mean."""
+def _spread(data: Data, column: str, inherited: HeadsConfig) -> Settings:
+    """Nothing if the checkpoint's suits the data: its regressor is then trained on."""
+    # Welford's method loses nothing to a large mean.
     count, mean, squares = 0, 0.0, 0.0
     for row in read_rows(data):
         value, before = row.number(row._column(column, 1)), mean
         count += 1
         mean += (value - before) / count
         squares += (value - before) * (value - mean)
-    return {"heads.value_mean": mean, "heads.value_scale": math.sqrt(squares / (count or 1)) or 1.0}
+    scale, old = math.sqrt(squares / (count or 1)) or 1.0, inherited.value_scale
+    if old and abs(mean - (inherited.value_mean or 0)) < old and old / 2 < scale < 2 * old:
+        return {}
+    return {"heads.value_mean": mean, "heads.value_scale": scale}

@@ -13,9 +13,10 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, report
-from seqsmith.data.readers import Data, absolute_source, first_rows
+from seqsmith.data.readers import Data, absolute_source, first_rows, source_name
 from seqsmith.model_fns.rewards.config import RewardFunction
 from seqsmith.model_fns.steps import measured_names
+from seqsmith.model_fns.tasks.built_in import WEIGHTLESS
 from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start
 from seqsmith.model_fns.weights import frozen_names
 from seqsmith.optimizers.config import with_defaults
@@ -191,6 +192,8 @@ def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     packed = training and job.config.train.pack
     examples = encode_cached(job.task, data, training=training, packed=packed, root=root)
     report(examples, data)
+    if examples.rates.get(WEIGHTLESS) == 1:
+        raise InputError(f"Every row of {source_name(data)} has weight 0. Check --weight_column.")
     return examples
 
 

@@ -15,9 +15,19 @@ LABELLED = [
     }
     for number, row in enumerate(PAIRS)
 ]
+STREAM = SMALL | {"lm.block_len": 4, "lm.span": 6, "lm.ramp": 2, "lm.eval_streams": 7}
+STREAM |= {"train.batch_size": 8, "decode.max_decode_len": 3}
+TEXT_TO_TEXT = SMALL | {"warm_start.preset": "tiny", "vocab.unit": "words", "vocab.sentinels": 3}
+TEXT_TO_TEXT |= {"data.max_target_len": 8, "model.activation": "gelu"}
+DOCUMENTS = [{"inputs": f"{row['inputs']} . {row['targets']} . cat ."} for row in PAIRS]
+_RELAX = {"reward.metric": "rougeL", "reward.method": "relax", "reward.weight": 0.5}
+_RELAX |= {"reward.mix": "switch"}
 _BOTH = {"data.pair_column": "other", "heads.regression_column": "words"}
 CASES = {
     "two heads": ("classification", BERT | _BOTH | {"data.weight_column": "trust"}, LABELLED),
     "masked_lm": ("masked_lm", BERT | {"data.weight_column": "trust"}, LABELLED),
     "causal_lm": ("causal_lm", BERT | {"decode.max_decode_len": 3}, LABELLED),
+    "expire-span": ("lm", STREAM | {"lm.attention": "expire"}, PAIRS),
+    "lstm": ("lm", STREAM | {"lm.network": "lstm", "decode.beam_size": 2}, PAIRS),
+    "gap sentences with RELAX": ("gap_sentences", TEXT_TO_TEXT | _RELAX, DOCUMENTS),
 }

@@ -58,12 +58,13 @@ def test_metrics_follow_their_formulas():
     ("given", "labels"),
     [
         ([10, "2", 2.0, " 1 "], ["1", "2", "10"]),
-        ([True, False], ["false", "true"]),
+        ([True, "FALSE", "False"], ["false", "true"]),
         (["NA", "007"], ["007", "NA"]),
     ],
 )
 def test_other_labels_get_a_new_classifier(model, tmp_path, given, labels):
     rows = [{"inputs": "cat", "other": "dog", "words": 1, "targets": label} for label in given]
+    rows = [row | {"words": 125 + 25 * (number % 2)} for number, row in enumerate(rows)]
     pipeline.train(tmp_path, rows, init_checkpoint=model, settings=ONE_STEP)
     assert (
         json.loads((tmp_path / "seqsmith.json").read_text())["config"]["heads"]["labels"] == labels
@@ -77,6 +78,7 @@ def test_other_labels_get_a_new_classifier(model, tmp_path, given, labels):
     [
         ({"targets": "bird"}, "row 2: the label 'bird' is none of the model's"),
         ({"targets": " "}, "row 2: column 'targets' must hold one label"),
+        ({"targets": float("nan")}, "row 2: column 'targets' must hold one label"),
         ({"words": "many"}, "row 2: column 'words' holds 'many', not a finite number"),
         ({"words": "nan"}, "not a finite number"),
         ({"trust": -1}, "row 2: its weight is negative"),
@@ -105,6 +107,26 @@ def test_a_seq2seq_models_encoder_can_be_given_a_head(trained, tmp_path):
     mean = np.mean([row["words"] for row in LABELLED])
     (result,) = pipeline.predict(tmp_path, LABELLED[:1], settings=EAGER)
     assert result["prediction"] == pytest.approx(mean, abs=5)
+
+
+def test_a_target_in_other_units_gets_a_new_regressor_and_the_encoders_recipe(model, tmp_path):
+    rows = [row | {"words": 1000 * row["words"]} for row in LABELLED]
+    settings = ONE_STEP | {"warm_start.encoder_layers": 1, "optimizer.name": "AdamWeightDecay"}
+    pipeline.train(tmp_path, rows, init_checkpoint=model, settings=settings)
+    new = json.loads((tmp_path / "warm_start.json").read_text())["new"]
+    assert new == ["regressor/bias", "regressor/kernel"]
+    config = json.loads((tmp_path / "seqsmith.json").read_text())["config"]
+    assert config["heads"]["value_mean"] == pytest.approx(np.mean([row["words"] for row in rows]))
+    assert (config["optimizer"]["learning_rate"], config["optimizer"]["schedule"]) == (
+        5e-5,
+        "linear",
+    )
+
+
+def test_weights_that_are_all_zero_are_refused(tmp_path):
+    task, settings, rows = CASES["two heads"]
+    with pytest.raises(InputError, match="has weight 0"):
+        pipeline.train(tmp_path, [r | {"trust": 0} for r in rows], task=task, settings=settings)
 
 
 def test_a_classifier_is_distilled(model, tmp_path):

@@ -59,8 +59,8 @@ def test_the_training_graph_sums_over_cores_reports_and_warm_starts(job, tmp_pat
     graph = estimator_graph(job, "train", plan_warm_start(weights, prefix))
     kinds = collections.Counter(node.op for node in nodes(graph))
     trained = graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
-    # One for each gradient; then the losses' weights, the measures and the tokens.
-    assert kinds["CrossReplicaSum"] == len(trained) + 3
+    # One for each gradient; then the losses' weights, the measures and the tokens; any state.
+    assert kinds["CrossReplicaSum"] == len(trained) + 3 + len(job.task._carried())
     assert (kinds["InfeedEnqueueTuple"], kinds["OutfeedDequeueTuple"]) == (8, 8)
     assert kinds["OutfeedEnqueueTuple"] == 1
     assert kinds["WriteSummary"] >= 8

@@ -82,10 +82,13 @@ def on_host(
     """float32 [batch]: the function of each row's two texts."""
 
     def checked(ours: str, theirs: str) -> float:
-        value = function(ours, theirs)
+        try:
+            value = function(ours, theirs)
+        except Exception as error:
+            value = error
         if not (isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)):
             raise InputError(
-                f"The reward function gave {value!r:.60} for {ours!r:.100}. It must return a "
+                f"The reward function gave {value!r:.200} for {ours!r:.100}. It must return a "
                 "finite number, even for an empty text."
             )
         return float(value)

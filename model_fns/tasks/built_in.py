@@ -17,6 +17,7 @@ from seqsmith.model_fns.networks.heads import HEADS
 from seqsmith.model_fns.task import Task
 
 _WEIGHT = "loss_weight"
+WEIGHTLESS = "rows of weight 0"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,11 @@ class BuiltInTask(Task):
         return {_WEIGHT: Feature("float32", target=True)} if self.data.weight_column else {}
 
     def _encode_weight(self, row: Row) -> dict[str, float]:
-        return {_WEIGHT: row.number(self.data.weight_column)} if self.data.weight_column else {}
+        if not self.data.weight_column:
+            return {}
+        weight = row.number(self.data.weight_column)
+        row.count(WEIGHTLESS, not weight)
+        return {_WEIGHT: weight}
 
 
 def loss_weights(batch: Batch) -> tf.Tensor | float:

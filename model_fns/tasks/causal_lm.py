@@ -53,6 +53,9 @@ class CausalLMTask(BuiltInTask):
             raise row.error(f"its {len(ids)} tokens leave no room to go on. Raise --max_input_len.")
         return {"inputs": ids}
 
+    def _scored(self) -> str:
+        return "inputs"
+
     def _may_reorder(self) -> bool:
         return not self.decoding.temperature
 

@@ -67,7 +67,7 @@ class Distillation(Wrapper):
         if not widths:
             raise InputError(
                 f"{type(self.inner).__name__} has no logits to distil. "
-                "Call context.mark_logits() in its measure()."
+                "A regressor has none; a task of your own must call context.mark_logits()."
             )
         if widths != theirs:
             raise InputError(

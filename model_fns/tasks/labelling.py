@@ -1,5 +1,6 @@
 """Classification and regression: a class, a number or both for each text or pair."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -56,14 +57,17 @@ class HeadsConfig(Section):
 
 
 def _plain(label: str) -> str:
-    return whole[1] if (whole := _WHOLE.fullmatch(label.strip())) else label.strip()
+    label = label.strip()
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def label_of(row: Row, column: str) -> str:
     """A name, a number or a truth value, as text."""
     value = row[column]
-    label, *others = [str(value).lower()] if isinstance(value, bool) else row.texts(column)
-    if others or not label.strip():
+    label, *others = [str(value)] if isinstance(value, bool) else row.texts(column)
+    if others or not label.strip() or (isinstance(value, float) and math.isnan(value)):
         raise row.error(f"column {column!r} must hold one label. Fix or remove the row.")
     return _plain(label)
 

@@ -71,6 +71,9 @@ class MaskedLMTask(EncoderTask):
             encoded[NEXT_SENTENCE] = whole_numbers(row, NEXT_SENTENCE, 2)
         return {**encoded, **self._encode_weight(row)}
 
+    def _scored(self) -> str:
+        return "inputs"
+
     def _with_written_masks(self, text: str) -> list[int]:
         parts = map(self.vocabulary.encode, text.split("[MASK]"))
         return [i for part in parts for i in (self.vocabulary.mask_id or 0, *part)][1:]

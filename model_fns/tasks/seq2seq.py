@@ -101,6 +101,9 @@ class Seq2SeqTask(BuiltInTask):
             return "block-sparse attention depends on where in its row an example lies"
         return None
 
+    def _scored(self) -> str:
+        return "targets"
+
     def _may_reorder(self) -> bool:
         return not self.decoding.temperature
 
