@@ -23,7 +23,7 @@ class Command:
     """`function` is `module:name`, and is imported only when the command runs.
 
     It takes `Arguments`; or, without `tensorflow`, the dict of the flags given. It yields what to
-    print: dicts as JSON, strings as they are.
+    print: dicts as JSON, strings as they are. Words that follow no flag go to `takes_rest`.
     """
 
     summary: str
@@ -31,6 +31,7 @@ class Command:
     flags: Mapping[str, Flag]
     required: tuple[str, ...] = ()
     tensorflow: bool = True
+    takes_rest: str | None = None
 
 
 _GENERAL = {
@@ -187,6 +188,17 @@ COMMANDS = {
         _GLUE,
         ("task_name", "data_dir", "model_dir"),
     ),
+    "report": Command(
+        "Write one HTML page with the curves, best checkpoint and predictions of runs.",
+        "report.command:command",
+        {
+            "model_dir": Flag("DIR", "One run, or several to compare.", repeats=True),
+            "output": Flag("FILE", "Default: report.html in the first of them."),
+            "verbose": _GENERAL["verbose"],
+        },
+        ("model_dir",),
+        takes_rest="model_dir",
+    ),
     "export": Command(
         "Write a SavedModel, or a folder for transformers.",
         "serving.export:command",
@@ -232,6 +244,19 @@ COMMANDS = {
         "Lengthen a table of learned positions.",
         {**_OPEN, "max_positions": Flag("N", "Its new length.")},
         "max_positions",
+    ),
+    "data check": Command(
+        "Print what a data file holds, what is wrong with it, and the lengths that suit it.",
+        "data_check.command:command",
+        {
+            "data": Flag("DATA", _DATA),
+            "eval_data": Flag("DATA", "Look for its rows in --data."),
+            "checkpoint": Flag("SRC", "Count tokens with its vocabulary and its settings."),
+            **{name: _MODEL[name] for name in ("task", "vocab", "max_input_len", "max_target_len")},
+            **_COLUMNS,
+            **_GENERAL,
+        },
+        ("data",),
     ),
     "data distil": Command(
         "Write a training file whose targets are a teacher's decodes.",

@@ -83,10 +83,10 @@ def on_host(
 
     def checked(ours: str, theirs: str) -> float:
         try:
-            value = function(ours, theirs)
+            value: object = function(ours, theirs)
         except Exception as error:
             value = error
-        if not (isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)):
+        if not (isinstance(value, numbers.Real | np.bool_) and math.isfinite(float(value))):
             raise InputError(
                 f"The reward function gave {value!r:.200} for {ours!r:.100}. It must return a "
                 "finite number, even for an empty text."
