@@ -1,0 +1,1 @@
+"""`seqsmith data check`: what a data file holds, found without a network."""
