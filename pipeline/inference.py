@@ -16,7 +16,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_in_order, report
 from seqsmith.data.readers import Data, first_rows
 from seqsmith.model_fns.task import Task
-from seqsmith.pipeline import checkpoints, history
+from seqsmith.pipeline import checkpoints, history, memory
 from seqsmith.pipeline.distilling import with_teacher
 from seqsmith.pipeline.evaluation import Observer, evaluate_checkpoint
 from seqsmith.pipeline.job import Path, TaskChoice
@@ -156,6 +156,7 @@ def opened(
     with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
         examples = encode_in_order(job.task, data, scratch, purpose)
         report(examples, data)
+        memory.require_room(job, devices, examples, purpose)
         weights, names = model.plan.checkpoint, model.plan.assignment_map
         if model.step is None or any(old != new for old, new in names.items()):
             # Estimator restores by exact name, and needs a step.

@@ -22,7 +22,7 @@ from seqsmith.model_fns.weights import frozen_names
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
-from seqsmith.pipeline import checkpoints, machine, resuming
+from seqsmith.pipeline import checkpoints, machine, memory, resuming
 from seqsmith.pipeline.config import TASK_SECTIONS
 from seqsmith.pipeline.distilling import new_job, with_teacher
 from seqsmith.pipeline.formats.detect import canonical_name, own_source
@@ -111,6 +111,7 @@ def _train_in(
     else:
         job = new_job(settings, task, train_data)
     job = with_reward(job, reward)
+    memory.require_room_for_weights(job, devices)
     plan = None if saved else _checked_plan(job)
     check_choices(job, has_eval_data=eval_data is not None)
 
@@ -134,6 +135,9 @@ def _train_in(
         manifest.fingerprints.update(saved.fingerprints)
         log.info("Resuming %s at step %d.", folder.path, step)
 
+    memory.require_room(job, devices, examples, "train", step=step)
+    if validation:
+        memory.require_room(job, devices, validation.examples, "evaluate")
     runtime, source = make_runtime(job, devices), job.config.warm_start.checkpoint or ""
     if plan:
         plan.announce(source)

@@ -6,6 +6,9 @@ from typing import Any
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 
+# Far above any published model. Even listing the weights of millions of layers takes minutes.
+_WIDEST, _DEEPEST = 65_536, 1000
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(Section):
@@ -13,13 +16,23 @@ class ModelConfig(Section):
 
     section = "model"
 
-    vocab_size: int | None = setting(None, "Embedding rows. Default: the vocabulary's.", least=2)
-    hidden_size: int = setting(512, "Width of the residual stream.", least=2)
-    filter_size: int = setting(2048, "Width of the feed-forward layers.", least=1)
-    num_heads: int = setting(8, "Attention heads.", least=1)
-    head_size: int | None = setting(None, "Default: hidden_size / num_heads.", least=1)
-    num_encoder_layers: int = setting(6, "Layers in the encoder. 0: it has none.", least=0)
-    num_decoder_layers: int = setting(6, "Layers in the decoder. 0: it has none.", least=0)
+    vocab_size: int | None = setting(
+        None, "Embedding rows. Default: the vocabulary's.", least=2, most=10_000_000
+    )
+    hidden_size: int = setting(512, "Width of the residual stream.", least=2, most=_WIDEST)
+    filter_size: int = setting(
+        2048, "Width of the feed-forward layers.", least=1, most=16 * _WIDEST
+    )
+    num_heads: int = setting(8, "Attention heads.", least=1, most=1024)
+    head_size: int | None = setting(
+        None, "Default: hidden_size / num_heads.", least=1, most=_WIDEST
+    )
+    num_encoder_layers: int = setting(
+        6, "Layers in the encoder. 0: it has none.", least=0, most=_DEEPEST
+    )
+    num_decoder_layers: int = setting(
+        6, "Layers in the decoder. 0: it has none.", least=0, most=_DEEPEST
+    )
     norm: str = setting("rms", "rms has a scale only; layer centres too.", choices=("rms", "layer"))
     norm_epsilon: float = setting(1e-6, "Added to the variance.", least=0)
     norm_place: str = setting(
@@ -34,10 +47,16 @@ class ModelConfig(Section):
         "the signal's frequencies in its own way.",
         choices=("relative", "sinusoidal", "sinusoidal_transformers", "learned"),
     )
-    max_positions: int = setting(4096, "Rows of the learned table.", least=1)
-    token_types: int = setting(0, "Rows of a table that tells a pair's texts apart.", least=0)
-    relative_buckets: int = setting(32, "Distances that the bias tells apart.", least=4)
-    relative_max_distance: int = setting(128, "Where the last bucket starts.", least=2)
+    max_positions: int = setting(4096, "Rows of the learned table.", least=1, most=1 << 20)
+    token_types: int = setting(
+        0, "Rows of a table that tells a pair's texts apart.", least=0, most=65_536
+    )
+    relative_buckets: int = setting(
+        32, "Distances that the bias tells apart.", least=4, most=65_536
+    )
+    relative_max_distance: int = setting(
+        128, "Where the last bucket starts.", least=2, most=1 << 20
+    )
     activation: str = setting(
         "relu", "gelu is the tanh form.", choices=("relu", "gelu", "gelu_exact", "silu")
     )
