@@ -28,6 +28,7 @@ MANIFEST = "seqsmith.json"
 VOCABULARY = "vocab.model"
 METRICS = "metrics.jsonl"
 EVALUATIONS = "evaluations.jsonl"
+SAMPLES = "evaluation_samples.jsonl"
 CHECKPOINT_LIST = "checkpoint"
 _CHECKPOINT = "model.ckpt"
 _LEFTOVER = re.compile(r"(.*\.)?[0-9a-f]{32}\.partial")
@@ -171,7 +172,7 @@ class ModelDir:
                 aside = self.file(f"damaged/{os.path.basename(path)}")
                 tf.io.gfile.rename(path, aside, overwrite=True)
         # A line of metrics is about the update that starts at its step.
-        for name, last in ((METRICS, step - 1), (EVALUATIONS, step)):
+        for name, last in ((METRICS, step - 1), (EVALUATIONS, step), (SAMPLES, step)):
             if tf.io.gfile.exists(self.file(name)):
                 self.write_records(name, [r for r in self.read_records(name) if r["step"] <= last])
         self._write_state()

@@ -18,8 +18,9 @@ from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline import history
 from seqsmith.pipeline.evaluation import evaluate_checkpoint
 from seqsmith.pipeline.interruptions import Interrupted, Supervisor
-from seqsmith.pipeline.model_dir import EVALUATIONS, METRICS, ModelDir
+from seqsmith.pipeline.model_dir import EVALUATIONS, METRICS, SAMPLES, ModelDir
 from seqsmith.pipeline.progress import TrainingProgress
+from seqsmith.pipeline.report.samples import Sample, Sampler
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 
 log = logging.getLogger(__name__)
@@ -125,10 +126,12 @@ class Policy:
             if number := self._runtime.agree(self._supervisor.signal_number):
                 raise Interrupted(number, step)
 
-        checkpoint = self._folder.checkpoint(step)
+        checkpoint, sampler = self._folder.checkpoint(step), Sampler(self._runtime.job.task)
         metrics = evaluate_checkpoint(
-            self._runtime, checkpoint, validation.data, validation.examples, beat
+            self._runtime, checkpoint, validation.data, validation.examples, beat, sampler.observe
         )
+        if self._is_chief and sampler.samples:
+            self._keep(sampler.samples)
         self._evaluations.append({"step": step, **metrics})
         shown = ", ".join(
             f"{name} {value:.4g}" for name, value in metrics.items() if name != "examples"
@@ -141,6 +144,12 @@ class Policy:
             self._summarise(self._folder.file("eval"), step, metrics)
             self._writers[self._folder.file("eval")].flush()
             self._rotate()
+
+    def _keep(self, samples: list[Sample]) -> None:
+        """Called before this step's evaluation counts: the best is then it, or the best so far."""
+        best_step = self._best_step()
+        kept = [r for r in self._folder.read_records(SAMPLES) if r["step"] == best_step]
+        self._folder.write_records(SAMPLES, [*kept, {"step": self._step, "rows": samples}])
 
     def _best_step(self) -> int | None:
         leader = history.best(self._evaluations, self._config.eval)

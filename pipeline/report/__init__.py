@@ -1,0 +1,1 @@
+"""One HTML page about runs, made from the files of their model directories."""

@@ -1,0 +1,89 @@
+"""The first rows of an evaluation and their predictions, as short texts for the report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seqsmith.data.row import Row
+from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.tasks.labelling import LabellingTask, label_of
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.model_fns.tasks.wrapper import Wrapper
+
+Sample = dict[str, list[str]]
+"""The texts of one row, under each of `PARTS`."""
+PARTS = ("input", "references", "prediction")
+_ROWS = 20
+_MOST_TEXTS = 8
+_MOST_CHARACTERS = 1000
+_Texts = tuple[list[str], list[str], list[str]]
+
+
+class Sampler:
+    """Its `observe` is an evaluation's observer, and fills `samples`."""
+
+    def __init__(self, task: Task) -> None:
+        while isinstance(task, Wrapper):
+            task = task.inner
+        self._task = task
+        self.samples: list[Sample] = []
+
+    def observe(self, row: Row, result: dict[str, Any]) -> None:
+        if len(self.samples) == _ROWS:
+            return
+        if isinstance(self._task, Seq2SeqTask):
+            pair = self._task.pair(row)
+            texts = [pair.input_text()], pair.references(), [result["prediction"]]
+        elif isinstance(self._task, LabellingTask):
+            texts = _labelled(self._task, row, result)
+        else:
+            texts = _by_column(self._task, row, result)
+        self.samples.append(dict(zip(PARTS, map(_shortened, texts), strict=True)))
+
+
+def _labelled(task: LabellingTask, row: Row, result: Mapping[str, Any]) -> _Texts:
+    references, predictions = [], []
+    for target, name in task.columns(task.data, task.heads).items():
+        column = row._column(name, 1)
+        if target == "label":
+            label = result["prediction"]
+            references.append(label_of(row, column))
+            predictions.append(f"{label} ({result['probabilities'][label]:.0%})")
+        else:
+            references.append(f"{row.number(column):.6g}")
+            predictions.append(f"{result.get('value', result['prediction']):.6g}")
+    inputs = [row._column(task.data.inputs_column, 0), task.data.pair_column]
+    return [_text(row[column]) for column in inputs if column], references, predictions
+
+
+def _by_column(task: Task, row: Row, result: Any) -> _Texts:
+    """Of a user's task we know only which features are targets, and columns may share names."""
+    targets = {name.casefold() for name, feature in task.features().items() if feature.target}
+    inputs: list[str] = []
+    references: list[str] = []
+    for column, value in row.items():
+        is_target = str(column).strip().casefold() in targets
+        (references if is_target else inputs).append(f"{column}: {_text(value)}")
+    # Training itself accepts whatever the task's own `compare` does.
+    outputs = result if isinstance(result, Mapping) else {"prediction": result}
+    return inputs, references, [f"{name}: {_text(value)}" for name, value in outputs.items()]
+
+
+def _text(value: Any) -> str:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value[:_MOST_CHARACTERS]))}]"
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _shortened(texts: Sequence[str]) -> list[str]:
+    kept = [
+        text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS)
+        for text in texts[:_MOST_TEXTS]
+    ]
+    if len(texts) > _MOST_TEXTS:
+        kept.append(f"… and {len(texts) - _MOST_TEXTS:,} more")
+    # JSON can spell half a surrogate pair, which UTF-8 cannot.
+    return [text.encode(errors="replace").decode() for text in kept]
