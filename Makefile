@@ -43,11 +43,14 @@ $(VENV)/installed: setup.py
 	touch $@
 
 # tensor2tensor is the oracle for Adafactor. Its own requirements no longer install.
+# Some package indexes refuse libtpu. The TPU compiler's tests then skip, and say so.
 $(VENV)/installed-for-tests: $(VENV)/installed
-	$(PIP) -e '.[test]'
+	$(PIP) -e '.[test,parquet,xlsx]'
 	if $(HAS_ESTIMATOR); then $(PIP) tensorflow-probability==0.23.0 && \
 	  $(PIP) --no-deps tensor2tensor tensorflow-addons 'typeguard<3' tf-slim \
 	    'tensorflow-text==2.15.*' tensorflow-hub==0.15.0; fi
-	if [ "$$(uname -sm)" = "Linux x86_64" ]; then \
+	if ! $(BIN)/python -m pip index versions libtpu >/dev/null 2>&1; then \
+	  touch $(VENV)/libtpu-is-not-offered; \
+	elif [ "$$(uname -sm)" = "Linux x86_64" ]; then \
 	  SEQSMITH_CACHE_DIR=$(VENV)/cache $(BIN)/seqsmith tpu check --install_compiler; fi
 	touch $@

@@ -34,8 +34,10 @@ setup(
         "tqdm",
     ],
     extras_require={
-        # Later tensorflow-metadata needs a protobuf that TensorFlow 2.15 refuses.
-        "estimator": ["tensorflow==2.15.*", "tensorflow-metadata==1.17.1"],
+        # Later tensorflow-metadata and pyarrow need a protobuf and a NumPy that 2.15 refuses.
+        "estimator": ["tensorflow==2.15.*", "tensorflow-metadata==1.17.1", "pyarrow<23"],
+        "parquet": ["pyarrow"],
+        "xlsx": ["defusedxml", "openpyxl"],
         "test": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["seqsmith = seqsmith.pipeline.cli:main"]},

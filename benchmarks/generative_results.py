@@ -28,9 +28,12 @@ FURTHER = {
 
 
 def _timed_training(*arguments: Any, **keywords: Any) -> dict[str, int]:
-    start = time.monotonic()
+    start, used = time.monotonic(), time.process_time()
     pipeline.train(*arguments, **keywords)
-    return {"seconds": round(time.monotonic() - start)}
+    return {
+        "seconds": round(time.monotonic() - start),
+        "cpu_seconds": round(time.process_time() - used),
+    }
 
 
 def penn_treebank(preset: str, data: pathlib.Path, runs: pathlib.Path) -> Results:
@@ -48,7 +51,7 @@ def rewards(data: pathlib.Path, runs: pathlib.Path) -> Results:
     )
     yield {"run": "fine-tuned"} | timing | pipeline.evaluate(first, dev, settings=quick)
     for name, reward in FURTHER.items():
-        settings = {"train.steps": 100, "train.seed": 1} | reward
+        settings = {"train.steps": 50, "train.seed": 1} | reward
         timing = _timed_training(runs / name, train, init_checkpoint=first, settings=settings)
         yield {"run": name} | timing | pipeline.evaluate(runs / name, dev, settings=quick)
 

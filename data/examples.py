@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 import math
@@ -24,7 +25,14 @@ from seqsmith.data.features import (
     serialize,
 )
 from seqsmith.data.packing import pack, packed_features
-from seqsmith.data.readers import Data, read_rows, source_files, source_name, split_format
+from seqsmith.data.readers import (
+    Data,
+    map_rows,
+    skipped_rows,
+    source_files,
+    source_name,
+    split_format,
+)
 from seqsmith.data.records import serialized_records
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream, cut, ordered_steps
@@ -85,26 +93,29 @@ def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose)
     digest, count, rows = hashlib.sha256(), 0, 0
     counts: dict[str, np.ndarray] = {}
 
-    def encoded() -> Iterator[tuple[Mapping[str, Any], Row]]:
+    def encoded(row: Row) -> list[Any]:
+        """A row's records; or in a stream, its values."""
         nonlocal rows
-        for row in read_rows(data):
-            rows += 1
-            for copy in range(encoder._copies(row) if purpose == "train" else 1):
-                row._copy = copy
-                yield encoder.encode(row, targets=purpose != "predict"), row
-            if purpose == "score" and row._counts.get(f"{encoder._scored()} truncated", [0])[0]:
-                flag = "--max_target_len" if encoder._scored() == "targets" else "--max_input_len"
-                raise row.error(f"only its start would be scored. Raise {flag}, or shorten it.")
-            for label, pair in row._counts.items():
-                counts[label] = counts.get(label, 0) + np.array(pair)
+        made = []
+        for copy in range(encoder._copies(row) if purpose == "train" else 1):
+            row._copy = copy
+            values = encoder.encode(row, targets=purpose != "predict")
+            made.append(values if stream else serialize(values, features, row))
+        if purpose == "score" and row._counts.get(f"{encoder._scored()} truncated", [0])[0]:
+            flag = "--max_target_len" if encoder._scored() == "targets" else "--max_input_len"
+            raise row.error(f"only its start would be scored. Raise {flag}, or shorten it.")
+        rows += 1
+        for label, pair in row._counts.items():
+            counts[label] = counts.get(label, 0) + np.array(pair)
+        return made
 
-    examples = encoded()
+    records: Iterator[Any] = itertools.chain.from_iterable(map_rows(encoded, data))
     if stream:
-        blocks = cut((values for values, _ in examples), stream.block)
-        examples = ((block, Row({}, source_name(data))) for block in blocks)
+        whole = Row({}, source_name(data))
+        records = (serialize(block, features, whole) for block in cut(records, stream.block))
     with tf.io.TFRecordWriter(_shard_path(folder, 0)) as writer:
-        for values, row in examples:
-            writer.write(record := serialize(values, features, row))
+        for record in records:
+            writer.write(record)
             digest.update(record)
             count += 1
     if not count:
@@ -169,6 +180,8 @@ def report(examples: Examples, data: Data) -> None:
         is_packed = any(segments_of(name) in examples.features for name in examples.features)
         rows += f" {'packed' if is_packed else 'made'} into {examples.count:,}"
     log.info("%s: %s", source_name(data), ", ".join([rows, *rates]))
+    if skipped := list(skipped_rows(data).values()):
+        log.warning("Skipped %d bad row(s):\n  %s", len(skipped), "\n  ".join(skipped[:5]))
     if examples.rates.get("targets equal to inputs", 0) > 0.5:
         log.warning("Most targets equal their inputs. Check the two column names.")
 

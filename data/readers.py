@@ -1,49 +1,35 @@
 """From the name of a data source to its rows, one at a time."""
 
 import itertools
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
-from seqsmith.data import records, tables
+from seqsmith.data import binary_tables, records, tables
 from seqsmith.data.errors import InputError
 from seqsmith.data.fasta import read_fasta
 from seqsmith.data.files import absolute
-from seqsmith.data.row import LINE_COLUMNS, Row
+from seqsmith.data.json_rows import read_json
+from seqsmith.data.row import LINE_COLUMNS, Row, sound
 from seqsmith.data.text_lines import read_lines
 
-Data = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
+Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
+Result = TypeVar("Result")
 
 
-def _read_json_lines(path: str) -> Iterator[Row]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
-            continue
-        place = f"{path}, line {number}"
-        try:
-            values = json.loads(line, parse_constant=lambda _: None, parse_float=_WrittenFloat)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "too large or too deeply nested")
-            raise InputError(
-                f"{place}: not JSON ({reason}). Put one object on each line."
-            ) from None
-        if not isinstance(values, dict):
-            raise InputError(f"{place}: not a JSON object. Put one {{...}} on each line.")
-        yield Row(values, place)
+@dataclass(frozen=True)
+class Sifted:
+    """Data whose bad rows are passed over. `skipped` has each one's error, by its place from 0."""
+
+    data: Plain
+    skipped: dict[int, str] = field(default_factory=dict)
 
 
-class _WrittenFloat(float):
-    """A number that, taken as text, reads as it was written: 1.50, not 1.5."""
-
-    def __init__(self, written: str) -> None:
-        self._written = written
-
-    def __str__(self) -> str:
-        return self._written
+Data = Plain | Sifted
 
 
 def _line_files(location: str) -> list[str]:
@@ -69,10 +55,12 @@ def _read_aligned_lines(location: str) -> Iterator[Row]:
         )
 
 
-_READERS: dict[str, Callable[[str], Iterator[Row]]] = {
-    "jsonl": _read_json_lines,
+_READERS: dict[str, Callable[[str], Iterator[Row | InputError]]] = {
+    "jsonl": read_json,
     "csv": tables.read_csv,
     "tsv": tables.read_tsv,
+    "xlsx": binary_tables.read_xlsx,
+    "parquet": binary_tables.read_parquet,
     "lines": _read_aligned_lines,
     "fasta": read_fasta,
     "tfrecord": records.read_tfrecords,
@@ -84,6 +72,9 @@ _EXTENSIONS = {
     ".json": "jsonl",
     ".csv": "csv",
     ".tsv": "tsv",
+    ".tab": "tsv",
+    ".xlsx": "xlsx",
+    ".parquet": "parquet",
     ".txt": "lines",
     **dict.fromkeys((".fasta", ".fa", ".faa", ".fas"), "fasta"),
     ".tfrecord": "tfrecord",
@@ -122,11 +113,13 @@ def absolute_source(source: str) -> str:
 
 
 def source_name(data: Data) -> str:
+    if isinstance(data, Sifted):
+        return source_name(data.data)
     return os.fspath(data) if isinstance(data, str | os.PathLike) else "the rows in memory"
 
 
 def source_files(data: Data) -> list[str]:
-    """The files that wholly determine the rows; none for TFDS and for rows in memory."""
+    """The files that wholly determine the rows; none for TFDS, rows in memory or sifted ones."""
     if not isinstance(data, str | os.PathLike):
         return []
     kind, location = split_format(os.fspath(data))
@@ -139,6 +132,29 @@ def source_files(data: Data) -> list[str]:
 
 def read_rows(data: Data) -> Iterator[Row]:
     """Yields every row in order. Memory does not grow with the file."""
+    return map_rows(lambda row: row, data)
+
+
+def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
+    """`function` of each row. Of sifted data, a row that it refuses is never read again."""
+    if not isinstance(data, Sifted):
+        yield from (function(sound(row)) for row in _read(data))
+        return
+    number = -1
+    for number, row in enumerate(_read(data.data)):
+        if number in data.skipped:
+            continue
+        try:
+            result = function(sound(row))
+        except InputError as error:
+            data.skipped[number] = str(error)
+        else:
+            yield result
+    if len(data.skipped) == number + 1 > 0:
+        raise InputError(f"Every row is bad. {data.skipped[0]}")
+
+
+def _read(data: Plain) -> Iterator[Row | InputError]:
     if isinstance(data, str | os.PathLike):
         kind, location = split_format(os.fspath(data))
         yield from _READERS[kind](location)
@@ -146,14 +162,24 @@ def read_rows(data: Data) -> Iterator[Row]:
     if not isinstance(data, Sequence):
         raise InputError(f"Data must be a path or a list of dicts, not {type(data).__name__}.")
     for number, values in enumerate(data, 1):
-        if not isinstance(values, Mapping):
-            raise InputError(f"Row {number} is of type {type(values).__name__}, not a dict.")
         if isinstance(values, Row):
-            yield Row(values, values.place, named=values._named)
-        else:
+            yield Row(values, values.place, named=values._named, numerals=values._numerals)
+        elif isinstance(values, Mapping):
             yield Row(values, f"row {number}")
+        elif isinstance(values, InputError):
+            yield values
+        else:
+            yield InputError(f"Row {number} is of type {type(values).__name__}, not a dict.")
+
+
+def skipped_rows(data: Data) -> dict[int, str]:
+    return dict(sorted(data.skipped.items())) if isinstance(data, Sifted) else {}
 
 
 def first_rows(data: Data, count: int | None) -> Data:
     """All of them if `count` is None."""
-    return data if count is None else list(itertools.islice(read_rows(data), count))
+    if count is None:
+        return data
+    if isinstance(data, Sifted):
+        return Sifted(cast(Plain, list(itertools.islice(_read(data.data), count))))
+    return list(itertools.islice(read_rows(data), count))

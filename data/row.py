@@ -1,11 +1,15 @@
 """One record of a data file, which knows where it came from."""
 
+import functools
+import itertools
 import math
 import numbers
+import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.numerals import Numerals
 
 LINE_COLUMNS = ("inputs", "targets")
 
@@ -15,12 +19,20 @@ class Integers(list[int]):
 
 
 class Row(Mapping[str, Any]):
-    """A mapping from column name to value. Lookups ignore a header's case and outer spaces."""
+    """A mapping from column name to value. Lookups ignore a header's case and spaces."""
 
-    def __init__(self, values: Mapping[str, Any], place: str, *, named: bool = True) -> None:
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        place: str,
+        *,
+        named: bool = True,
+        numerals: Numerals | None = None,
+    ) -> None:
         self._values = values
         self._named = named
         self._counts: dict[str, tuple[int, int]] = {}
+        self._numerals = numerals
         self._copy = 0
         self.place = place
 
@@ -42,8 +54,7 @@ class Row(Mapping[str, Any]):
     def _find(self, column: str) -> str | None:
         if column in self._values:
             return column
-        wanted = column.strip().casefold()
-        matches = [key for key in self._values if key.strip().casefold() == wanted]
+        matches = [key for key in self._values if _folded(key) == _folded(column)]
         return matches[0] if len(matches) == 1 else None
 
     def _column(self, name: str, position: int) -> str:
@@ -64,16 +75,14 @@ class Row(Mapping[str, Any]):
 
     def number(self, column: str) -> float:
         """A column's value as a finite number, whether or not it was written as text."""
-        value = self[column]
+        value, reason = self[column], "not a finite number such as 1.5. Fix or remove the row"
         try:
-            number = float(value)
-        except (TypeError, ValueError, OverflowError):
-            number = math.nan
-        if not math.isfinite(number) or (isinstance(value, str) and "_" in value):
-            raise self.error(
-                f"column {column!r} holds {value!r:.60}, not a finite number such as 1.5. "
-                "Fix or remove the row."
-            )
+            is_text = isinstance(value, str)
+            number = (self._numerals or Numerals()).read(value) if is_text else float(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            number, reason = math.nan, str(error) if is_text else reason
+        if not math.isfinite(number):
+            raise self.error(f"column {column!r} holds {value!r:.60}, {reason}.")
         return number
 
     def _as_text(self, item: Any, column: str) -> str:
@@ -96,6 +105,18 @@ class Row(Mapping[str, Any]):
         return InputError(f"{self.place}: {problem}")
 
 
+def sound(row: Row | InputError) -> Row:
+    """A reader yields an error in place of a bad row, so that it can go on after it."""
+    if isinstance(row, InputError):
+        raise row
+    return row
+
+
+@functools.lru_cache(1000)
+def _folded(name: object) -> str:
+    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+
+
 class MissingColumn(InputError, KeyError):
     """Also a KeyError, so that `Row.get` works as on any mapping."""
 
@@ -103,7 +124,8 @@ class MissingColumn(InputError, KeyError):
 
     def __init__(self, column: str, row: Row) -> None:
         if row._named:
-            fix = f"It has {', '.join(map(repr, row))}. Name yours, as with --inputs_column."
+            found = ", ".join(f"{name!r:.60}" for name in itertools.islice(row, 50))
+            fix = f"It has {found}. Rename one, or name yours, as with --inputs_column."
         else:
             fix = "Give two line-aligned files, as INPUTS,TARGETS."
         super().__init__(f"{row.place}: no column {column!r}. {fix}")

@@ -1,26 +1,48 @@
 """CSV and TSV files with a header."""
 
+import contextlib
 import csv
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.headers import SAMPLED, Record, rows_of, titles
+from seqsmith.data.numerals import Numerals
 from seqsmith.data.row import Row
 from seqsmith.data.text_lines import MAX_ROW_CHARACTERS, read_lines
 
 _QUOTED_FIELD = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_EXCELS_HINT = re.compile(r'"?sep=([,;\t|])"?\s*')
 
 
-def read_csv(path: str) -> Iterator[Row]:
-    """Reads a CSV file. The header shows whether commas, semicolons or tabs separate it."""
-    header = next((line for line in read_lines(path) if line.strip()), "")
-    return _read_table(path, max(",;\t", key=header.count), quoted=True)
+def read_csv(path: str) -> Iterator[Row | InputError]:
+    """Its first rows show whether commas, semicolons, tabs or bars separate its fields."""
+    hint = _EXCELS_HINT.fullmatch(next(read_lines(path), ""))
+    delimiter = hint[1] if hint else max(",;\t|", key=lambda mark: _fit(path, mark))
+    return read_tsv(path) if delimiter == "\t" else _read_table(path, delimiter, quoted=True)
 
 
-def read_tsv(path: str) -> Iterator[Row]:
-    """Reads a TSV file, whether its quotes are CSV-style quoting or part of the text."""
+def read_tsv(path: str) -> Iterator[Row | InputError]:
+    """Its quotes may be CSV-style quoting, or part of the text."""
     return _read_table(path, "\t", quoted=_uses_quoting(path))
+
+
+def _sample(path: str, delimiter: str, *, quoted: bool) -> list[Record]:
+    """The first records, as far as they can be read."""
+    sample = []
+    with contextlib.suppress(InputError):
+        for record in itertools.islice(_records(path, delimiter, quoted=quoted), SAMPLED):
+            sample.append(record)
+    return sample
+
+
+def _fit(path: str, delimiter: str) -> tuple[int, int]:
+    """How many of the first records are as wide as the header, if that has several fields."""
+    sample = _sample(path, delimiter, quoted=delimiter != "\t")
+    widths = [len(fields) for _, fields in sample[titles(sample) :]]
+    return (widths.count(widths[0]), widths[0]) if widths and widths[0] > 1 else (0, 0)
 
 
 def _uses_quoting(path: str) -> bool:
@@ -29,9 +51,9 @@ def _uses_quoting(path: str) -> bool:
     Most corpora are not, and reading those as quoted silently merges rows at each odd quote.
     So quoting is assumed only on evidence that a writer needed it.
     """
-    width = 0
+    width, above = 0, titles(_sample(path, "\t", quoted=False))
     stray_quote = needed_quotes = quoted_comma = bare_comma = False
-    for _, fields in _records(path, "\t", quoted=False):
+    for _, fields in itertools.islice(_records(path, "\t", quoted=False), above, None):
         if width and len(fields) != width:
             return _rows_before_error(path, quoted=True) > _rows_before_error(path, quoted=False)
         for field in fields:
@@ -49,18 +71,22 @@ def _rows_before_error(path: str, *, quoted: bool) -> float:
     """How far a reading gets, so that a bad file is reported in the dialect that fits it best."""
     rows = 0
     try:
-        for _ in _read_table(path, "\t", quoted=quoted):
+        for row in _read_table(path, "\t", quoted=quoted):
+            if isinstance(row, InputError):
+                return rows
             rows += 1
     except InputError:
         return rows
     return math.inf
 
 
-def _records(path: str, delimiter: str, *, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _records(path: str, delimiter: str, *, quoted: bool) -> Iterator[Record]:
     """Yields (first line, fields) for each record that is not blank."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    lines = (x.removesuffix("\n").removesuffix("\r") + "\n" for x in read_lines(path))
+    first = next(lines, "\n")
     reader = csv.reader(
-        read_lines(path),
+        itertools.chain(["\n" if _EXCELS_HINT.fullmatch(first) else first], lines),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=delimiter != "\t",
@@ -79,25 +105,16 @@ def _records(path: str, delimiter: str, *, quoted: bool) -> Iterator[tuple[int, 
         ) from None
 
 
-def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row]:
+def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row | InputError]:
     """Every quote is text. `header` names the columns of a file that does not."""
-    return _read_table(path, "\t", quoted=False, names=header, fix="Mend or remove the row.")
+    records = _records(path, "\t", quoted=False)
+    return rows_of(records, f"{path}, line", fix="Mend or remove the row.", names=header)
 
 
-def _read_table(
-    path: str, delimiter: str, *, quoted: bool, names: Sequence[str] = (), fix: str = ""
-) -> Iterator[Row]:
-    records = _records(path, delimiter, quoted=quoted)
-    header_line, header = (0, list(names)) if names else next(records, (1, []))
-    repeated = [name for name in header if name.strip() and header.count(name) > 1]
-    if repeated:
-        raise InputError(f"{path}, line {header_line}: two columns are named {repeated[0]!r}.")
-    fix = fix or f'Put a field that holds {delimiter!r} or a line break in "quotes".'
-    for line, fields in records:
-        if len(fields) != len(header):
-            expected = "each row" if names else f"the header on line {header_line}"
-            raise InputError(
-                f"{path}, line {line}: {len(fields)} field(s), but {expected} "
-                f"has {len(header)}. {fix}"
-            )
-        yield Row(dict(zip(header, fields, strict=True)), f"{path}, line {line}")
+def _read_table(path: str, delimiter: str, *, quoted: bool) -> Iterator[Row | InputError]:
+    return rows_of(
+        _records(path, delimiter, quoted=quoted),
+        f"{path}, line",
+        fix=f'Put a field that holds {delimiter!r} or a line break in "quotes".',
+        numerals=Numerals(commas_expected=delimiter == ";"),
+    )

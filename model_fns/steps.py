@@ -88,6 +88,8 @@ class Trainer:
             adam = select_rule(OptimizerConfig(name="adam"), rate)
             rule = ClippingOptimizer(adam, drop_non_finite=True, advances_step=False)
             self._rules |= {name: rule for name in self._trainable if name.startswith(f"{scope}/")}
+        if self._optimizer not in self._rules.values():
+            raise InputError("No variable of the model is left to train. Narrow optimizer.freeze.")
         for name, rule in self._rules.items():
             rule._create_slots([variables[name]])
 

@@ -1,6 +1,7 @@
 """ROUGE, BLEU and signs of degenerate output, on the host, in constant memory."""
 
 import functools
+import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -37,7 +38,9 @@ def words(text: str) -> list[str]:
 
 
 def sentences(text: str) -> list[str]:
-    return [sentence for sentence in _SENTENCE_END.split(text.strip()) if sentence]
+    """Each keeps the space after it."""
+    ends = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
+    return [text[start:end] for start, end in itertools.pairwise(ends) if text[start:end].strip()]
 
 
 def is_repetitive(text: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import Data, read_rows
+from seqsmith.data.readers import Data, map_rows
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.causal_lm import CausalLMTask
@@ -34,7 +34,6 @@ _BERTS_RECIPE = {
     "optimizer.schedule": "linear",
     "optimizer.clip_norm": 1.0,
 }
-_RATE_FROM_SCRATCH = 1e-3
 # What says how one task's files are laid out, and so is not passed on to another task.
 _OF_THE_FILES = (
     *("data.inputs_column", "data.targets_column", "data.pair_column", "masking.weight"),
@@ -51,7 +50,8 @@ def make_task(name: str, config: Config, vocabulary: Vocabulary) -> BuiltInTask:
 
 
 def texts_of(name: str, data: Data, config: Config) -> Iterator[str]:
-    return (text for row in read_rows(data) for text in TASKS[name].texts(row, config.data))
+    by_row = map_rows(lambda row: list(TASKS[name].texts(row, config.data)), data)
+    return (text for texts in by_row for text in texts)
 
 
 def layered(name: str, defaults: Settings, given: Settings, source: Source | None) -> Settings:
@@ -72,9 +72,8 @@ def layered(name: str, defaults: Settings, given: Settings, source: Source | Non
     optimizer = build_config(only(_BERTS_RECIPE | given, ["optimizer"])).optimizer.name
     if kind.stacks != ("encoder", "decoder") and optimizer == _BERTS_RECIPE["optimizer.name"]:
         settings |= _BERTS_RECIPE
-        settings |= (
-            {} if source else {"optimizer.learning_rate": _RATE_FROM_SCRATCH, **dict(kind.recipe)}
-        )
+        settings |= {} if source else {"optimizer.learning_rate": kind.rate_from_scratch}
+    settings |= {"train.batch_size": kind.batch_size} if kind.batch_size else {}
     settings |= given
     for stack in ("encoder", "decoder"):
         key = f"model.num_{stack}_layers"

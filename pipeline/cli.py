@@ -89,7 +89,7 @@ def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
         raise _UsageError(f"{stray[0]!r} belongs to no flag. Quote a value that holds spaces.")
     values = {name: parser[name].value for name in command.flags if parser[name].present}
     if stray and command.takes_rest:
-        values[command.takes_rest] += stray
+        values[command.takes_rest] = [*(values[command.takes_rest] or ()), *stray]
     given = {n for name, x in values.items() if x for n in (name, command.flags[name].instead_of)}
     if missing := [f"--{name}" for name in command.required if name not in given]:
         raise _UsageError(f"This command needs {' and '.join(missing)}.")

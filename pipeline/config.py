@@ -66,7 +66,8 @@ class EvalConfig(Section):
     every_steps: int | None = setting(None, "Default: train.save_checkpoints_steps.", least=1)
     metric: str = setting("loss", "Decides which checkpoint is the best.")
     higher_is_better: bool | None = setting(
-        None, "Default: true, unless the name holds loss, perplexity or error, or ends in _rate."
+        None,
+        "Default: true, unless it holds loss, perplexity, bits_per or error, or ends in _rate.",
     )
     patience: int | None = setting(
         None, "Stop after this many evaluations in a row without a new best.", least=1
@@ -75,6 +76,15 @@ class EvalConfig(Section):
         None, "Over all devices. Default: what training computes at once, else 16.", least=1
     )
     precision: str = setting("float32", "For computing.", choices=PRECISIONS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilesConfig(Section):
+    """Reading data files. Kept on a resume, but never inherited from a checkpoint."""
+
+    section = "files"
+
+    skip_bad_rows: bool = setting(False, "Pass over bad rows and count them, rather than stop.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +147,7 @@ class Config:
     train: TrainConfig
     optimizer: OptimizerConfig
     eval: EvalConfig
+    files: FilesConfig
     warm_start: WarmStartConfig
     distill: DistillConfig
     reward: RewardConfig

@@ -27,7 +27,10 @@ from seqsmith.pipeline.settings import Settings, build_config, only, typed
 
 log = logging.getLogger(__name__)
 
-_WIDTHS = ("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size")
+_WIDTHS = (
+    *("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size"),
+    *("lm.network", "lm.span", "lm.attention"),
+)
 
 
 def new_job(given: Settings, task: TaskChoice, data: Data | None) -> Job:
@@ -62,7 +65,7 @@ def _derived_student(given: Settings, task: TaskChoice, data: Data | None) -> Jo
     assert teacher.source is not None
     defaults = teacher.manifest().settings
     if preset := config.warm_start.preset:
-        network = only(typed(PRESETS[preset]), ["model"])
+        network = {"lm.network": "transformer"} | only(typed(PRESETS[preset]), ["model", "lm"])
         kept = {
             k: x
             for k, x in defaults.items()

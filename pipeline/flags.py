@@ -75,8 +75,12 @@ _RUNTIME = {
     "iterations_per_loop": Flag("N", "Steps for each host call.", "runtime.iterations_per_loop"),
 }
 _SOURCE = "A model directory, checkpoint prefix, Hugging Face folder or hf:OWNER/NAME."
-_DATA = "FILE.jsonl, .csv, .tsv, .txt or .fasta; INPUTS,TARGETS; tfrecord:GLOB; tfds:NAME-SPLIT."
+_DATA = (
+    "FILE.jsonl, .csv, .tsv, .xlsx, .parquet, .txt or .fasta; INPUTS,TARGETS; tfrecord:GLOB; "
+    "tfds:NAME-SPLIT."
+)
 _OVERRIDES = Flag("A=X,B=Y", "Parameters under PEGASUS's names.", instead_of="data")
+_SKIP = Flag("", "Pass over bad rows and count them.", "files.skip_bad_rows")
 _REWARD_FUNCTION = Flag("MODULE:NAME", "Train on your function of (prediction, reference).")
 TRAIN_FLAGS = {
     "model_dir": Flag("DIR", "Where the run is saved, and resumed from.", "train.model_dir"),
@@ -110,6 +114,7 @@ TRAIN_FLAGS = {
         "N", "Start from this many of its layers, evenly spaced.", "warm_start.encoder_layers"
     ),
     "student_decoder_layers": Flag("N", "The same for the decoder.", "warm_start.decoder_layers"),
+    "skip_bad_rows": _SKIP,
     "reward": Flag("NAME", "Train on rouge1, rouge2 or rougeL itself.", "reward.metric"),
     "train_init_checkpoint": Flag("SRC", "PEGASUS's --init_checkpoint.", "warm_start.checkpoint"),
     "train_warmup_steps": Flag("N", "Of PEGASUS's schedule.", "optimizer.warmup_steps"),
@@ -121,6 +126,7 @@ TRAIN_FLAGS = {
 _USE = {
     "checkpoint": Flag("SRC", _SOURCE),
     "data": Flag("DATA", _DATA),
+    "skip_bad_rows": _SKIP,
     "batch_size": Flag("N", "Examples at once. Default: 16.", "eval.batch_size"),
     "precision": Flag("NAME", "float32 (default) or bfloat16.", "eval.precision"),
     **_MODEL,
@@ -142,7 +148,7 @@ _EVALUATE = {
 _NOT_FOR_GLUE = (
     *("train_data", "eval_data", "task", "pack", "param_overrides", "student_decoder_layers"),
     *("weight_column", "max_target_len", "max_decode_len", "beam_size", *_COLUMNS),
-    *("train_init_checkpoint", "train_warmup_steps", "reward"),
+    *("train_init_checkpoint", "train_warmup_steps", "reward", "skip_bad_rows"),
 )
 _GLUE = {
     "task_name": Flag("NAME", "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE or WNLI."),

@@ -66,6 +66,8 @@ def _recipe(task: GlueTask, given: Settings) -> Settings:
         # Five of the tasks name their classes 0 and 1, so the labels cannot tell them apart.
         if source and task.labels and "classifier/bias" in source.shapes:
             recipe["warm_start.new"] = ("^classifier/",)
+    if "heads.labels" in given:
+        raise InputError("A submission file holds GLUE's own label words. Leave out heads.labels.")
     return recipe | given
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from seqsmith.pipeline.config import EvalConfig
 
 Evaluation = dict[str, Any]
-_LOWER_IS_BETTER = re.compile("loss|perplexity|error|_rate$")
+_LOWER_IS_BETTER = re.compile("loss|perplexity|bits_per|error|_rate$")
 
 
 def best(evaluations: Sequence[Evaluation], config: EvalConfig) -> Evaluation | None:

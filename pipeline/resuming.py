@@ -14,6 +14,7 @@ from seqsmith.pipeline.model_dir import (
     CHECKPOINT_LIST,
     EVALUATIONS,
     METRICS,
+    SAMPLES,
     VOCABULARY,
     Manifest,
     ModelDir,
@@ -38,6 +39,7 @@ SOURCES = (
     *("warm_start.checkpoint", "warm_start.model_config"),
     *("distill.teacher", "distill.teacher_config", "distill.teacher_vocab"),
 )
+_OURS = (METRICS, EVALUATIONS, SAMPLES, REPORT, CHECKPOINT_LIST)
 _PATHS = ("train.data", "eval.data", *SOURCES)
 
 
@@ -57,7 +59,7 @@ def require_usable(folder: ModelDir) -> None:
             f"{folder.path} holds a checkpoint that is not from a Seqsmith run, so it cannot be "
             f"resumed. Pass --init_checkpoint {found[-1][1]}, and an empty folder as --model_dir."
         )
-    if taken := [name for name in (METRICS, EVALUATIONS, REPORT, CHECKPOINT_LIST) if name in names]:
+    if taken := [name for name in _OURS if name in names]:
         raise _would_overwrite(folder.file(taken[0]))
 
 

@@ -4,7 +4,7 @@ import logging
 import math
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import Data, read_rows, source_name
+from seqsmith.data.readers import Data, map_rows, read_rows, source_name
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.labelling import MAX_LABELS, HeadsConfig, LabellingTask, label_of
 from seqsmith.model_fns.tasks.masked_lm import NEXT_SENTENCE, MaskedLMTask
@@ -22,9 +22,8 @@ def survey(
     if issubclass(kind, MaskedLMTask) and given.get("masking.next_sentence") is None:
         has_labels = NEXT_SENTENCE in next(read_rows(data), ())
         found["masking.next_sentence"] = has_labels and (training or config.masking.next_sentence)
-    if issubclass(kind, StreamLMTask) and config.lm.labels is None:
-        first = next(read_rows(data), None)
-        found["lm.labels"] = first is not None and not first._named and len(first) == 2
+    if issubclass(kind, StreamLMTask):
+        found["lm.labels"] = _has_labels(config, given, data, training=training)
     if issubclass(kind, LabellingTask) and training:
         columns = kind.columns(config.data, config.heads)
         if "label" in columns and not given.get("heads.labels"):
@@ -35,11 +34,25 @@ def survey(
     return found
 
 
+def _has_labels(config: Config, given: Settings, data: Data, *, training: bool) -> bool:
+    first, labels = next(read_rows(data), None), config.lm.labels
+    if first is None:
+        return bool(labels)
+    is_offered = "data.targets_column" in given if first._named else len(first) == 2
+    if training and given.get("lm.labels") is None:
+        return is_offered or bool(labels and first._named and config.data.targets_column in first)
+    if not labels and not first._named and is_offered:
+        raise InputError(
+            "This model predicts no labels (lm.labels). Give it the text's file alone."
+        )
+    return bool(labels)
+
+
 def _labels(data: Data, column: str, inherited: tuple[str, ...]) -> tuple[str, ...]:
     """The checkpoint's, if they cover the data's: its classifier is then trained on."""
     labels, rows = set(), 0
-    for row in read_rows(data):
-        labels.add(label_of(row, row._column(column, 1)))
+    for row, label in map_rows(lambda row: (row, label_of(row, row._column(column, 1))), data):
+        labels.add(label)
         rows += 1
         if len(labels) > MAX_LABELS:
             raise row.error(f"over {MAX_LABELS:,} classes. For numbers, use --task regression.")
@@ -62,9 +75,8 @@ def _spread(data: Data, column: str, inherited: HeadsConfig) -> Settings:
     """Nothing if the checkpoint's suits the data: its regressor is then trained on."""
     # Welford's method loses nothing to a large mean.
     count, mean, squares = 0, 0.0, 0.0
-    for row in read_rows(data):
-        value, before = row.number(row._column(column, 1)), mean
-        count += 1
+    for value in map_rows(lambda row: row.number(row._column(column, 1)), data):
+        before, count = mean, count + 1
         mean += (value - before) / count
         squares += (value - before) * (value - mean)
     scale, old = math.sqrt(squares / (count or 1)) or 1.0, inherited.value_scale

@@ -125,7 +125,7 @@ def test_a_target_in_other_units_gets_a_new_regressor_and_the_encoders_recipe(mo
 
 def test_weights_that_are_all_zero_are_refused(tmp_path):
     task, settings, rows = CASES["two heads"]
-    with pytest.raises(InputError, match="has weight 0"):
+    with pytest.raises(InputError, match="adds anything to the loss"):
         pipeline.train(tmp_path, [r | {"trust": 0} for r in rows], task=task, settings=settings)
 
 

@@ -94,6 +94,15 @@ def test_copies_have_draws_of_their_own_and_a_long_document_keeps_its_gaps():
     assert encode_cached(task, [{"inputs": TEXT}, {"inputs": " "}], training=True).count == 300
 
 
+def test_gaps_keep_their_spaces_and_fit_the_target():
+    settings = {"vocab.unit": "characters", "pretrain.strategy": "lead", "pretrain.keep_rate": 0}
+    settings |= {"pretrain.sentence_ratio": 1, "data.max_input_len": 99, "data.max_target_len": 40}
+    pair = job_of("gap_sentences", settings).task.pair(Row({"inputs": TEXT}, "here"))
+    assert 0 < len(pair.target_ids()) < 40
+    kept = pair.input_text().replace(" <extra_id_0> ", "").replace("<extra_id_0>", "")
+    assert Counter(kept + pair.references()[0]) >= Counter(TEXT)
+
+
 def test_spans_hide_the_right_share_and_the_target_restores_the_text():
     spans = choose_spans(200, 0.15, 3, np.random.RandomState(0))
     assert (len(spans), sum(end - start for start, end in spans), spans[-1][1]) == (10, 30, 200)

@@ -4,6 +4,8 @@ import io
 import json
 import tracemalloc
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -42,11 +44,17 @@ CLEAN = {
     "b.csv": table(ROWS, delimiter=";", lineterminator="\n") + "\n;\n",
     "c.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace('"inputs"', " Inputs "),
     "a.tsv": table(ROWS, delimiter="\t"),
+    "titled.csv": "Tickets, all;\n\n" + table(ROWS, delimiter=";"),
+    "titled.tsv": "# Exported\ttoday\n" + table(ROWS, delimiter="\t").replace("o\n", "o\r\n"),
+    "hinted.CSV": "sep=|\r\n" + table(ROWS, delimiter="|").rstrip(),
+    "joined.csv": table(ROWS[:1], lineterminator="\r") + table(ROWS[1:]).replace("\r\n", "\r"),
+    "array.json": json.dumps([{"Inputs": a, "targets": b} for a, b in ROWS], indent=2),
+    "objects.json": "".join(json.dumps({"inputs": a, "targets": b}, indent=1) for a, b in ROWS),
 }
 
 
 @pytest.mark.parametrize("name", CLEAN)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, encoding, packed):
     path = tmp_path / f"my données {name}{'.gz' * packed}"
@@ -82,6 +90,69 @@ def test_bare_quotes_in_a_tsv_stay_text(tmp_path, rows):
 @pytest.mark.parametrize(("file", "count"), [("MRPC/train", 3668), ("RTE/test", 3000)])
 def test_real_tsv_files_with_unbalanced_quotes_lose_no_row(file, count):
     assert sum(1 for _ in read_rows(shared(f"data/glue/{file}.tsv"))) == count
+
+
+def test_workbooks_and_parquet_files(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Data")
+    for row in [("Tickets",), (), ("inputs", "targets", "note"), *ROWS, (7, 1.5)]:
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert texts(tmp_path / "a.xlsx") == [*ROWS, ("7", "1.5")]
+    sheet.append(["=A4", "b"])
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="row 8: a formula has no saved result"):
+        texts(tmp_path / "a.xlsx")
+    columns = dict(zip(("inputs", "targets"), zip(*ROWS, strict=True), strict=True))
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
+    assert texts(tmp_path / "a.parquet") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "written", "read"),
+    [
+        (";", ["1,5", "1,234", "1.234,5", "−2", "1 234,5"], [1.5, 1.234, 1234.5, -2, 1234.5]),
+        (",", ["1.234", "1,234.5", "1,234,567", "1e-3", " 007"], [1.234, 1234.5, 1234567, 1e-3, 7]),
+        (",", ["0,125", "1,234"], "line 3: .* comma may be decimal or mark thousands"),
+        (";", ["12.000", "1,5"], "line 3: .* but the file also has '12.000'"),
+        (",", ["1_0"], "not a finite number"),
+    ],
+)
+def test_numbers_are_read_as_they_were_meant_or_refused(tmp_path, delimiter, written, read):
+    (tmp_path / "a.csv").write_text(table([("a", x) for x in written], delimiter=delimiter))
+    numbers = (row.number("targets") for row in read_rows(tmp_path / "a.csv"))
+    if isinstance(read, list):
+        assert list(numbers) == read
+    else:
+        with pytest.raises(InputError, match=read):
+            list(numbers)
+
+
+@given(
+    st.sampled_from(["csv", "tsv", "jsonl", "fasta", "txt"]),
+    st.lists(
+        st.sampled_from([*map(str.encode, '",;\t\r\n{}[]:>#é1 '), b"inputs", b"\xff\xfe", b"\xe9"])
+    ),
+)
+def test_any_bytes_give_rows_or_a_message(tmp_path_factory, extension, parts):
+    path = tmp_path_factory.getbasetemp() / f"any.{extension}"
+    path.write_bytes(b"".join(parts))
+    try:
+        places = [row.place for row in read_rows(path)]
+    except InputError as error:
+        places = [str(error)]
+    assert all(place.startswith(str(path)) for place in places)
+
+
+@given(st.lists(st.tuples(st.text(), st.text()), min_size=1), st.sampled_from([None, 1]))
+def test_whatever_json_holds_is_read_back(tmp_path_factory, rows, indent):
+    objects = [{"inputs": a, "targets": b} for a, b in rows]
+    lines = (json.dumps(x, ensure_ascii=False, indent=indent) for x in objects)
+    path = tmp_path_factory.getbasetemp() / "any.json"
+    for text in ("\n".join(lines), json.dumps(objects, indent=indent)):
+        path.write_bytes(text.encode())
+        assert texts(path) == rows
 
 
 def test_line_aligned_files(tmp_path):
@@ -157,7 +228,17 @@ GOOD = b'{"inputs": "a", "targets": "b"}\n'
         ("a.csv", b'inputs,targets\na,b\n"never closed,c\nd,e\n', "line 3: cannot be parsed"),
         ("a.csv", b"inputs,inputs\na,b\n", "two columns are named 'inputs'"),
         ("a.csv", b"text,summary\na,b\n", "no column 'inputs'. It has 'text', 'summary'"),
-        ("a.csv", b"inputs,targets\na,b\ncaf\xe9,c\n", "line 3: not UTF-8"),
+        ("a.csv", "inputs,targets\né,b\n".encode() + b"caf\xe9,c\n", "line 3: not UTF-8"),
+        ("a.csv", "inputs,targets\nпривет,b\n".encode("cp1251"), "line 2: not UTF-8"),
+        ("a.csv", "inputs,targets\n".encode("utf-16-le"), "line 1: a NUL character"),
+        ("a.csv", b"inputs,targets,n\na,b,1\nTotal,,1\n", "line 3: this looks like a sum"),
+        ("a.csv", b"inputs\ntwo, three\none\nfour\n", "line 2: 2 field"),
+        ("a.csv", b"PK\3\4\0\0", "looks like .xlsx"),
+        ("a.xlsx", b"inputs,targets\n", "not an xlsx workbook"),
+        ("a.parquet", b"PAR1 cut short", "not a Parquet file"),
+        ("a.json", b'[\n{"inputs": "a"},\n]', "line [23]: not JSON"),
+        ("a.json", b'[{"inputs": "a", "targets": "b"}, 7]', "item 2: not a JSON object"),
+        ("a.jsonl", b'{"inputs": "a", "inputs": "b"}', "line 1: .*'inputs' occurs twice"),
         ("a.jsonl", GOOD + b"\n{oops}\n", "line 3: not JSON"),
         (
             "a.jsonl",

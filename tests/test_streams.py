@@ -155,6 +155,8 @@ def test_a_corpus_alone_gives_a_model_that_learns_scores_and_continues(tmp_path)
     for beams in (1, 2):
         predicted = pipeline.predict(folder, prompts, settings=EAGER | {"decode.beam_size": beams})
         assert [x["prediction"] for x in predicted] == ["three four five", "seven <unk> eight é"]
+    with pytest.raises(InputError, match="predicts no labels"):
+        pipeline.evaluate(folder, f"{corpus},{corpus}")
     with pytest.raises(InputError, match="row 1: 'inputs' has 601 ids, and the limit is 512"):
         list(pipeline.score(folder, [{"inputs": "one " * 600}]))
 
@@ -189,6 +191,8 @@ def test_memory_answers_beyond_the_block_and_no_memory_does_not(recall, tmp_path
     assert (len(labelled["prediction"]), labelled["prediction"][-1]) == (11, "C")
     with pytest.raises(InputError, match="row 1: it has 2 tokens and 1 labels"):
         pipeline.evaluate(tmp_path / "long", [{"inputs": "A x", "targets": "A"}])
+    with pytest.raises(InputError, match="row 1: a label is not in the vocabulary"):
+        pipeline.evaluate(tmp_path / "long", [{"inputs": "A x", "targets": "A Z"}])
 
 
 @pytest.mark.parametrize("attention", ["adaptive", "expire"])

@@ -21,6 +21,8 @@ def real_compiler(tmp_path, monkeypatch):
     """`make test` installs it beside the environment. Each test has its own kept answers."""
     installed = pathlib.Path(sys.prefix, "cache/tpu-compiler")
     if not (installed / "installed").exists():
+        if pathlib.Path(sys.prefix, "libtpu-is-not-offered").exists():
+            pytest.skip("the TPU compiler was NOT tested: the package index offers no libtpu")
         unavailable("the TPU compiler is not installed: `make test` does that on Linux x86-64")
     (tmp_path / "tpu-compiler").mkdir()
     for name in ("installed", "bin", "lib", "pyvenv.cfg"):

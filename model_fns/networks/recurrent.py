@@ -48,6 +48,10 @@ class StreamConfig(Section):
         super().__post_init__()
         if self.network == "lstm" and self.attention != "fixed":
             raise InputError("An LSTM has no attention. Leave out lm.attention.")
+        if self.attention == "adaptive" and self.ramp == 1:
+            raise InputError(
+                "An adaptive span has no gradient at its start with lm.ramp 1. Raise it."
+            )
 
 
 class Read(NamedTuple):

@@ -60,10 +60,17 @@ class RewardConfig(Section):
         super().__post_init__()
         if self.method == "risk" and self.samples == 1:
             raise InputError("Expected risk compares candidates: reward.samples must be 2 or more.")
-        if self.method != "reinforce" and self.baseline != "greedy":
-            raise InputError(f"reward.method {self.method} takes no reward.baseline. Leave it out.")
-        if self.constant and self.baseline != "constant":
-            raise InputError("reward.constant needs reward.baseline=constant.")
+        is_read = {
+            "baseline": self.method == "reinforce",
+            "constant": self.baseline == "constant",
+            "sharpness": self.method == "risk",
+            "critic_rate": self.has_critic,
+            "mix": self.weight < 1,
+            **dict.fromkeys(("measure", "over"), self.metric != OWN),
+        }
+        for key, matters in is_read.items():
+            if not matters and getattr(self, key) != getattr(RewardConfig, key):
+                raise InputError(f"reward.{key} does nothing with these settings. Leave it out.")
 
     @property
     def count(self) -> int:

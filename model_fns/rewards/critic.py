@@ -1,5 +1,6 @@
 """The small network that learns to lower a gradient's variance. N samples, T time, D hidden."""
 
+import functools
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -8,12 +9,13 @@ from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.networks.layers import project
 from seqsmith.model_fns.weights import Weight
 
-SCOPE = "critic"
+VALUE, CONTROL_VARIATE = "critic_value", "critic_relax"
+"""The scopes of the two kinds."""
 _WIDTH = 32
 _CLUES = 4
 
 
-def critic_weights(hidden: int, *, relaxed: bool) -> dict[str, Weight]:
+def critic_weights(hidden: int, scope: str) -> dict[str, Weight]:
     """Its output starts at zero, where either estimator is plain REINFORCE."""
     weights = {
         "state/kernel": Weight((hidden, _WIDTH), stddev=1.0),
@@ -21,23 +23,22 @@ def critic_weights(hidden: int, *, relaxed: bool) -> dict[str, Weight]:
         "output/kernel": Weight((_WIDTH, 1)),
         "output/bias": Weight(()),
     }
-    if relaxed:
+    if scope == CONTROL_VARIATE:
         weights["clues/kernel"] = Weight((_CLUES, _WIDTH), stddev=1.0)
         weights["log_temperature"] = Weight(())
-    return {f"{SCOPE}/{name}": weight for name, weight in weights.items()}
+    return {f"{scope}/{name}": weight for name, weight in weights.items()}
 
 
-def _weight(context: Context, name: str) -> tf.Tensor:
-    return context.weight(f"{SCOPE}/{name}", exact=True)
-
-
-def value(context: Context, states: tf.Tensor, added: tf.Tensor | float = 0.0) -> tf.Tensor:
+def value(
+    context: Context, states: tf.Tensor, scope: str = VALUE, added: tf.Tensor | float = 0.0
+) -> tf.Tensor:
     """The reward that is expected from the decoder's state before a token: [..., D] to [...]."""
-    hidden = project(tf.math.l2_normalize(states, -1), _weight(context, "state/kernel"))
-    hidden = tf.tanh(hidden + _weight(context, "state/bias") + added)
+    weight = functools.partial(context.weight, exact=True)
+    hidden = project(tf.math.l2_normalize(states, -1), weight(f"{scope}/state/kernel"))
+    hidden = tf.tanh(hidden + weight(f"{scope}/state/bias") + added)
     # The factor keeps Adam's first steps, which all weights take at once, from overshooting.
-    output = project(hidden, _weight(context, "output/kernel"))[..., 0] * _WIDTH**-0.5
-    return output + _weight(context, "output/bias")
+    output = project(hidden, weight(f"{scope}/output/kernel"))[..., 0] * _WIDTH**-0.5
+    return output + weight(f"{scope}/output/bias")
 
 
 def control_variate(
@@ -48,6 +49,8 @@ def control_variate(
     Args:
         wanted: Each [..., V], marking the reference's ids, its id here, and end-of-sequence.
     """
-    shares = tf.nn.softmax(noisy * tf.exp(-_weight(context, "log_temperature")))
+    scope, weight = CONTROL_VARIATE, functools.partial(context.weight, exact=True)
+    shares = tf.nn.softmax(noisy * tf.exp(-weight(f"{scope}/log_temperature")))
     clues = [tf.reduce_sum(shares * marks, -1) for marks in (*wanted, shares)]
-    return value(context, states, project(tf.stack(clues, -1), _weight(context, "clues/kernel")))
+    added = project(tf.stack(clues, -1), weight(f"{scope}/clues/kernel"))
+    return value(context, states, scope, added)

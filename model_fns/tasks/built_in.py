@@ -17,7 +17,7 @@ from seqsmith.model_fns.networks.heads import HEADS
 from seqsmith.model_fns.task import Task
 
 _WEIGHT = "loss_weight"
-WEIGHTLESS = "rows of weight 0"
+WEIGHTLESS = "rows that add nothing to the loss"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,8 @@ class BuiltInTask(Task):
         stacks: Those of the Transformer that it runs.
         unread: The keys of its sections that mean nothing to it.
         preset: The network if none is named.
-        recipe: Pairs of key and value, the defaults of its training from scratch.
+        batch_size: Its default, if not the usual one.
+        rate_from_scratch: The default with BERT's recipe.
     """
 
     vocabulary: Vocabulary
@@ -55,7 +56,8 @@ class BuiltInTask(Task):
     stacks: ClassVar[tuple[str, ...]]
     unread: ClassVar[tuple[str, ...]] = ()
     preset: ClassVar[str | None] = None
-    recipe: ClassVar[tuple[tuple[str, float], ...]] = ()
+    batch_size: ClassVar[int | None] = None
+    rate_from_scratch: ClassVar[float] = 1e-3
 
     def __post_init__(self) -> None:
         self.model.require_positions("data.max_input_len", self.data.max_input_len)

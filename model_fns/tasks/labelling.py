@@ -25,7 +25,7 @@ from seqsmith.model_fns.weights import Weight
 
 MAX_LABELS = 100_000
 # Spreadsheets and pandas turn a whole number into this.
-_WHOLE = re.compile(r"(-?\d+)\.0+")
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ def _plain(label: str) -> str:
     label = label.strip()
     if label.lower() in ("true", "false"):
         return label.lower()
-    return whole[1] if (whole := _WHOLE.fullmatch(label)) else label
+    return whole[1] or whole[2] if (whole := _WHOLE.fullmatch(label)) else label
 
 
 def label_of(row: Row, column: str) -> str:

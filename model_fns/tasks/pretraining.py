@@ -121,6 +121,10 @@ class GapSentencesTask(PretrainingTask):
             Counter(w for w in words(x) if w not in _stop_words()) for x in texts[: len(pieces)]
         ]
         chosen = choose_sentences(counts, strategy, self.pretrain.sentence_ratio, random)
+        wanted = len(chosen)
+        while chosen[1:] and sum(len(pieces[n]) for n in chosen) >= self.data.max_target_len:
+            del chosen[random.randint(len(chosen))]
+        row.count("documents with fewer gaps, to fit --max_target_len", len(chosen) < wanted)
         for number, ids in enumerate(pieces):
             is_gap = number in chosen and random.uniform() >= self.pretrain.keep_rate
             inputs += [self._gap_id] if is_gap else ids

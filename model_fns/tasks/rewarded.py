@@ -18,10 +18,7 @@ from seqsmith.model_fns.weights import Weight
 
 
 class Rewarded(Wrapper):
-    """`reward_loss` reads as 1 - reward, and has the estimator's gradient.
-
-    Evaluation reports no critic's loss, so it can run on any checkpoint of the model.
-    """
+    """`reward_loss` reads as 1 - reward, and has the gradients of the estimator and the critic."""
 
     inner: Seq2SeqTask
 
@@ -30,11 +27,12 @@ class Rewarded(Wrapper):
     ) -> None:
         super().__init__(inner)
         self._config = config
+        self._critic = critic.CONTROL_VARIATE if config.method == "relax" else critic.VALUE
         self._function = function or (scores.text_rouge(config) if config.over == "text" else None)
 
     def weights(self) -> Mapping[str, Weight]:
-        hidden, is_relaxed = self.inner.model.hidden_size, self._config.method == "relax"
-        added = critic.critic_weights(hidden, relaxed=is_relaxed) if self._config.has_critic else {}
+        hidden = self.inner.model.hidden_size
+        added = critic.critic_weights(hidden, self._critic) if self._config.has_critic else {}
         return {**self.inner.weights(), **added}
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
@@ -77,9 +75,11 @@ class Rewarded(Wrapper):
                 surrogate = estimators.reinforce(rollouts, advantages)
                 if config.has_critic:
                     error = tf.reduce_sum(tf.square(advantages) * rollouts.real, 1)
+            # The two reach different weights.
+            surrogate += 0.0 if error is None else error
             loss += by_row(surrogate - tf.stop_gradient(surrogate))
         means = {"reward_loss": Loss(loss, coefficient=share), "reward": Mean(by_row(rewards))}
-        return means if error is None else means | {"critic_loss": Loss(by_row(error))}
+        return means if error is None else means | {"critic_loss": Mean(by_row(error))}
 
     def _advantages(
         self,
@@ -98,10 +98,10 @@ class Rewarded(Wrapper):
         return tf.nn.relu(gains) if baseline == "hinge" else gains
 
     def _optional_scopes(self) -> tuple[str, ...]:
-        return (*self.inner._optional_scopes(), critic.SCOPE)
+        return (*self.inner._optional_scopes(), self._critic)
 
     def _second_rule(self) -> tuple[str, float] | None:
-        return (critic.SCOPE, self._config.critic_rate) if self._config.has_critic else None
+        return (self._critic, self._config.critic_rate) if self._config.has_critic else None
 
     def _why_not_packed(self) -> str:
         return "a reward is for one example's whole output"

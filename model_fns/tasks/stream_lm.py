@@ -30,7 +30,7 @@ from seqsmith.model_fns.networks.transformer import Output, Tokens
 from seqsmith.model_fns.next_token import next_token_means, next_token_scores
 from seqsmith.model_fns.prompting import decoded_text
 from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import BuiltInTask, DataConfig, count_unknown
+from seqsmith.model_fns.tasks.built_in import WEIGHTLESS, BuiltInTask, DataConfig, count_unknown
 from seqsmith.model_fns.weights import CARRIED, Weight
 
 _OF_OTHER_NETWORKS = (
@@ -49,7 +49,8 @@ class StreamLMTask(BuiltInTask):
     stacks = ("decoder",)
     unread = ("data.pair_column", "data.weight_column", *(f"model.{k}" for k in _OF_OTHER_NETWORKS))
     preset = "lm-small"
-    recipe = (("train.batch_size", 32), ("optimizer.learning_rate", 3e-3))
+    batch_size = 32
+    rate_from_scratch = 3e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,13 +97,19 @@ class StreamLMTask(BuiltInTask):
         return [token for line in lines for token in (EOS, *self.vocabulary.encode(line))]
 
     def _labels(self, row: Row, inputs: list[int]) -> list[int]:
-        labels = self._joined(_lines(row, self.data.targets_column, 1))
+        labels = self._joined(lines := _lines(row, self.data.targets_column, 1))
         if [token == EOS for token in labels] != [token == EOS for token in inputs]:
             raise row.error(
                 f"it has {len(inputs) - 1} tokens and {len(labels) - 1} labels. Give one label "
                 "for each token of each line."
             )
+        if labels.count(self.vocabulary.unknown_id) > "".join(lines).count("<unk>"):
+            raise row.error(
+                "a label is not in the vocabulary. Fix it; or build a vocabulary with `seqsmith "
+                "data vocab --task lm`, and move the model to it with `seqsmith checkpoint remap`."
+            )
         omitted = set(self._joined(list(self.lm.omit_labels))) | {EOS}
+        row.count(WEIGHTLESS, omitted.issuperset(labels))
         return [PAD if label in omitted else label for label in labels]
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:

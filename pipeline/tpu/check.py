@@ -12,6 +12,7 @@ from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.pipeline.built_in import TASKS
 from seqsmith.pipeline.commands import Arguments
 from seqsmith.pipeline.distilling import new_job
 from seqsmith.pipeline.job import Job, TaskChoice
@@ -31,6 +32,8 @@ _RELEASED_VOCABULARY_SIZES = {
     "bigbird": 96103,
     "bert": 30522,
     "protein": 33,
+    "lm": 50_006,
+    "lstm": 50_006,
     "": 32128,
 }
 _NEVER_CHECKED = (
@@ -121,6 +124,8 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
     text = data = given.get("train.data")
     unchecked = [] if data else ["the data: no --train_data was given"]
     preset = build_config(only(given, ["warm_start"])).warm_start.preset
+    if isinstance(task, str) and task in TASKS and not given.get("warm_start.checkpoint"):
+        preset = preset or TASKS[task].preset
     if preset and not data and not given.get("vocab.file") and not given.get("distill.teacher"):
         # Only the number of ids matters, so any text will do for the pieces.
         columns = ["inputs", "targets", *(x for key, x in given.items() if key.endswith("_column"))]

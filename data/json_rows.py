@@ -1,0 +1,92 @@
+"""JSON Lines; or one JSON document that is an array of objects, or objects one after another."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.row import Row
+from seqsmith.data.text_lines import read_lines
+
+MAX_DOCUMENT_CHARACTERS = 256_000_000
+_NEXT_VALUE = re.compile(r"\S")
+_ONE_PER_LINE = "Put one {...} on each line."
+
+
+class _WrittenFloat(float):
+    """A number that, taken as text, reads as it was written: 1.50, not 1.5."""
+
+    def __init__(self, written: str) -> None:
+        self._written = written
+
+    def __str__(self) -> str:
+        return self._written
+
+
+class _RepeatedKey(ValueError):
+    def __init__(self, key: str) -> None:
+        self.msg = f"the key {key!r:.60} occurs twice"
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if values.setdefault(key, value) is not value:
+            raise _RepeatedKey(key)
+    return values
+
+
+_DECODER = json.JSONDecoder(
+    parse_constant=lambda _: None, parse_float=_WrittenFloat, object_pairs_hook=_object
+)
+
+
+def read_json(path: str) -> Iterator[Row | InputError]:
+    lines = enumerate(read_lines(path), 1)
+    for first, line in lines:
+        if line.lstrip().startswith("[") or line.strip() == "{":
+            rest = itertools.chain(["\n" * (first - 1), line], (text for _, text in lines))
+            yield from _read_document(path, rest)
+        elif line.strip():
+            for number, text in itertools.chain([(first, line)], lines):
+                if text.strip():
+                    yield _read_line(text, f"{path}, line {number}")
+
+
+def _read_line(line: str, place: str) -> Row | InputError:
+    try:
+        return _row(_DECODER.decode(line), place)
+    except (ValueError, RecursionError) as error:
+        return InputError(f"{place}: not JSON ({_reason(error)}). {_ONE_PER_LINE}")
+
+
+def _read_document(path: str, lines: Iterable[str]) -> Iterator[Row | InputError]:
+    parts, size = [], 0
+    for line in lines:
+        parts.append(line)
+        if (size := size + len(line)) > MAX_DOCUMENT_CHARACTERS:
+            raise InputError(
+                f"{path} is one JSON document of over {MAX_DOCUMENT_CHARACTERS:,} characters. "
+                + _ONE_PER_LINE
+            )
+    text, end, numbers = "".join(parts), 0, itertools.count(1)
+    while start := _NEXT_VALUE.search(text, end):
+        try:
+            value, end = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            at = getattr(error, "lineno", None) or text.count("\n", 0, start.start()) + 1
+            raise InputError(f"{path}, line {at}: not JSON ({_reason(error)}). Mend it.") from None
+        for item in value if isinstance(value, list) else [value]:
+            yield _row(item, f"{path}, item {next(numbers)}")
+
+
+def _row(value: Any, place: str) -> Row | InputError:
+    if isinstance(value, dict):
+        return Row(value, place)
+    return InputError(f"{place}: not a JSON object. {_ONE_PER_LINE}")
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "msg", "too large or too deeply nested")

@@ -1,0 +1,74 @@
+"""All that users may rely on, as lines of text. `python -m tests.surface` writes surface.txt."""
+
+import dataclasses
+import importlib
+import inspect
+import pathlib
+import re
+
+from seqsmith.model_fns.networks.config import PRESETS
+from seqsmith.pipeline.cli import COMMANDS
+from seqsmith.pipeline.config import Config
+from seqsmith.pipeline.job import resolve_job
+from seqsmith.pipeline.rewarding import with_reward
+from seqsmith.pipeline.settings import typed
+from tests.task_cases import CASES, DOCUMENTS, STREAM, TEXT_TO_TEXT
+
+FILE = pathlib.Path(__file__).with_suffix(".txt")
+JOBS = {
+    **CASES,
+    "span corruption": ("span_corruption", TEXT_TO_TEXT, DOCUMENTS),
+    "pegasus": (
+        "gap_sentences",
+        {"warm_start.preset": "pegasus-tiny", "vocab.unit": "words"},
+        DOCUMENTS,
+    ),
+    "value": (
+        "gap_sentences",
+        TEXT_TO_TEXT | {"reward": {"metric": "rouge1", "baseline": "value"}},
+        DOCUMENTS,
+    ),
+    "adaptive span": ("lm", STREAM | {"lm.attention": "adaptive"}, DOCUMENTS),
+}
+
+
+def arguments(function):
+    """Without annotations, which each version of Python prints in its own way."""
+    signature = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+    return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+
+
+def names():
+    for package in ("data", "optimizers", "model_fns", "pipeline", "launch"):
+        module = importlib.import_module(f"seqsmith.{package}")
+        for name in module.__all__:
+            value = getattr(module, name)
+            is_error = isinstance(value, type) and issubclass(value, Exception)
+            # Seqsmith makes these two, and hands them to a task.
+            is_made = not is_error and name not in ("Context", "Row", "Task")
+            yield f"{package}.{name}{arguments(value) if is_made else ''}"
+            for kind in getattr(value, "__mro__", ()):
+                for member, x in vars(kind).items() if "seqsmith" in kind.__module__ else ():
+                    if inspect.isfunction(x) and not member.startswith("_"):
+                        yield f"{package}.{name}.{member}{arguments(x)}"
+
+
+def lines():
+    yield from names()
+    for name, command in COMMANDS.items():
+        yield f"seqsmith {name}: " + " ".join(f"--{flag}" for flag in sorted(command.flags))
+    for section in dataclasses.fields(Config):
+        for field in dataclasses.fields(section.type):
+            choices = "|".join(field.metadata.get("choices", ()) if field.name != "preset" else ())
+            yield f"{section.name}.{field.name} = {field.default!r} {choices}".strip()
+    yield from (f"preset {name}" for name in PRESETS)
+    variables = set()
+    for task, settings, rows in JOBS.values():
+        job = with_reward(resolve_job(typed(settings), task, None, rows, training=True))
+        variables |= {re.sub(r"layer_\d+", "layer_N", name) for name in job.task.weights()}
+    yield from (f"variable {name}" for name in sorted(variables))
+
+
+if __name__ == "__main__":
+    FILE.write_text("".join(f"{line}\n" for line in lines()))

@@ -1,0 +1,50 @@
+"""Every file of a checkpoint, cut short or swapped for another kind of file."""
+
+import gzip
+import pickle
+import shutil
+
+import pytest
+
+from seqsmith.data import InputError
+from seqsmith.pipeline.loading import open_model
+from tests.support import ROOT, contents, results, shared
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut": lambda content: content[: len(content) // 3],
+    "web page": lambda content: b"<!DOCTYPE html><title>Sign in</title>",
+    "pickle": lambda content: pickle.dumps({"weights": print}),
+    "cut gzip": lambda content: gzip.compress(content)[:-9],
+    "other JSON": lambda content: b'{"config": [1], "unit": 2, "model_type": {}}',
+}
+
+
+@pytest.fixture(params=["own", "huggingface", "bert"])
+def source(request, tmp_path, vocab, trained):
+    """A folder, and the files that it cannot do without."""
+    folder = tmp_path / "model"
+    if request.param == "own":
+        shutil.copytree(ROOT / "tests/format_1/model", folder)
+        return folder, ["seqsmith.json", "vocab.model", "*.index", "*.data-*"]
+    if request.param == "bert":
+        shutil.copytree(shared("reference/upstream/bert"), folder, copy_function=shutil.copyfile)
+        return folder, ["bert_config.json", "vocab.txt", "*.index", "*.data-*"]
+    results("export", "--checkpoint", trained, "--format=huggingface", "--output", folder)
+    return folder, ["config.json", "*.safetensors", "spiece.model"]
+
+
+def test_a_damaged_file_gets_a_message_and_nothing_is_changed(source):
+    folder, patterns = source
+    assert open_model(folder, None, {}).plan.share == 1
+    for pattern in patterns:
+        (path,) = folder.glob(pattern)
+        whole = path.read_bytes()
+        for name, damaged in DAMAGE.items():
+            path.write_bytes(damaged(whole))
+            before = contents(folder)
+            with pytest.raises(InputError, match=f"{folder}|--model_config"):
+                open_model(folder, None, {})
+                pytest.fail(f"{path.name} passed as {name}")
+            assert contents(folder) == before
+        path.write_bytes(whole)
