@@ -43,6 +43,12 @@ def test_each_fault_is_counted_and_placed(tmp_path, caplog):
     assert result["unknown_token_rate"] is None and "Lengths are in words" in caplog.text
 
 
+def test_a_malformed_line_is_counted_and_shifts_no_place(tmp_path):
+    (data := tmp_path / "a.jsonl").write_text('{"inputs": "a"}\n{oops\n{"inputs": "a"}\n')
+    result = check(data)
+    assert (result["rows"], lines(result["unusable"]), lines(result["duplicates"])) == (3, [2], [3])
+
+
 def test_percentiles_and_the_suggestion_pass_over_an_outlier(tmp_path):
     rows = [{"inputs": "x " * n} for n in [*range(1, 100), 5000]]
     result = check(write_jsonl(tmp_path / "prompts.jsonl", rows))

@@ -5,7 +5,7 @@ from typing import Any
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import read_rows, split_format
+from seqsmith.data.readers import Sifted, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding import MAX_LENGTH
@@ -35,11 +35,11 @@ _UNITS = {"pieces": "words", "amino_acids": "residues"}
 
 def command(arguments: Arguments) -> Results:
     options, given = arguments.options, dict(arguments.settings)
-    data, eval_data = options["data"], options.get("eval_data")
+    data, eval_data = Sifted(options["data"]), options.get("eval_data")
     if checkpoint := options.get("checkpoint"):
         given["warm_start.checkpoint"] = _any_step(checkpoint)
     if (first := next(read_rows(data), None)) is None:
-        raise InputError(f"There are no rows in {data}. Check --data.")
+        raise InputError(f"There are no rows in {source_name(data)}. Check --data.")
     source = named_source(given)
     task = _task_name(options.get("task"), source)
     ruler = _ruler(task, given, source, data, first)
@@ -48,7 +48,9 @@ def command(arguments: Arguments) -> Results:
     tally = Tally(ruler)
     for row in read_rows(data):
         tally.add(row)
-    result = {"rows": tally.rows, "data": data, "task": task, "unit": ruler.unit, "notes": notes}
+    tally.add_malformed(data.skipped.values())
+    result: dict[str, Any] = {"rows": tally.rows, "data": source_name(data), "task": task}
+    result |= {"unit": ruler.unit, "notes": notes}
     result |= _lengths(tally, ruler) | _targets(tally) | _findings(tally, ruler, data)
     if eval_data:
         rows, shared = overlap(tally, data, ruler.columns, eval_data)
@@ -73,7 +75,7 @@ def _task_name(named: str | None, source: Source | None) -> str:
     return name
 
 
-def _ruler(task: str, given: Settings, source: Source | None, data: str, first: Row) -> Ruler:
+def _ruler(task: str, given: Settings, source: Source | None, data: Sifted, first: Row) -> Ruler:
     kind, vocab = TASKS[task], given.get("vocab.file")
     is_described = source or given.get("warm_start.preset")
     defaults = described(given, source, None) if is_described else {}
@@ -83,7 +85,7 @@ def _ruler(task: str, given: Settings, source: Source | None, data: str, first: 
             settings | survey(kind, build_config(settings), given, data, training=False)
         )
         columns, unit = Columns.of(kind, config, first), config.vocab.unit
-        if split_format(data)[0] == "fasta" and "vocab.unit" not in given:
+        if split_format(source_name(data))[0] == "fasta" and "vocab.unit" not in given:
             unit = "amino_acids"
         return Ruler(columns, "ids" if columns.holds_ids(first) else _UNITS.get(unit, unit))
     if vocab and not is_described and is_wordpiece_file(files.read_bytes(vocab)):
@@ -140,7 +142,7 @@ def _targets(tally: Tally) -> dict[str, Any]:
     return {"values": tally.values} if tally.value_count else {}
 
 
-def _findings(tally: Tally, ruler: Ruler, data: str) -> dict[str, Any]:
+def _findings(tally: Tally, ruler: Ruler, data: Sifted) -> dict[str, Any]:
     """Only those that can apply, so that a 0 means that something was looked for."""
     columns, findings = ruler.columns, tally.findings
     findings.update(repeats(tally, data))

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import read_rows
+from seqsmith.data.readers import Data, read_rows
 from seqsmith.pipeline.data_check.fields import Columns, digest, is_empty
 from seqsmith.pipeline.data_check.tally import PLACES_SHOWN, Finding, Tally
 
 
-def repeats(tally: Tally, data: str) -> dict[str, Finding]:
+def repeats(tally: Tally, data: Data) -> dict[str, Finding]:
     """`duplicates` repeat a whole row. `conflicting_targets` give known inputs a new target."""
     rows, inputs = (np.frombuffer(keys, np.uint64) for keys in (tally.row_keys, tally.input_keys))
     is_duplicate = _is_repeat(rows)
@@ -23,7 +23,7 @@ def repeats(tally: Tally, data: str) -> dict[str, Finding]:
     return {name: _finding(keys, is_so, data, keys, data) for name, (keys, is_so) in kinds.items()}
 
 
-def overlap(tally: Tally, data: str, columns: Columns, eval_data: str) -> tuple[int, Finding]:
+def overlap(tally: Tally, data: Data, columns: Columns, eval_data: str) -> tuple[int, Finding]:
     """The number of rows in `eval_data`, and those whose inputs are in `data` too."""
     hashes = array.array("Q")
     for row in read_rows(eval_data):
@@ -45,7 +45,7 @@ def _is_repeat(keys: np.ndarray) -> np.ndarray:
 
 
 def _finding(
-    keys: np.ndarray, is_repeat: np.ndarray, data: str, known: np.ndarray, known_data: str
+    keys: np.ndarray, is_repeat: np.ndarray, data: Data, known: np.ndarray, known_data: Data
 ) -> Finding:
     shown = np.flatnonzero(is_repeat)[:PLACES_SHOWN].tolist()
     firsts = [int(np.argmax(known == keys[index])) for index in shown]
@@ -54,7 +54,7 @@ def _finding(
     return Finding(int(is_repeat.sum()), places)
 
 
-def _places(data: str, indices: Iterable[int]) -> dict[int, str]:
+def _places(data: Data, indices: Iterable[int]) -> dict[int, str]:
     """Reads the start of the file again, since keeping every place would outweigh the hashes."""
     wanted = set(indices)
     rows = itertools.islice(read_rows(data), max(wanted, default=-1) + 1)

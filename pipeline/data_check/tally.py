@@ -3,6 +3,7 @@
 import array
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -75,6 +76,12 @@ class Tally:
             self.findings["unusable"].add(str(error))
         for fault in faults:
             self.findings[fault].add(row.place)
+
+    def add_malformed(self, errors: Iterable[str]) -> None:
+        """Rows that the reader could not make out. They have no hashes."""
+        for error in errors:
+            self.rows += 1
+            self.findings["unusable"].add(error)
 
     def _add_fields(self, fields: Fields) -> set[str]:
         columns, (inputs, target) = self._ruler.columns, fields
