@@ -327,7 +327,7 @@ def _remedy(step: Step, room: machine.Memory) -> str:
         flags = "--micro_batch_size 1 --set train.recompute=true"
     else:
         flag = "--set eval.batch_size=" if step.job.config.train.model_dir else "--batch_size "
-        if size := largest(step.batch, lambda n: replace(step, batch=n)):
+        if size := largest(min(step.batch, step.examples or 1), lambda n: replace(step, batch=n)):
             return f"Give {flag}{size}, which changes no result."
         least, flags = replace(step, batch=1), f"{flag}1"
         if size := largest(step.beams, lambda n: replace(least, beams=n)):
