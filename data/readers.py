@@ -172,6 +172,15 @@ def _read(data: Plain) -> Iterator[Row | InputError]:
             yield InputError(f"Row {number} is of type {type(values).__name__}, not a dict.")
 
 
+def sifted(data: Data) -> Sifted:
+    return data if isinstance(data, Sifted) else Sifted(data)
+
+
+def skip_count(data: Data) -> dict[str, int]:
+    """For a command's result."""
+    return {"skipped_rows": len(data.skipped)} if isinstance(data, Sifted) else {}
+
+
 def skipped_rows(data: Data) -> dict[int, str]:
     return dict(sorted(data.skipped.items())) if isinstance(data, Sifted) else {}
 

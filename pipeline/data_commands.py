@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import read_rows
+from seqsmith.data.readers import read_rows, sifted, skip_count
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline import inference
@@ -21,11 +21,18 @@ def vocab(arguments: Arguments) -> Results:
     task = arguments.options.get("task", SEQ2SEQ)
     if task not in TASKS:
         raise InputError(f"--task is {task!r}, but must be one of {', '.join(TASKS)}.")
-    model = build_vocabulary(texts_of(task, arguments.options["data"], config), config.vocab)
+    data = arguments.options["data"]
+    data = sifted(data) if config.files.skip_bad_rows else data
+    model = build_vocabulary(texts_of(task, data, config), config.vocab)
     tf.io.gfile.makedirs(os.path.dirname(output))
     files.write_atomically(output, model)
     vocabulary = Vocabulary(model, config.vocab)
-    yield {"output": output, "pieces": vocabulary.pieces, "ids": vocabulary.size}
+    yield {
+        "output": output,
+        "pieces": vocabulary.pieces,
+        "ids": vocabulary.size,
+        **skip_count(data),
+    }
 
 
 def distil(arguments: Arguments) -> Results:
@@ -48,11 +55,12 @@ def distil(arguments: Arguments) -> Results:
                 "Name the decodes' column with --targets_column."
             )
         with tf.io.gfile.GFile(os.path.join(scratch, name), "w") as file:
-            for result, row in zip(session.each_row(score=False), read_rows(data), strict=True):
+            rows = read_rows(session.data)
+            for result, row in zip(session.each_row(score=False), rows, strict=True):
                 pair = {task.data.inputs_column: task.pair(row).input_text()}
                 file.write(to_json(pair | {task.data.targets_column: result["prediction"]}) + "\n")
                 counts["rows"] += 1
                 counts["empty"] += not result["prediction"].strip()
                 counts["cut_off"] += result["cut_off"]
         files.publish(scratch, folder, last=name)
-    yield {"output": output, **counts}
+    yield {"output": output, **counts, **skip_count(session.data)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from seqsmith.data.examples import Examples
-from seqsmith.data.readers import Data, read_rows
+from seqsmith.data.readers import Data, read_rows, skip_count
 from seqsmith.data.row import Row
 from seqsmith.pipeline.progress import row_progress
 from seqsmith.pipeline.runtimes.base import Runtime
@@ -42,4 +42,4 @@ def evaluate_checkpoint(
         if task.corpus_metrics:
             with contextlib.closing(results()) as pairs:
                 metrics |= {name: float(value) for name, value in task.compare(pairs).items()}
-    return {"examples": examples.rows, **metrics}
+    return {"examples": examples.rows, **skip_count(data), **metrics}

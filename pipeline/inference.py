@@ -1,6 +1,7 @@
 """Using a checkpoint: evaluate, predict and score."""
 
 import contextlib
+import itertools
 import logging
 import os
 import tempfile
@@ -14,7 +15,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_in_order, report
-from seqsmith.data.readers import Data, first_rows
+from seqsmith.data.readers import Data, first_rows, sifted, skipped_rows
 from seqsmith.model_fns.task import Task
 from seqsmith.pipeline import checkpoints, history, memory
 from seqsmith.pipeline.distilling import with_teacher
@@ -61,7 +62,7 @@ def predict(
 ) -> Iterator[dict[str, Any]]:
     """Yields one prediction for each row, in order. The arguments are `evaluate`'s."""
     with opened(checkpoint, data, task, settings, purpose="predict") as session:
-        yield from session.each_row(score=False)
+        yield from _with_gaps(session.each_row(score=False), session.data)
 
 
 def score(
@@ -73,7 +74,17 @@ def score(
 ) -> Iterator[dict[str, Any]]:
     """Yields the score of each row's target, in order. The arguments are `evaluate`'s."""
     with opened(checkpoint, data, task, settings, purpose="score") as session:
-        yield from session.each_row(score=True)
+        yield from _with_gaps(session.each_row(score=True), session.data)
+
+
+def _with_gaps(results: Iterator[dict[str, Any]], data: Data) -> Iterator[dict[str, Any]]:
+    """With an entry for each skipped row, so that the results stay aligned with the file."""
+    done = 0
+    for place, reason in skipped_rows(data).items():
+        yield from itertools.islice(results, place - done)
+        yield {"skipped": reason}
+        done = place + 1
+    yield from results
 
 
 def follow(
@@ -149,6 +160,7 @@ def opened(
     purpose: Literal["evaluate", "predict", "score"],
 ) -> Iterator[Session]:
     devices = find_devices(build_config(only(typed(settings), ["runtime"])).runtime)
+    data = sifted(data) if typed(settings).get("files.skip_bad_rows") else data
     model = open_model(checkpoint, task, settings, data)
     job = model.job
     if purpose == "evaluate":

@@ -13,7 +13,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, report
-from seqsmith.data.readers import Data, absolute_source, first_rows, source_name
+from seqsmith.data.readers import Data, absolute_source, first_rows, sifted, skip_count, source_name
 from seqsmith.model_fns.rewards.config import RewardFunction
 from seqsmith.model_fns.steps import measured_names
 from seqsmith.model_fns.tasks.built_in import WEIGHTLESS
@@ -61,7 +61,7 @@ def train(
 
     Returns:
         `step`, the `updates` made by this call, the last `checkpoint`, `stopped_early`, and the
-        `best` evaluation or None.
+        `best` evaluation or None. With `files.skip_bad_rows`, `skipped_rows` too.
 
     Raises:
         InputError: Before the first step, for a file or setting that cannot be used.
@@ -106,6 +106,8 @@ def _train_in(
     train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
+    if settings.get("files.skip_bad_rows"):
+        train_data, eval_data = sifted(train_data), eval_data and sifted(eval_data)
     if saved:
         job = _resumed_job(saved, settings, given, task, folder.checkpoint(step))
     else:
@@ -127,7 +129,9 @@ def _train_in(
         resuming.require_own_vocabulary(folder, job.vocabulary.model)
     if teacher := job.task._borrowed():
         fingerprints["distill.teacher"] = checkpoints.fingerprint(teacher.checkpoint)
-    manifest = job.manifest("train", "optimizer", "eval", "warm_start", "distill", "reward")
+    manifest = job.manifest(
+        "train", "optimizer", "eval", "warm_start", "distill", "reward", "files"
+    )
     manifest.fingerprints.update(fingerprints)
     if saved:
         resuming.require_compatible(saved, manifest, folder)
@@ -149,7 +153,7 @@ def _train_in(
             plan.record(source, folder.path)
         elif not saved and tf.io.gfile.exists(folder.file(REPORT)):
             tf.io.gfile.remove(folder.file(REPORT))
-    return Policy(runtime, folder, step, validation).run(examples, plan)
+    return Policy(runtime, folder, step, validation).run(examples, plan) | skip_count(train_data)
 
 
 def _resumed_job(
@@ -158,7 +162,7 @@ def _resumed_job(
     """The run's own checkpoint is its source now: the first one may be long gone."""
     source = own_source(checkpoint, saved)
     first = build_config(only(settings, ["warm_start"])).warm_start
-    others = only(settings, ["train", "optimizer", "eval", "distill", "reward", "runtime"])
+    others = only(settings, ["train", "optimizer", "eval", "distill", "reward", "files", "runtime"])
     job = with_teacher(resolve_job(others | only(given, TASK_SECTIONS), task, source))
     return dataclasses.replace(job, config=dataclasses.replace(job.config, warm_start=first))
 
@@ -197,7 +201,10 @@ def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     examples = encode_cached(job.task, data, training=training, packed=packed, root=root)
     report(examples, data)
     if examples.rates.get(WEIGHTLESS) == 1:
-        raise InputError(f"Every row of {source_name(data)} has weight 0. Check --weight_column.")
+        raise InputError(
+            f"No row of {source_name(data)} adds anything to the loss. Check --weight_column, or "
+            "lm.omit_labels."
+        )
     return examples
 
 

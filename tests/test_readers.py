@@ -15,6 +15,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, Row, text_lines
 from seqsmith.data.readers import read_rows
 from tests.support import PAIRS, shared
+from tests.task_cases import BERT
 
 ROWS = [('Zoë said "hi", twice', "007"), ("NA", "null"), ("two\nlines", "x;y")]
 
@@ -259,6 +260,35 @@ def test_a_bad_row_is_named_by_file_and_line(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message) as raised:
         texts(tmp_path / name)
     assert name in str(raised.value)
+
+
+def test_bad_rows_are_skipped_only_on_request_and_counted(tmp_path):
+    path, settings = (
+        tmp_path / "a.csv",
+        BERT | {"runtime.name": "distribute", "runtime.eager": True},
+    )
+    path.write_text("inputs,targets\ncat,1\nlonely\ndog,many\nbird,3\na,b,c\n")
+    with pytest.raises(InputError, match="line 3"):
+        pipeline.train(tmp_path / "run", path, task="regression", settings=settings)
+    skipping = {"files.skip_bad_rows": True, "runtime.name": "distribute", "runtime.eager": True}
+    run = pipeline.train(
+        tmp_path / "run", path, eval_data=path, task="regression", settings=settings | skipping
+    )
+    assert (run["skipped_rows"], run["best"]["skipped_rows"], run["best"]["examples"]) == (3, 3, 2)
+    scores = pipeline.score(tmp_path / "run", path, settings=skipping)
+    assert [line.get("skipped", "").partition(": ")[0][-6:] for line in scores] == [
+        "",
+        "line 3",
+        "line 4",
+        "",
+        "line 6",
+    ]
+    with pytest.raises(InputError, match="line 3"):
+        pipeline.evaluate(tmp_path / "run", path)
+    with pytest.raises(InputError, match=r"Every row is bad\. .*no column 'text'"):
+        pipeline.evaluate(
+            tmp_path / "run", path, settings=skipping | {"data.inputs_column": "text"}
+        )
 
 
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch):

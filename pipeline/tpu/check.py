@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.readers import sifted
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.task import Task
@@ -121,7 +122,13 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
         )
     settings = given | {"runtime.use_tpu": True, "runtime.num_shards": accelerator.replicas}
     settings["runtime.name"] = accelerator.runtime(given.get("runtime.name"))
-    text = data = given.get("train.data")
+    data, held_out = (
+        sifted(given[key])
+        if given.get(key) and given.get("files.skip_bad_rows")
+        else given.get(key)
+        for key in ("train.data", "eval.data")
+    )
+    text = data
     unchecked = [] if data else ["the data: no --train_data was given"]
     preset = build_config(only(given, ["warm_start"])).warm_start.preset
     if isinstance(task, str) and task in TASKS and not given.get("warm_start.checkpoint"):
@@ -137,7 +144,7 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
     train = dataclasses.replace(job.config.train, model_dir="unused")
     job = dataclasses.replace(job, config=dataclasses.replace(job.config, train=train))
     count = train.batch_size
-    for source, training in ((given.get("eval.data"), False), (data, True)):
+    for source, training in ((held_out, False), (data, True)):
         if source:
             count = encode_for(job, source, training=training).count
     return complete(job, count), unchecked
