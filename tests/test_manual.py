@@ -1,0 +1,55 @@
+"""The manual's commands, run in its order in one folder, with tiny models for one step."""
+
+import csv
+import re
+import shlex
+import shutil
+
+from tests.support import PAIRS, ROOT, results, shared, write_jsonl
+from tests.test_docs import blocks
+
+PAGES = [
+    *("README", "fine-tuning", "encoders", "language-models", "pretraining", "rewards", "data"),
+    *("data-check", "report", "checkpoints", "distillation", "export"),
+]
+# Other tests have these commands' inputs.
+NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|runs/long|runs/a\b")
+QUICK = {"runtime.name": "distribute", "runtime.eager": True, "decode.max_decode_len": 2}
+
+
+def write_the_readers_files(folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    for name in ("train.jsonl", "dev.jsonl"):
+        write_jsonl(folder / name, PAIRS)
+    for name in ("train", "dev", "test", "reviews"):
+        with open(folder / f"{name}.csv", "w", newline="") as file:
+            header = ["question", "answer", "label", "text", "topic", "stars"]
+            rows = ([*row.values(), n % 2, row["inputs"], n % 3, n] for n, row in enumerate(PAIRS))
+            csv.writer(file).writerows([header, *rows])
+    for name in ("train", "held_out", "variants"):
+        (folder / f"{name}.fasta").write_text(">a\nMKV\n>b\nMAGL\n")
+    for name in ("corpus", "held_out", "prompts", "text"):
+        (folder / f"{name}.txt").write_text("the cat sleeps\n")
+    (folder / "labels.txt").write_text("O ANIMAL O\n")
+
+
+def test_the_commands_run_one_after_another(tmp_path, monkeypatch, trained):
+    write_the_readers_files(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    stand_ins = {
+        "hf:google-t5/t5-small": trained,
+        "hf:google/bert_uncased_L-2_H-128_A-2": shared("reference/upstream/bert"),
+    }
+    paths = [ROOT / ("README.md" if page == "README" else f"docs/{page}.md") for page in PAGES]
+    text = "".join(block for path in paths for block in blocks(path, "sh")).replace("\\\n", "")
+    lines = [x for x in re.findall("^seqsmith (.*)", text, re.M) if not NOT_AT_HAND.search(x)]
+    assert len(lines) > 20
+    for line in lines:
+        words = [stand_ins.get(word, word) for word in shlex.split(line, comments=True)]
+        settings = QUICK.copy() if words[0] in ("train", "evaluate", "predict", "score") else {}
+        if words[0] == "train":
+            settings |= {"train.steps": 1, "train.batch_size": 2}
+            settings |= {"eval.rows": 2, "eval.batch_size": 2}
+        if re.search("classification|masked_lm|runs/pairs", line):
+            settings.pop("decode.max_decode_len")
+        assert results(*words, settings=settings), line
