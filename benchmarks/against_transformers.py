@@ -6,6 +6,7 @@ Run it with a Python that has torch, transformers, sentencepiece and protobuf:
 """
 
 import json
+import math
 import pathlib
 import shutil
 import subprocess
@@ -44,6 +45,38 @@ def compare(label: str, ours: object, theirs: pathlib.Path, data: pathlib.Path) 
     print(f"| {label} | {same} of {len(rows)} | {gap:.1e} |", flush=True)
 
 
+def compare_bert(scratch: pathlib.Path, data: pathlib.Path) -> None:
+    """The hub's masked model as it is read, and a classifier from it as it is written."""
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    rows = [json.loads(line) for line in data.read_text().splitlines()]
+    rows = [
+        {"inputs": f"{x['inputs'][:200]} [MASK].", "targets": n % 3} for n, x in enumerate(rows)
+    ]
+    (data := scratch / "bert.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(name).eval()
+    same, gap = 0, 0.0
+    for row, ours in zip(
+        rows, seqsmith("predict", f"--checkpoint=hf:{name}", "--data", data), strict=True
+    ):
+        share, token = (
+            model(**tokenizer(row["inputs"], return_tensors="pt")).logits[0, -3].softmax(0).max(0)
+        )
+        same += [tokenizer.decode(token)] == ours["prediction"]
+        gap = max(gap, abs(share.log().item() - math.log(ours["probabilities"][0])))
+    print(f"| BERT's masked model | {same} of {len(rows)} | {gap:.1e} |", flush=True)
+
+    data.write_text(data.read_text().replace(" [MASK]", ""))
+    flags = ("--task=classification", f"--init_checkpoint=hf:{name}", "--learning_rate=1e-3")
+    seqsmith("train", *flags, "--model_dir", run := scratch / "classifier", "--train_data", data)
+    classify = transformers.pipeline("text-classification", str(exported(run, scratch / "out")))
+    theirs = classify([row["inputs"].replace(" [MASK]", "") for row in rows])
+    pairs = list(zip(seqsmith("predict", "--checkpoint", run, "--data", data), theirs, strict=True))
+    same = sum(a["prediction"] == b["label"] for a, b in pairs)
+    gap = max(abs(math.log(a["probabilities"][b["label"]] / b["score"])) for a, b in pairs)
+    print(f"| A BERT classifier, exported | {same} of {len(rows)} | {gap:.1e} |", flush=True)
+
+
 def exported(source: object, folder: pathlib.Path) -> pathlib.Path:
     seqsmith("export", "--checkpoint", source, "--format=huggingface", "--output", folder)
     return folder
@@ -73,4 +106,5 @@ if __name__ == "__main__":
     compare("The original PEGASUS's checkpoint, exported", PEGASUS, folder, examples)
     folder = rewritten(folder, scratch / "in")
     compare("A PEGASUS that transformers saved", folder, folder, examples)
+    compare_bert(scratch, REFERENCE / "hub/t5-small.jsonl")
     shutil.rmtree(scratch)

@@ -106,7 +106,7 @@ def test_prompts_of_any_length_are_continued(causal, beams):
     [
         b">a TARGET=1.5 one\nMKV\nLA\n>b TARGET=2\nACD\n",
         b"\xef\xbb\xbf; note\r\n\r\n> a TARGET=1.5\r\nmkv la*\r\n\r\n>b TARGET=2\r\nACD",
-        gzip.compress(b">a TARGET=1.5\nMKVLA\n>b TARGET=2\nACD\n"),
+        gzip.compress(b">a TARGET=1.5\nMKVLA\n>b TARGET=2\nACD\n", mtime=0),
     ],
 )
 def test_fasta_reads_alike_however_it_is_saved(tmp_path, content):

@@ -7,6 +7,7 @@ et al., 2021, arXiv:2105.06548). B batch, T time, C cache, D hidden, H heads, d 
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -22,6 +23,12 @@ from seqsmith.model_fns.weights import Weight
 
 _POSITIONS = "decoder/relative_keys"
 _FIRST_LIFETIME = 0.1
+
+
+class _Learned(NamedTuple):
+    left: tf.Tensor  # [B or none, H or 1, T, C + T], how far each key is from starting to fade
+    spans: tf.Tensor  # [B], summed over the row's tokens
+    penalty: tf.Tensor  # [B]
 
 
 class CachedTransformer(Recurrent):
@@ -72,10 +79,13 @@ class CachedTransformer(Recurrent):
             after[scope] = tf.cast(kept, tf.float32)
             mask = tf.cast((distance >= 1) & (distance <= size), tf.float32)
             if self.config.attention != "fixed":
-                learned = self._adaptive if self.config.attention == "adaptive" else self._expiring
-                mask, span, penalty = learned(context, scope, seen, distance, mask, real)
-                spans.append(span)
-                penalties.append(penalty)
+                if self.config.attention == "adaptive":
+                    learned = self._adaptive(context, scope, distance, real)
+                else:
+                    learned = self._expiring(context, scope, seen, distance, real)
+                mask = self._faded(learned.left) * mask
+                spans.append(learned.spans)
+                penalties.append(learned.penalty)
             layer = functools.partial(self._layer, scope)
             x = context.block(scope, layer, x, seen, mask, context.weight(_POSITIONS))
         if self.model.norm_place == "pre":
@@ -87,38 +97,25 @@ class CachedTransformer(Recurrent):
         return Read(layers.dropout(x, "decoder"), after, means)
 
     def _adaptive(
-        self,
-        context: Context,
-        scope: str,
-        seen: tf.Tensor,
-        distance: tf.Tensor,
-        window: tf.Tensor,
-        real: tf.Tensor,
-    ) -> tuple[tf.Tensor, ...]:
-        """The mask, [H, T, C + T]; and for each row, its tokens' spans summed and its penalty."""
+        self, context: Context, scope: str, distance: tf.Tensor, real: tf.Tensor
+    ) -> _Learned:
         spans = self.config.span * context.weight(f"{scope}/span/share", exact=True)
         left = spans[:, None, None] - tf.cast(distance - 1, tf.float32)
         mean, tokens = tf.reduce_mean(spans), tf.reduce_sum(real, 1)
-        return window * self._faded(left), mean * tokens, mean * tf.ones_like(tokens)
+        return _Learned(left, mean * tokens, mean * tf.ones_like(tokens))
 
     def _expiring(
-        self,
-        context: Context,
-        scope: str,
-        seen: tf.Tensor,
-        distance: tf.Tensor,
-        window: tf.Tensor,
-        real: tf.Tensor,
-    ) -> tuple[tf.Tensor, ...]:
-        """The same, with a mask of [B, 1, T, C + T]."""
+        self, context: Context, scope: str, seen: tf.Tensor, distance: tf.Tensor, real: tf.Tensor
+    ) -> _Learned:
         config, weight = self.config, functools.partial(context.weight, exact=True)
         logits = project(tf.cast(seen, tf.float32), weight(f"{scope}/span/kernel"))[..., 0]
         lifetimes = config.span * tf.sigmoid(logits + weight(f"{scope}/span/bias"))
         left = lifetimes[:, None] - tf.cast(distance, tf.float32)
-        mask = window * self._faded(left)
-        fading = tf.cast((mask > 0) & (mask < 1), tf.float32) * real[..., None]
+        # Such a key lies behind its query and within the cache, since a lifetime is 0 to L.
+        fading = tf.cast((left < 0) & (left > -config.ramp), tf.float32) * real[..., None]
         penalty = tf.reduce_sum(left * fading, [1, 2]) / (config.ramp * config.block_len)
-        return mask[:, None], tf.reduce_sum(lifetimes[:, self._cache_len :] * real, 1), penalty
+        spans = tf.reduce_sum(lifetimes[:, self._cache_len :] * real, 1)
+        return _Learned(left[:, None], spans, penalty)
 
     def _faded(self, left: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(1 + left / self.config.ramp, 0.0, 1.0)
