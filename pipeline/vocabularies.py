@@ -45,6 +45,12 @@ def embedding_rows(
             raise InputError(
                 f"{config.vocab.file} has other pieces than {source.location} learned. {fix}"
             )
+        # A list of tokens has no checksum. A table is only ever padded by a little.
+        if vocabulary.is_wordpiece and not source.task and vocabulary.size < 0.9 * rows:
+            raise InputError(
+                f"{config.vocab.file} has {vocabulary.size} tokens, but the model has {rows}. "
+                "If the file was cut short, copy it again."
+            )
         # T5 rounds its table up, to a multiple of 128 at most.
         slack = 127 if config.vocab.layout == "t5" and config.vocab.sentinels else 0
         if not (source.owns_vocabulary and own) and not 0 <= rows - vocabulary.size <= slack:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data.vocabulary import train_pieces
-from tests import support
+from tests import sharing, support
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
@@ -20,6 +20,16 @@ tf.config.set_logical_device_configuration(
 tf.get_logger().setLevel(logging.ERROR)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", action="store_true", help="run only this TensorFlow's share")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--share"):
+        config.hook.pytest_deselected(items=[item for item in items if not sharing.is_ours(item)])
+        items[:] = filter(sharing.is_ours, items)
 
 
 @pytest.fixture(scope="session", autouse=True)

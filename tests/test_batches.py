@@ -122,4 +122,4 @@ def test_the_released_pegasus_vocabulary_has_96103_ids():
 
 def test_another_kind_of_file_is_no_vocabulary():
     with pytest.raises(InputError, match="not a SentencePiece model"):
-        Vocabulary(b"[PAD]\n[UNK]\n", VocabConfig(file="vocab.txt"))
+        Vocabulary(b"one\ntwo\n", VocabConfig(file="vocab.txt"))

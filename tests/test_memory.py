@@ -12,13 +12,14 @@ from tests.support import PAIRS, POINTS, Line
 
 GB = 10**9
 LONG = [{"inputs": "red cat " * 1000, "targets": "dog"}]
+STARTED = {"step": 0}
 
 
 @pytest.fixture(autouse=True)
 def _small_machine_that_takes_no_step(monkeypatch):
     monkeypatch.setattr(machine, "memory", lambda: machine.Memory(2 * GB))
     monkeypatch.setattr(training, "make_runtime", lambda *_: SimpleNamespace(name="no"))
-    monkeypatch.setattr(training, "Policy", lambda *_: SimpleNamespace(run=lambda *_: "started"))
+    monkeypatch.setattr(training, "Policy", lambda *_: SimpleNamespace(run=lambda *_: STARTED))
 
 
 @pytest.fixture
@@ -33,14 +34,14 @@ def test_the_proposed_micro_batch_is_the_largest_that_draws_no_warning(train, ca
     assert not (tmp_path / "run/seqsmith.json").exists()
     size = int(re.search(r"--micro_batch_size (\d+),", str(refusal.value))[1])
     for micro, warned in ((size, False), (size + 1, True)):
-        assert train(LONG, {"train.batch_size": 256, "train.micro_batch_size": micro}) == "started"
+        assert train(LONG, {"train.batch_size": 256, "train.micro_batch_size": micro}) == STARTED
         assert ("may run out of memory" in caplog.text) == warned
 
 
 def test_real_lengths_count_and_only_those_that_the_run_must_meet(train, caplog):
-    assert train(PAIRS, {"train.batch_size": 256}) == "started"
+    assert train(PAIRS, {"train.batch_size": 256}) == STARTED
     assert "out of memory" not in caplog.text
-    assert train(PAIRS * 4 + LONG, {"train.batch_size": 64}) == "started"
+    assert train(PAIRS * 4 + LONG, {"train.batch_size": 64}) == STARTED
     with pytest.raises(InputError, match="--micro_batch_size"):
         train(PAIRS * 4 + LONG, {"train.batch_size": 64, "train.steps": 3})
 
@@ -65,7 +66,7 @@ def test_slots_count_unless_their_weights_are_frozen(train):
     large = {"model.hidden_size": 4096, "optimizer.name": "adam"}
     with pytest.raises(InputError, match="--optimizer adafactor"):
         train(PAIRS, large)
-    assert train(PAIRS, large | {"optimizer.freeze": "attention"}) == "started"
+    assert train(PAIRS, large | {"optimizer.freeze": "attention"}) == STARTED
 
 
 def test_an_own_task_is_judged_by_its_features_and_only_on_a_cpu(tmp_path, monkeypatch):
@@ -73,7 +74,7 @@ def test_an_own_task_is_judged_by_its_features_and_only_on_a_cpu(tmp_path, monke
     with pytest.raises(InputError, match="Lower --batch_size"):
         pipeline.train(tmp_path, POINTS, task=Line(), settings=settings)
     monkeypatch.setattr(machine, "runs_on_cpu", lambda _: False)
-    assert pipeline.train(tmp_path, POINTS, task=Line(), settings=settings) == "started"
+    assert pipeline.train(tmp_path, POINTS, task=Line(), settings=settings) == STARTED
 
 
 def test_beams_count_in_prediction_but_not_in_scoring(trained, caplog):
