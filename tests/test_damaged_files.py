@@ -34,7 +34,7 @@ def source(request, tmp_path, vocab, trained):
     return folder, ["config.json", "*.safetensors", "spiece.model"]
 
 
-def test_a_damaged_file_gets_a_message_and_nothing_is_changed(source):
+def test_a_damaged_file_gets_a_message_and_nothing_is_changed(source, tmp_path, monkeypatch):
     folder, patterns = source
     assert open_model(folder, None, {}).plan.share == 1
     for pattern in patterns:
@@ -42,6 +42,8 @@ def test_a_damaged_file_gets_a_message_and_nothing_is_changed(source):
         whole = path.read_bytes()
         for name, damaged in DAMAGE.items():
             path.write_bytes(damaged(whole))
+            # Weights that were converted while they were whole would rightly be used.
+            monkeypatch.setenv("SEQSMITH_CACHE_DIR", str(tmp_path / "cache" / path.name / name))
             before = contents(folder)
             with pytest.raises(InputError, match=f"{folder}|--model_config"):
                 open_model(folder, None, {})

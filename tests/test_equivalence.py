@@ -28,11 +28,6 @@ SPLITS = {
     "4 micro-batches": {"train.micro_batch_size": 2},
     "4 devices": {"runtime.cpu_devices": 4},
 }
-ALWAYS = {
-    "sgd": ("estimator, 2 micro-batches", "4 micro-batches"),
-    "adam_weight_decay": ("estimator", "2 micro-batches"),
-    "adafactor": ("estimator, 4 micro-batches", "4 devices"),
-}
 
 
 @pytest.fixture(scope="module")
@@ -59,15 +54,8 @@ def assert_same_run(one, other, atol):
     assert rows[-1]["loss"] < 0.95 * rows[0]["loss"]
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "split"),
-    [
-        pytest.param(name, split, marks=[pytest.mark.exhaustive] * (split not in ALWAYS[name]))
-        for name in RATES
-        for split in SPLITS
-        if has_estimator() or "estimator" not in split
-    ],
-)
+@pytest.mark.parametrize("split", [s for s in SPLITS if has_estimator() or "estimator" not in s])
+@pytest.mark.parametrize("optimizer", RATES)
 def test_twenty_steps_give_the_same_weights(train, optimizer, split):
     assert_same_run(train(optimizer, {}), train(optimizer, SPLITS[split]), atol=1e-4)
 

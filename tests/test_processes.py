@@ -150,12 +150,7 @@ def finish(workers):
 
 
 @pytest.mark.parametrize(
-    ("name", "rate"),
-    [
-        ("adafactor", 0.02),
-        pytest.param("adam_weight_decay", 0.003, marks=pytest.mark.exhaustive),
-        pytest.param("sgd", 0.1, marks=pytest.mark.exhaustive),
-    ],
+    ("name", "rate"), [("adafactor", 0.02), ("adam_weight_decay", 0.003), ("sgd", 0.1)]
 )
 def test_two_workers_train_like_one(tmp_path, tiny, pairs, name, rate):
     settings = tiny | {"model.dropout": 0, "train.steps": 20, "decode.max_decode_len": 4}

@@ -142,7 +142,7 @@ def test_a_corpus_alone_gives_a_model_that_learns_scores_and_continues(tmp_path)
     corpus = tmp_path / "corpus.txt"
     corpus.write_text("\n".join(lines) + "\n")
     folder = tmp_path / "run"
-    results("train", "--task=lm", "--model_dir", folder, "--train_data", corpus, "--train_steps=25")
+    results("train", "--task=lm", "--model_dir", folder, "--train_data", corpus, "--train_steps=50")
     found = pipeline.evaluate(
         folder, corpus, settings=EAGER | {"lm.eval_streams": 1, "eval.rows": 30}
     )
