@@ -16,7 +16,7 @@ from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation
 from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
-from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.model_fns.tasks.wrapper import unwrapped
 from seqsmith.model_fns.weights import Weight, frozen_names
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.job import Job
@@ -131,7 +131,7 @@ class Step:
 
     def _activations(self, trained: Mapping[str, Weight]) -> float:
         wrapped = self.job.task
-        task = wrapped.inner if isinstance(wrapped, Wrapper) else wrapped
+        task = unwrapped(wrapped)
         if not isinstance(task, BuiltInTask):
             return 0
         # A layer under which nothing trains keeps nothing for the backward pass.

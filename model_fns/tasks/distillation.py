@@ -1,7 +1,7 @@
 """Distillation (Hinton, Vinyals and Dean, 2015, arXiv:1503.02531) around any task with logits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import tensorflow as tf
 
@@ -53,11 +53,7 @@ class Distillation(Wrapper):
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         balance, temperature = self._config.task_balance, self._config.temperature
-        means: dict[str, Mean] = {}
-        for name, mean in self.inner.measure(context, batch).items():
-            if isinstance(mean, Loss):
-                mean = replace(mean, coefficient=balance * mean.coefficient)
-            means["task_loss" if name == "loss" else name] = mean
+        means = self._inner_means(context, batch, balance)
         # The teacher's own losses and metrics are not used, so the graph is pruned of them.
         fixed = context._fixed(_SCOPE)
         state = {CARRIED + k: batch[CARRIED + _SCOPE + k] for k in self._teacher._carried()}

@@ -1,7 +1,6 @@
 """A seq2seq model trained on a reward, alone or mixed with cross-entropy."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import tensorflow as tf
 
@@ -41,10 +40,7 @@ class Rewarded(Wrapper):
             share = tf.cast(context._for_all_rows().uniform([1], "switch")[0] < share, tf.float32)
         means: dict[str, Mean] = {}
         if config.weight < 1 or not context.training:
-            for name, mean in self.inner.measure(context, batch).items():
-                if isinstance(mean, Loss):
-                    mean = replace(mean, coefficient=(1 - share) * mean.coefficient)
-                means["task_loss" if name == "loss" else name] = mean
+            means = self._inner_means(context, batch, 1 - share)
         return means | self._on_reward(context, batch, share)
 
     def _on_reward(self, context: Context, batch: Batch, share: tf.Tensor) -> dict[str, Mean]:

@@ -1,6 +1,7 @@
 """A task that trains another one's network in a different way."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
 from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.measures import Loss, Mean
 from seqsmith.model_fns.task import Prediction, Task
 from seqsmith.model_fns.weights import Weight
 
@@ -19,6 +21,17 @@ class Wrapper(Task):
     def __init__(self, inner: Task) -> None:
         self.inner = inner
         self.corpus_metrics = inner.corpus_metrics
+
+    def _inner_means(
+        self, context: Context, batch: Batch, share: tf.Tensor | float
+    ) -> dict[str, Mean]:
+        """`inner`'s measures, with each of its losses scaled by `share`."""
+        means: dict[str, Mean] = {}
+        for name, mean in self.inner.measure(context, batch).items():
+            if isinstance(mean, Loss):
+                mean = replace(mean, coefficient=share * mean.coefficient)
+            means["task_loss" if name == "loss" else name] = mean
+        return means
 
     def features(self) -> Mapping[str, Feature]:
         return self.inner.features()
@@ -67,3 +80,7 @@ class Wrapper(Task):
 
     def _limits(self) -> Mapping[str, tuple[float, float]]:
         return self.inner._limits()
+
+
+def unwrapped(task: Task) -> Task:
+    return unwrapped(task.inner) if isinstance(task, Wrapper) else task

@@ -7,7 +7,7 @@ from seqsmith.data.row import Row
 from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.tasks.labelling import LabellingTask, label_of
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.model_fns.tasks.wrapper import unwrapped
 
 Sample = dict[str, list[str]]
 """The texts of one row, under each of `PARTS`."""
@@ -22,9 +22,7 @@ class Sampler:
     """Its `observe` is an evaluation's observer, and fills `samples`."""
 
     def __init__(self, task: Task) -> None:
-        while isinstance(task, Wrapper):
-            task = task.inner
-        self._task = task
+        self._task = unwrapped(task)
         self.samples: list[Sample] = []
 
     def observe(self, row: Row, result: dict[str, Any]) -> None:

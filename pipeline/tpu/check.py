@@ -12,7 +12,7 @@ from seqsmith.data.readers import sifted
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.model_fns.tasks.wrapper import unwrapped
 from seqsmith.pipeline.built_in import TASKS
 from seqsmith.pipeline.commands import Arguments
 from seqsmith.pipeline.distilling import new_job
@@ -76,8 +76,7 @@ def _examine(
     train, cores, plan = job.config.train, accelerator.replicas, job.plan_warm_start(convert=False)
     if job.source and job.source.convert:
         plan = None  # The graph would need the converted copy, and converting reads every weight.
-    own = job.task.inner if isinstance(job.task, Wrapper) else job.task
-    predicts = type(own).predict is not Task.predict
+    predicts = type(unwrapped(job.task)).predict is not Task.predict
     rows = dict.fromkeys(["eval", "predict"][: 1 + predicts], eval_batch_size(job.config, cores))
     rows = {mode: size // cores for mode, size in ({"train": train.batch_size} | rows).items()}
 
