@@ -148,13 +148,17 @@ def test_it_trains_alike_in_micro_batches_with_recomputation(bigbird, tmp_path):
 def test_extended_positions_keep_the_scores_and_allow_longer_inputs(bigbird, expected, tmp_path):
     old = pipeline.load_task(bigbird)[0].model.max_positions
     longer = {"data.max_input_len": old + 64, "runtime.eager": True}
-    with pytest.raises(InputError, match="checkpoint extend"):
+    with pytest.raises(
+        InputError, match=f"is {old + 64}, but .* {old} positions.*checkpoint extend"
+    ):
         pipeline.load_task(bigbird, settings=longer)
     words = ["checkpoint", "extend", "--checkpoint", bigbird, "--output", tmp_path]
     with pytest.raises(InputError, match=f"{old + 1} to"):
         results(*words, "--max_positions", old)
     results(*words, "--max_positions", old + 64)
     table = tensors(tmp_path / "model.ckpt-810")["embeddings/positions"]
+    learned = tensors(pipeline.load_task(bigbird)[1])["embeddings/positions"]
+    np.testing.assert_array_equal(table[:old], learned)
     np.testing.assert_array_equal(table[old:], table[:64])
     row = read_jsonl(bigbird / "examples.jsonl")[0]
     (same,) = pipeline.score(tmp_path, [row], settings={"runtime.eager": True})

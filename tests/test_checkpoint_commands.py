@@ -72,6 +72,14 @@ def test_strip_drops_the_slots_and_needs_no_task(trained, tmp_path):
     assert tensors(tmp_path / "line/model.ckpt-5").keys() == {"slope", "offset", "global_step"}
 
 
+def test_strip_leaves_a_third_of_a_checkpoint_of_adam(tiny, tmp_path):
+    settings = {"optimizer.name": "adam_weight_decay", "train.steps": 1, "runtime.eager": True}
+    pipeline.train(tmp_path / "run", PAIRS, settings=tiny | settings)
+    checkpoint("strip", tmp_path / "run", "--output", tmp_path / "small")
+    whole, small = (path.stat().st_size for path in sorted(tmp_path.glob("*/*.data-*")))
+    assert small / whole == pytest.approx(1 / 3, abs=0.01)
+
+
 @pytest.mark.parametrize(("flags", "steps"), [((), (20, 40, 60)), (("--last=2",), (40, 60))])
 def test_average(trained, tmp_path, flags, steps):
     checkpoint("average", trained, "--output", tmp_path, *flags)
@@ -95,6 +103,8 @@ def test_remap_moves_each_row_with_its_token(trained, tmp_path):
         np.testing.assert_array_equal(new[token], old[token])
     np.testing.assert_allclose(new["z"], np.mean(list(old.values()), 0), atol=1e-6)
     assert match_tokens(["a", "ab", "c"], ["c", "abca", "x"]) == [[2], [1, 2, 0], []]
+    assert match_tokens([*"abc"], [*"acdb"]) == [[0], [2], [], [1]]
+    assert pipeline.load_task(output)[0].model.tie_embeddings
     with pytest.raises(InputError, match="cannot be averaged"):
         checkpoint("average", trained, "--checkpoint", output, "--output", tmp_path / "mean")
 

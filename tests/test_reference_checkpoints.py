@@ -67,6 +67,16 @@ def test_pegasus_loss(pegasus, expected, smoothing):
     assert (result["step"], result["examples"]) == (700, 13)
 
 
+def test_sinusoidal_positions_reach_any_length(pegasus):
+    settings = {"data.max_input_len": 1024, "runtime.eager": True}
+    task, _ = pipeline.load_task(pegasus, settings=settings)
+    row = {"inputs": "cat " * 1024, "targets": "cat"}
+    assert task.model.positions == "sinusoidal"
+    assert len(task.encode(Row(row, "row"), targets=False)["inputs"]) == 1024
+    (result,) = pipeline.score(pegasus, [row], settings=settings)
+    assert np.isfinite(result["log_prob"])
+
+
 def test_a_bare_pegasus_checkpoint_asks_for_what_it_lacks(pegasus, tmp_path):
     (tmp_path / "task").mkdir()
     for path in pegasus.glob("model.ckpt-700.*"):

@@ -27,11 +27,20 @@ def weights(shapes):
     return {name: Weight(shape) for name, shape in shapes.items()}
 
 
-def test_the_plan_reports_loaded_new_and_unused(checkpoint):
+def test_the_plan_reports_loaded_new_and_unused(checkpoint, caplog):
     model = weights({"x/a/kernel": (2, 3), "x/b/kernel": (3, 4), "head": (6,)})
     plan = plan_warm_start(model, checkpoint, rename=["^bert/=>x/"], new=["^head"])
     assert plan.assignment_map == {"bert/a/kernel": "x/a/kernel", "bert/b/kernel": "x/b/kernel"}
     assert (plan.new, plan.unused, plan.share) == (["head"], ["bert/b/gamma", "pooler"], 0.75)
+    plan.announce("source")
+    assert "2 variables loaded (75% of the parameters), 1 new, 2 unused" in caplog.text
+    assert "new: head" in caplog.text and "unused: bert/b/gamma, pooler" in caplog.text
+
+
+def test_a_single_match_is_not_enough(checkpoint):
+    model = weights({"pooler": (2,)} | {f"layer_{n}/kernel": (5, 5) for n in range(199)})
+    with pytest.raises(InputError, match="199 of 200 variables"):
+        plan_warm_start(model, checkpoint)
 
 
 @pytest.mark.parametrize(
@@ -107,12 +116,16 @@ def test_step_and_slots_start_fresh_and_a_resume_outlives_its_source(tmp_path, r
         more = settings | {"train.steps": steps}
         return pipeline.train(run, POINTS, task=Line(), init_checkpoint=start, settings=more)
 
+    with pytest.raises(InputError, match=r"warm_start\.rename=\^old/=>"):
+        pipeline.train(run, POINTS, task=Line(), init_checkpoint=source)
+    assert not run.exists()
     assert train(3, source)["updates"] == 3
     rates = [row["learning_rate"] for row in read_jsonl(run / "metrics.jsonl")]
     assert rates == pytest.approx([0, 0.005, 0.01])
     np.testing.assert_allclose(tensors(run / "model.ckpt-3")["slope"], 7, atol=0.1)
     report = json.loads((run / "warm_start.json").read_text())
     assert (report["loaded"], report["new"]) == ({"old/slope": "slope"}, ["offset"])
+    assert (report["unused"], report["share_of_parameters_loaded"]) == ([], 2 / 3)
 
     tf.io.gfile.rmtree(source.parent)
     with pytest.raises(InputError, match=f"started from {source}, not from /elsewhere"):
