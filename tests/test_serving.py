@@ -62,6 +62,7 @@ def test_a_saved_model_equals_predict_in_a_process_with_tensorflow_alone(trained
     settings = EAGER | {"decode.beam_size": beams}
     assert ours == close_to(pipeline.predict(trained, PAIRS[:4], settings=settings))
     assert len({row["prediction"] for row in ours}) > 1
+    assert len(json.loads(printed.splitlines()[0])["ids"][0]) == task.decoding.max_decode_len == 8
 
 
 def test_a_saved_model_of_an_own_task(tmp_path):
@@ -71,6 +72,12 @@ def test_a_saved_model_of_an_own_task(tmp_path):
     ours = loaded.signatures["serving_default"](x=tf.constant([row["x"] for row in POINTS]))
     wanted = pipeline.predict(tmp_path / "run", POINTS, task=Line(), settings=EAGER)
     np.testing.assert_allclose(ours["y"], [row["y"] for row in wanted], atol=1e-6)
+
+
+def test_the_signature_on_text_names_the_package_it_lacks(trained, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_text", None)
+    with pytest.raises(InputError, match=r"is loaded: pip install 'tensorflow-text==\d"):
+        GraphVocabulary(pipeline.load_task(trained)[0])
 
 
 @needs_text

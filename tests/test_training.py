@@ -11,6 +11,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, make_input_fn
 from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns import Loss
+from seqsmith.model_fns.decoding import DecodeConfig
 from seqsmith.pipeline import checkpoints, history
 from seqsmith.pipeline.config import EvalConfig
 from tests.support import (
@@ -20,6 +21,7 @@ from tests.support import (
     NoisyLine,
     assert_same_tensors,
     read_jsonl,
+    results,
     summaries,
     tensors,
 )
@@ -65,6 +67,23 @@ def test_the_length_limit_applies_and_is_reported(memorised, caplog):
     rows = list(pipeline.predict(memorised, PAIRS[:4], settings={"decode.max_decode_len": 1}))
     assert all(row["cut_off"] for row in rows)
     assert "4 outputs were cut off" in caplog.text
+    assert f"Using {memorised}/model.ckpt-400, step 400" in caplog.text
+
+
+def test_evaluation_in_training_decodes_as_predict_does_and_reports_on_it(tmp_path, tiny, caplog):
+    decode = {"min_decode_len": 3, "max_decode_len": 3, "beam_size": 2}
+    eager = {"runtime.eager": True}
+    settings = tiny | eager | {"decode": decode, "train.steps": 1}
+    best = pipeline.train(tmp_path, PAIRS, eval_data=PAIRS[:2], settings=settings)["best"]
+    assert best["cut_off_rate"] == 1
+    (line,) = (line for line in caplog.messages if line.startswith("Evaluation at step 1"))
+    assert all(f"{kind}_rate" in line for kind in ("empty", "repetitive", "cut_off"))
+    (samples,) = read_jsonl(tmp_path / "evaluation_samples.jsonl")
+    predicted = [
+        [row["prediction"]] for row in pipeline.predict(tmp_path, PAIRS[:2], settings=eager)
+    ]
+    assert [row["prediction"] for row in samples["rows"]] == predicted
+    assert pipeline.load_task(tmp_path)[0].decoding == DecodeConfig(**decode)
 
 
 def test_samples_depend_on_the_seed_and_not_on_the_batch(memorised):
@@ -102,7 +121,7 @@ def test_tensorflow_can_be_used_between_two_predictions(tmp_path, runtime):
         assert tf.executing_eagerly()
 
 
-def test_diagnostics_reach_tensorboard_and_the_metrics_file(tmp_path, runtime):
+def test_diagnostics_reach_tensorboard_and_the_metrics_file(tmp_path, runtime, caplog):
     optimizer = {"name": "sgd", "clip_norm": 0.5, "schedule": "linear", "warmup_steps": 0}
     train = {"log_steps": 4, "save_checkpoints_steps": 4}
     fit(tmp_path, 10, eval_data=POINTS, runtime={"name": runtime}, optimizer=optimizer, train=train)
@@ -116,6 +135,8 @@ def test_diagnostics_reach_tensorboard_and_the_metrics_file(tmp_path, runtime):
         assert rows[step]["parameter_norm"] == pytest.approx(norm)
     assert rows[0]["gradient_norm"] > rows[0]["clipped_gradient_norm"] == pytest.approx(0.5)
     assert list(summaries(tmp_path / "eval")["loss"]) == [4, 8, 10]
+    assert f"step 10/10, loss {rows[9]['loss']:.4g}" in caplog.text
+    assert "sgd, clip_norm 0.5; linear schedule: 0.1 at step 0, 0.01 at step 9" in caplog.text
 
 
 class Scripted(Line):
@@ -142,6 +163,9 @@ def test_the_best_checkpoint_and_patience_survive_rotation_and_restart(tmp_path,
     assert (result["step"], result["stopped_early"], result["best"]["step"]) == (8, True, 4)
     assert saved_steps(tmp_path) == [4, 8]
     assert pipeline.evaluate(tmp_path, POINTS, task=Line())["step"] == 4
+    flags = ["--checkpoint", tmp_path, "--output", tmp_path / "out", "--task", "tests.support:Line"]
+    (exported,) = results("export", *flags)
+    assert (exported["checkpoint"], exported["step"]) == (f"{tmp_path}/model.ckpt-4", 4)
     assert fit(tmp_path, 100, Scripted(), **settings)["updates"] == 0
     assert "Raise eval.patience" in caplog.text
 
@@ -166,6 +190,7 @@ def test_a_finished_run_says_so(tmp_path, caplog):
     fit(tmp_path, 3)
     assert fit(tmp_path, 3)["updates"] == 0
     assert "Nothing was trained: the run is already at step 3" in caplog.text
+    assert caplog.records[-1].levelname == "WARNING"
 
 
 @pytest.mark.parametrize("damage", ["index", "data cut", "data changed"])
