@@ -77,10 +77,12 @@ def test_the_loss_and_its_gradient_equal_numpys(tmp_path, runtime, micro_batch_s
     balance, temperature = 0.3, 2.5
     settings = {"distill.task_balance": balance, "distill.temperature": temperature}
     settings |= {"distill.teacher": tmp_path / "teacher", "runtime.name": runtime}
-    training = {"optimizer.name": "sgd", "optimizer.learning_rate": 1, "train.steps": 1}
+    training = {"optimizer.name": "sgd", "optimizer.learning_rate": 1, "train.steps": 2}
     training |= {"train.batch_size": 3, "train.micro_batch_size": micro_batch_size}
+    training |= {"train.save_checkpoints_steps": 1, "runtime.iterations_per_loop": 1}
     start = {"init_checkpoint": tmp_path / "student", "task": Tagger()}
-    run = pipeline.train(tmp_path / "run", rows, **start, settings=settings | training)
+    pipeline.train(tmp_path / "run", rows, **start, settings=settings | training)
+    first = tmp_path / "run/model.ckpt-1"
 
     ids, labels = (np.concatenate([row[key] for row in rows]) for key in ("ids", "labels"))
     z, hot = student[ids].astype(np.float64), np.eye(3)[labels]
@@ -91,15 +93,17 @@ def test_the_loss_and_its_gradient_equal_numpys(tmp_path, runtime, micro_batch_s
     by_token = balance * (softmax(z) - hot) + (1 - balance) * temperature * (q - p)
     gradient = np.eye(5)[ids].T @ by_token / len(ids)
 
-    (logged,) = read_jsonl(tmp_path / "run/metrics.jsonl")
+    logged, second = read_jsonl(tmp_path / "run/metrics.jsonl")
     evaluated = pipeline.evaluate(tmp_path / "student", rows, task=Tagger(), settings=settings)
     for reported in (logged, evaluated):
         assert {name: reported[name] for name in wanted} == pytest.approx(wanted, abs=1e-6)
     teacher_alone = {"distill.teacher": tmp_path / "teacher", "runtime.eager": True}
-    after = pipeline.evaluate(tmp_path / "run", rows, task=Tagger(), settings=teacher_alone)
+    after = pipeline.evaluate(first, rows, task=Tagger(), settings=teacher_alone)
+    # The second step still has the teacher that is on disk.
+    assert second["distillation_loss"] == pytest.approx(after["distillation_loss"], abs=1e-6)
     soft_part = (1 - balance) * temperature**2 * after["distillation_loss"]
     assert after["loss"] == pytest.approx(balance * after["task_loss"] + soft_part, abs=1e-6)
-    saved = tensors(run["checkpoint"])
+    saved = tensors(first)
     assert saved.keys() == {"table", "global_step"}
     np.testing.assert_allclose(student - saved["table"], gradient, atol=1e-6)
 

@@ -64,6 +64,19 @@ def test_leaving_padding_out_changes_no_loss_or_gradient(tiny, preset, lengths):
         np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("on_tpu", [False, True])
+def test_a_row_of_padding_among_real_ones_adds_nothing(tiny, on_tpu):
+    task, _ = pipeline.load_task(settings=tiny | {"model.dropout": 0})
+    batch = dict.fromkeys(("inputs", "targets"), uneven([5, 0], 8))
+    (losses, *padded), (_, *alone) = (
+        differentiated(task, {k: x[:rows] for k, x in batch.items()}, traced=False, on_tpu=on_tpu)
+        for rows in (2, 1)
+    )
+    assert losses[0] > losses[1] == 0
+    for ours, plain in zip(padded, alone, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-4, equal_nan=False)
+
+
 def test_an_empty_input_gets_nothing_from_other_rows(tiny):
     task, _ = pipeline.load_task(settings=tiny | {"decode.max_decode_len": 3})
     context = Context(create_variables(task.weights(), seed=0), Pass())

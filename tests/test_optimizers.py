@@ -9,7 +9,7 @@ from seqsmith.optimizers import AdafactorOptimizer, AdamWeightDecayOptimizer, Op
 from seqsmith.optimizers.clipping import ClippingOptimizer
 from seqsmith.optimizers.config import DEFAULT_RATES, with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
-from seqsmith.optimizers.selector import select_rule
+from seqsmith.optimizers.selector import describe, select_rule
 from tests.support import needs_estimator, shared
 
 v1 = tf.compat.v1
@@ -93,6 +93,23 @@ def test_adafactor_follows_its_trajectory_eagerly_with_sparse_gradients_and_a_ca
         history.append({name: x.numpy() for name, x in weights.items()})
     assert_follows(stored, history)
     assert int(step) == 10
+
+
+def test_the_unscaled_preset_follows_the_original():
+    stored, *problem = reference("adafactor_no_parameter_scale")
+    config = OptimizerConfig(name="adafactor_unscaled")
+    assert_follows(stored, in_graph(applying(lambda: select_rule(config, None)), *problem)[0])
+    assert describe(config) == "adafactor_unscaled, parameter scale False, momentum 0.0"
+
+
+def test_the_t5_preset_follows_the_original_and_factors_only_large_matrices():
+    factored, *problem = reference("adafactor_defaults")
+    unfactored, config = reference("adafactor_unfactored")[0], OptimizerConfig(name="adafactor_t5")
+    history = in_graph(applying(lambda: select_rule(config, None)), *problem)[0]
+    large = {name: min(x.shape, default=0) >= 128 for name, x in history[0].items() if x.ndim > 1}
+    assert set(large.values()) == {True, False}
+    for name, is_large in large.items():
+        assert_follows(factored if is_large else unfactored, [{name: w[name]} for w in history])
 
 
 def random_problem(seed, steps=6):
