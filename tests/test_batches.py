@@ -68,6 +68,19 @@ def test_truncation_keeps_the_end_and_is_reported(tiny, caplog):
     assert "Most targets equal their inputs" in caplog.text
 
 
+def test_the_named_columns_are_read_and_unknown_tokens_are_reported(tiny, caplog):
+    columns = {"data.inputs_column": "question", "data.targets_column": "answer"}
+    task, _ = pipeline.load_task(settings=tiny | columns)
+    (batch,) = make_input_fn(task, [{"answer": "dog", "question": "red ☃"}], "eval", batch_size=1)(
+        {}
+    )
+    inputs, targets = map(task.vocabulary.encode, ("red ☃", "dog"))
+    assert np.trim_zeros(batch["inputs"][0].numpy()).tolist() == [*inputs, 1]
+    assert np.trim_zeros(batch["targets"][0].numpy()).tolist() == [*targets, 1]
+    assert f"unknown tokens {100 / len(inputs + targets):.3g}%" in caplog.text
+    assert "Most targets equal their inputs" not in caplog.text
+
+
 def test_the_cache_is_reused_only_for_the_same_content_and_encoding(tmp_path, tiny, monkeypatch):
     def encoded(rows, **settings):
         task, _ = pipeline.load_task(settings=tiny | settings)

@@ -21,8 +21,9 @@ def refused(result, *phrases):
         assert phrase in err
 
 
-def test_submitting_twice_makes_one_tpu(cloud):
+def test_submitting_twice_makes_one_tpu(cloud, caplog):
     first, second = cloud.submit(), cloud.submit()
+    assert "v3-8 with tpu-vm-tf-2.15.1-se and the estimator runtime: untested" in caplog.text
     assert first[:2] == second[:2]
     assert json.loads(first[1])["state"] == "running"
     refused(cloud.submit("--train_steps", 9), "is busy")
@@ -256,6 +257,9 @@ def test_the_accelerator_decides_runtime_and_image(name, runtime, image):
         ("--extra_package nowhere.whl", "does not exist"),
         ("--train_data s3://bucket/a.jsonl", "A TPU cannot read s3://"),
         ("--train_data nowhere.jsonl", "nowhere.jsonl does not exist"),
+        ("--vocab nowhere.model", "nowhere.model does not exist"),
+        ("--init_checkpoint nowhere", "nowhere"),
+        ("--accelerator_type tpu7x-8", "does not run TensorFlow"),
     ],
 )
 def test_bad_input_is_refused_before_gcloud_is_asked(cloud, words, message):

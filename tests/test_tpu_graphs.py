@@ -64,6 +64,8 @@ def test_the_training_graph_sums_over_cores_reports_and_warm_starts(job, tmp_pat
     assert (kinds["InfeedEnqueueTuple"], kinds["OutfeedDequeueTuple"]) == (8, 8)
     assert kinds["OutfeedEnqueueTuple"] == 1
     assert kinds["WriteSummary"] >= 8
+    # Text is tokenized beforehand, so a worker needs neither Python nor a library of text ops.
+    assert not [kind for kind in kinds if "PyFunc" in kind or "piece" in kind.lower()]
 
     def sources(op):
         return {op.type}.union(*(sources(x.op) for x in op.inputs))
