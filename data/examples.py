@@ -19,7 +19,6 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import (
     Encoder,
     Feature,
-    measured_features,
     needed_features,
     segments_of,
     serialize,
@@ -89,7 +88,7 @@ class Examples:
 
 def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose) -> Examples:
     """Encodes every row into one file in `folder`. The first bad row raises `InputError`."""
-    features, stream = _features(encoder, purpose), _stream(encoder, purpose)
+    features, stream = features_for(encoder, purpose), _stream(encoder, purpose)
     digest, count, rows = hashlib.sha256(), 0, 0
     counts: dict[str, np.ndarray] = {}
 
@@ -125,10 +124,12 @@ def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose)
     return Examples(folder, features, [count], digest.hexdigest(), rates, made_from, stream)
 
 
-def _features(encoder: Encoder, purpose: Purpose) -> dict[str, Feature]:
-    if purpose in ("train", "evaluate"):
-        return measured_features(encoder)
-    return needed_features(encoder, targets=purpose == "score")
+def features_for(encoder: Encoder, purpose: Purpose, *, packed: bool = False) -> dict[str, Feature]:
+    """Of the examples that are stored: rows, packed rows, or the blocks of a stream."""
+    features = needed_features(encoder, targets=purpose != "predict")
+    if stream := _stream(encoder, purpose):
+        return {name: Feature(f.dtype, (stream.block,)) for name, f in features.items()}
+    return packed_features(features) if packed else features
 
 
 def _stream(encoder: Encoder, purpose: Purpose) -> Stream | None:
@@ -150,8 +151,7 @@ def encode_cached(
     """
     root = os.path.join(root or files.cache_root(), "examples")
     purpose: Purpose = "train" if training else "evaluate" if targets else "predict"
-    features, stream = _features(encoder, purpose), _stream(encoder, purpose)
-    features = packed_features(features) if packed else features
+    features, stream = features_for(encoder, purpose, packed=packed), _stream(encoder, purpose)
     layout = [_LAYOUT_VERSION, training, repr(features)]
     key = _source_key(encoder, data, layout)
     if key is None or not tf.io.gfile.exists(os.path.join(root, key, _SUMMARY)):

@@ -75,14 +75,6 @@ def needed_features(encoder: Encoder, *, targets: bool) -> dict[str, Feature]:
     return {name: f for name, f in encoder.features().items() if targets or not f.target}
 
 
-def measured_features(encoder: Encoder) -> dict[str, Feature]:
-    """Of the examples that are trained and evaluated on: rows, or the blocks of a stream."""
-    features, stream = dict(encoder.features()), encoder._stream()
-    return (
-        {k: Feature(f.dtype, (stream.block,)) for k, f in features.items()} if stream else features
-    )
-
-
 def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: Row) -> bytes:
     """Checks an encoded row against its features, and stores each as raw bytes."""
     arrays = {}

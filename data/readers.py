@@ -172,10 +172,6 @@ def _read(data: Plain) -> Iterator[Row | InputError]:
             yield InputError(f"Row {number} is of type {type(values).__name__}, not a dict.")
 
 
-def sifted(data: Data) -> Sifted:
-    return data if isinstance(data, Sifted) else Sifted(data)
-
-
 def skip_count(data: Data) -> dict[str, int]:
     """For a command's result."""
     return {"skipped_rows": len(data.skipped)} if isinstance(data, Sifted) else {}

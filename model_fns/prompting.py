@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.data.vocabulary import EOS, Vocabulary
+from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.decoding import NEVER, DecodeConfig, generate
 from seqsmith.model_fns.decoding_loop import Decoder
 from seqsmith.model_fns.shapes import padded_to
-from seqsmith.model_fns.task import Prediction
 
 
 class _State(NamedTuple):
@@ -63,12 +62,3 @@ def continued(
     places = _lengths(prompt)[:, None] + tf.range(most)
     ids = tf.gather(padded_to(whole.ids, length + most), places, batch_dims=1)
     return {"ids": ids, "scores": whole.scores}
-
-
-def decoded_text(prediction: Prediction, vocabulary: Vocabulary) -> dict[str, Any]:
-    """One row of generated `ids` and `scores`, as JSON values."""
-    return {
-        "prediction": vocabulary.decode(prediction["ids"].tolist()),
-        "score": float(prediction["scores"]),
-        "cut_off": EOS not in prediction["ids"],
-    }

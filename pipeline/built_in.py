@@ -14,9 +14,10 @@ from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask
 from seqsmith.model_fns.tasks.pretraining import GapSentencesTask, SpanCorruptionTask
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
+from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.pipeline.config import TASK_SECTIONS, Config
 from seqsmith.pipeline.formats.source import Source
-from seqsmith.pipeline.settings import Settings, build_config, only, settings_of
+from seqsmith.pipeline.settings import Settings, build_config, only, section_of, settings_of
 
 SEQ2SEQ = "seq2seq"
 TASKS: dict[str, type[BuiltInTask]] = {
@@ -69,7 +70,7 @@ def layered(name: str, defaults: Settings, given: Settings, source: Source | Non
     is_another_task = source and source.task not in (None, name)
     dropped = {*unread, *(_OF_THE_FILES if is_another_task else ())}
     settings = {key: value for key, value in defaults.items() if key not in dropped}
-    optimizer = build_config(only(_BERTS_RECIPE | given, ["optimizer"])).optimizer.name
+    optimizer = section_of(OptimizerConfig, _BERTS_RECIPE | given).name
     if kind.stacks != ("encoder", "decoder") and optimizer == _BERTS_RECIPE["optimizer.name"]:
         settings |= _BERTS_RECIPE
         settings |= {} if source else {"optimizer.learning_rate": kind.rate_from_scratch}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.readers import Data, Sifted
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import VocabConfig
 from seqsmith.model_fns.decoding import DecodeConfig
@@ -85,6 +86,10 @@ class FilesConfig(Section):
     section = "files"
 
     skip_bad_rows: bool = setting(False, "Pass over bad rows and count them, rather than stop.")
+
+    def read(self, data: Data) -> Data:
+        """The same data, as these settings have it read."""
+        return Sifted(data) if self.skip_bad_rows and not isinstance(data, Sifted) else data
 
 
 @dataclass(frozen=True, kw_only=True)

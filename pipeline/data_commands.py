@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import read_rows, sifted, skip_count
+from seqsmith.data.readers import read_rows, skip_count
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline import inference
@@ -21,8 +21,7 @@ def vocab(arguments: Arguments) -> Results:
     task = arguments.options.get("task", SEQ2SEQ)
     if task not in TASKS:
         raise InputError(f"--task is {task!r}, but must be one of {', '.join(TASKS)}.")
-    data = arguments.options["data"]
-    data = sifted(data) if config.files.skip_bad_rows else data
+    data = config.files.read(arguments.options["data"])
     model = build_vocabulary(texts_of(task, data, config), config.vocab)
     tf.io.gfile.makedirs(os.path.dirname(output))
     files.write_atomically(output, model)

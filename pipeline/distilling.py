@@ -23,7 +23,7 @@ from seqsmith.pipeline.job import (
     named_source,
     resolve_job,
 )
-from seqsmith.pipeline.settings import Settings, build_config, only, typed
+from seqsmith.pipeline.settings import Settings, build_config, only, section_of, typed
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def new_job(given: Settings, task: TaskChoice, data: Data | None) -> Job:
         return with_teacher(resolve_job(given, task, named_source(given), data, training=True))
     source = named_source(given)
     student = (source.settings if source else {}) | given
-    teacher = _built_in_teacher(build_config(only(given, ["distill"])).distill, student, task)
+    teacher = _built_in_teacher(section_of(DistillConfig, given), student, task)
     assert teacher.source is not None
     # Both read the same ids, so they must be those that the teacher was trained on.
     inherited = only(teacher.source.settings, ["data", "decode"]) | {"data.weight_column": None}

@@ -10,10 +10,11 @@ from seqsmith.data.glue import GlueTask, find_task, read_split
 from seqsmith.data.row import Row
 from seqsmith.pipeline import inference, training
 from seqsmith.pipeline.commands import Arguments, Results
+from seqsmith.pipeline.config import RuntimeConfig
 from seqsmith.pipeline.job import named_source
 from seqsmith.pipeline.model_dir import ModelDir
 from seqsmith.pipeline.runtimes.select import find_devices
-from seqsmith.pipeline.settings import Settings, build_config, only
+from seqsmith.pipeline.settings import Settings, only, section_of
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def command(arguments: Arguments) -> Results:
             log.warning("There is no test%s.tsv with rows, so no submission is written.", part)
     texts["eval_results.txt"] = "".join(f"{key} = {results[key]}\n" for key in sorted(results))
     paths = {os.path.join(os.path.dirname(checkpoint), name): text for name, text in texts.items()}
-    if find_devices(build_config(only(given, ["runtime"])).runtime).is_chief:
+    if find_devices(section_of(RuntimeConfig, given)).is_chief:
         for path, text in paths.items():
             files.write_atomically(path, text)
     yield results | {"files": list(paths)}

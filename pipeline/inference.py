@@ -15,9 +15,10 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_in_order, report
-from seqsmith.data.readers import Data, first_rows, sifted, skipped_rows
+from seqsmith.data.readers import Data, first_rows, skipped_rows
 from seqsmith.model_fns.task import Task
 from seqsmith.pipeline import checkpoints, history, memory
+from seqsmith.pipeline.config import FilesConfig, RuntimeConfig
 from seqsmith.pipeline.distilling import with_teacher
 from seqsmith.pipeline.evaluation import Observer, evaluate_checkpoint
 from seqsmith.pipeline.job import Path, TaskChoice
@@ -26,7 +27,7 @@ from seqsmith.pipeline.model_dir import EVALUATIONS, ModelDir
 from seqsmith.pipeline.progress import row_progress
 from seqsmith.pipeline.runtimes.base import Runtime
 from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
-from seqsmith.pipeline.settings import build_config, only, typed
+from seqsmith.pipeline.settings import build_config, section_of, typed
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def follow(
 ) -> Iterator[dict[str, Any]]:
     """Evaluates a run's newest checkpoint and each later one, until the run has ended."""
     folder = ModelDir(os.fspath(model_dir))
-    limit = build_config(only(typed(settings), ["runtime"])).runtime.stall_seconds
+    limit = section_of(RuntimeConfig, typed(settings)).stall_seconds
     log.info("Waiting for checkpoints in %s.", folder.path)
     seen, since = max(folder.steps(), default=1) - 1, time.monotonic()
     while True:
@@ -159,8 +160,8 @@ def opened(
     *,
     purpose: Literal["evaluate", "predict", "score"],
 ) -> Iterator[Session]:
-    devices = find_devices(build_config(only(typed(settings), ["runtime"])).runtime)
-    data = sifted(data) if typed(settings).get("files.skip_bad_rows") else data
+    devices = find_devices(section_of(RuntimeConfig, typed(settings)))
+    data = section_of(FilesConfig, typed(settings)).read(data)
     model = open_model(checkpoint, task, settings, data)
     job = model.job
     if purpose == "evaluate":

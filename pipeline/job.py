@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqsmith.data.errors import InputError, nearest
-from seqsmith.data.features import Feature, measured_features, needed_features
-from seqsmith.data.packing import packed_features
+from seqsmith.data.examples import Purpose, features_for
+from seqsmith.data.features import Feature
 from seqsmith.data.readers import Data
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import PRESETS
@@ -24,7 +24,7 @@ from seqsmith.pipeline.formats.detect import open_source
 from seqsmith.pipeline.formats.source import Source
 from seqsmith.pipeline.imports import imported, is_import
 from seqsmith.pipeline.model_dir import Manifest
-from seqsmith.pipeline.settings import Settings, build_config, only, settings_of, typed
+from seqsmith.pipeline.settings import Settings, build_config, only, section_of, settings_of, typed
 from seqsmith.pipeline.surveys import survey
 from seqsmith.pipeline.vocabularies import embedding_rows, vocabulary_of
 
@@ -48,6 +48,10 @@ class Job:
     vocabulary: Vocabulary | None = None
     anew: tuple[str, ...] = ()
 
+    def with_sections(self, **sections: Any) -> "Job":
+        """These sections in place of its config's. The task stays as it was made."""
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **sections))
+
     def recipe(self) -> Recipe:
         train = self.config.train
         return Recipe(
@@ -63,10 +67,8 @@ class Job:
 
     def features(self, mode: str) -> dict[str, Feature]:
         """Of a batch for "train", "eval" or "predict"."""
-        if mode == "predict":
-            return needed_features(self.task, targets=False)
-        features = measured_features(self.task)
-        return packed_features(features) if mode == "train" and self.config.train.pack else features
+        purpose: Purpose = "predict" if mode == "predict" else "evaluate"
+        return features_for(self.task, purpose, packed=mode == "train" and self.config.train.pack)
 
     def plan_warm_start(self, *, convert: bool = True) -> WarmStart | None:
         """Without `convert` it reads shapes alone, and its checkpoint is the source as it lies."""
@@ -175,7 +177,7 @@ def built_in_job(
     *,
     training: bool = False,
 ) -> Job:
-    start = build_config(only(given, ["warm_start"])).warm_start
+    start = section_of(WarmStartConfig, given)
     settings = layered(name, defaults, given | shrinking.shrunk_depths(start, source), source)
     if settings.get("model.num_heads", 0) is None:
         raise InputError(
@@ -210,7 +212,7 @@ def _stale_heads(task: Task, now: Settings, before: Settings) -> tuple[str, ...]
 
 def described(given: Settings, source: Source | None, usual_preset: str | None) -> Settings:
     """The settings that the source, or else the preset, implies."""
-    preset = build_config(only(given, ["warm_start"])).warm_start.preset
+    preset = section_of(WarmStartConfig, given).preset
     if source and source.settings:
         if preset:
             raise InputError("The checkpoint has a network of its own. Leave out --preset.")

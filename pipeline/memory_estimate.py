@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from seqsmith.data.examples import Purpose
+from seqsmith.data.examples import Purpose, features_for
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation
@@ -118,7 +118,7 @@ class Step:
             held += FLOAT * sum(map(math.prod, shapes))
             held += bytes_of(trained) * (self.rows < self.share)
         held *= self.copies
-        features = job.features("predict" if self.purpose in ("predict", "score") else "eval")
+        features = features_for(task, self.purpose)
         row = _STRING + sum(_STRING + FLOAT * math.prod(f.shape) for f in features.values())
         return Need(held, bytes_of(trained), self.batch * row, self._activations(trained))
 

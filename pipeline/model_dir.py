@@ -79,13 +79,13 @@ class ModelDir:
         return Manifest(stored["task"], settings, stored["fingerprints"])
 
     def read_records(self, name: str) -> list[dict[str, Any]]:
-        """The lines of a JSON Lines file, less one that a crash cut short."""
+        """The lines of a JSON Lines file that have a `step`: not one that a crash cut short."""
         records = []
         if tf.io.gfile.exists(self.file(name)):
             for line in files.read_bytes(self.file(name)).split(b"\n"):
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(ValueError, RecursionError):
                     records.append(json.loads(line))
-        return records
+        return [x for x in records if isinstance(x, dict) and isinstance(x.get("step"), int)]
 
     def newest_sound_step(self) -> int | None:
         """None if there is no checkpoint. Passes over damaged ones, with a warning."""

@@ -29,9 +29,7 @@ def with_reward(job: Job, function: Any = None) -> Job:
         raise InputError(f"A reward needs a seq2seq model, and the task is {job.task_name}.")
     task = Rewarded(job.task, config, function)
     require_device(task, job.recipe())
-    return dataclasses.replace(
-        job, task=task, config=dataclasses.replace(job.config, reward=config)
-    )
+    return dataclasses.replace(job.with_sections(reward=config), task=task)
 
 
 def _for_function(config: RewardConfig, function: RewardFunction) -> RewardConfig:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import io
 import json
 import numbers
 import os
 import typing
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
@@ -16,7 +17,9 @@ from seqsmith.data.text_lines import read_lines
 from seqsmith.pipeline.config import Config
 
 Settings = dict[str, Any]
+Part = TypeVar("Part")
 
+_SECTIONS = typing.get_type_hints(Config)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NULLS = ("null", "none", "~", "")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -27,7 +30,7 @@ _MAX_FILE_CHARACTERS = 1_000_000
 def setting_types() -> dict[str, Any]:
     return {
         f"{name}.{field.name}": field.type
-        for name, section in typing.get_type_hints(Config).items()
+        for name, section in _SECTIONS.items()
         for field in dataclasses.fields(section)
     }
 
@@ -48,7 +51,7 @@ def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from ((f"{key}.{inner}", item) for inner, item in value.items())
-        elif value or key not in Config.__annotations__:
+        elif value or key not in _SECTIONS:
             yield str(key), value
 
 
@@ -94,7 +97,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
     result: Settings = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
-        if not equals or not key.strip() or key.strip() in Config.__annotations__:
+        if not equals or not key.strip() or key.strip() in _SECTIONS:
             raise InputError(f"--set {assignment}: write it as section.key=value.")
         ((key, value),) = typed({key.strip(): text}).items()
         result[key] = result.get(key, ()) + value if isinstance(value, tuple) else value
@@ -118,12 +121,13 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_settings_file(path: str) -> Settings:
     """Reads YAML, or JSON."""
-    text = ""
+    text = io.StringIO()
     for line in read_lines(path):
-        if len(text := text + line) > _MAX_FILE_CHARACTERS:
+        text.write(line)
+        if text.tell() > _MAX_FILE_CHARACTERS:
             raise InputError(f"{path} is over {_MAX_FILE_CHARACTERS:,} characters: not a config.")
     try:
-        content = yaml.load(text, _TextLoader)
+        content = yaml.load(text.getvalue(), _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(content or {}, Mapping):
@@ -138,16 +142,18 @@ def only(settings: Mapping[str, Any], sections: Iterable[str]) -> Settings:
     return {key: value for key, value in settings.items() if key.partition(".")[0] in sections}
 
 
+def section_of(kind: type[Part], settings: Mapping[str, Any]) -> Part:
+    """One section of a `Config`. Keys that `settings` lacks take their defaults."""
+    name = next(name for name, other in _SECTIONS.items() if other is kind)
+    values = {key.partition(".")[2]: value for key, value in only(settings, [name]).items()}
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
 def build_config(settings: Mapping[str, Any]) -> Config:
-    """Keys that `settings` lacks take their defaults."""
-    sections = {}
-    for name, section in typing.get_type_hints(Config).items():
-        values = {key.partition(".")[2]: value for key, value in only(settings, [name]).items()}
-        try:
-            sections[name] = section(**values)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-    return Config(**sections)
+    return Config(**{name: section_of(kind, settings) for name, kind in _SECTIONS.items()})
 
 
 def settings_of(config: Config) -> Settings:

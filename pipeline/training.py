@@ -13,7 +13,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, report
-from seqsmith.data.readers import Data, absolute_source, first_rows, sifted, skip_count, source_name
+from seqsmith.data.readers import Data, absolute_source, first_rows, skip_count, source_name
 from seqsmith.model_fns.rewards.config import RewardFunction
 from seqsmith.model_fns.steps import measured_names
 from seqsmith.model_fns.tasks.built_in import WEIGHTLESS
@@ -23,7 +23,7 @@ from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
 from seqsmith.pipeline import checkpoints, machine, memory, resuming
-from seqsmith.pipeline.config import TASK_SECTIONS
+from seqsmith.pipeline.config import TASK_SECTIONS, FilesConfig, RuntimeConfig, WarmStartConfig
 from seqsmith.pipeline.distilling import new_job, with_teacher
 from seqsmith.pipeline.formats.detect import canonical_name, own_source
 from seqsmith.pipeline.job import Job, Path, TaskChoice, resolve_job
@@ -32,7 +32,7 @@ from seqsmith.pipeline.policy import Policy, Validation
 from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.runtimes.base import Devices
 from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
-from seqsmith.pipeline.settings import Settings, build_config, only, typed
+from seqsmith.pipeline.settings import Settings, only, section_of, typed
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def train(
     for key in filter(given.get, resuming.SOURCES):
         given[key] = canonical_name(given[key])
 
-    devices = find_devices(build_config(only(given, ["runtime"])).runtime)
+    devices = find_devices(section_of(RuntimeConfig, given))
     with folder.locked() if devices.is_chief else contextlib.nullcontext():
         return _train_in(folder, given, task, reward, in_memory, devices)
 
@@ -106,8 +106,8 @@ def _train_in(
     train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
-    if settings.get("files.skip_bad_rows"):
-        train_data, eval_data = sifted(train_data), eval_data and sifted(eval_data)
+    read = section_of(FilesConfig, settings).read
+    train_data, eval_data = read(train_data), eval_data and read(eval_data)
     if saved:
         job = _resumed_job(saved, settings, given, task, folder.checkpoint(step))
     else:
@@ -161,10 +161,10 @@ def _resumed_job(
 ) -> Job:
     """The run's own checkpoint is its source now: the first one may be long gone."""
     source = own_source(checkpoint, saved)
-    first = build_config(only(settings, ["warm_start"])).warm_start
+    first = section_of(WarmStartConfig, settings)
     others = only(settings, ["train", "optimizer", "eval", "distill", "reward", "files", "runtime"])
     job = with_teacher(resolve_job(others | only(given, TASK_SECTIONS), task, source))
-    return dataclasses.replace(job, config=dataclasses.replace(job.config, warm_start=first))
+    return job.with_sections(warm_start=first)
 
 
 def _checked_plan(job: Job) -> WarmStart | None:
@@ -225,8 +225,7 @@ def complete(job: Job, rows: int) -> Job:
         optimizer = with_defaults(optimizer, train_steps=steps, warm_started=warm_started)
     except ValueError as error:
         raise InputError(str(error)) from None
-    config = dataclasses.replace(job.config, train=train, optimizer=optimizer)
-    return dataclasses.replace(job, config=config)
+    return job.with_sections(train=train, optimizer=optimizer)
 
 
 def _faster_precision(job: Job) -> str:

@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Section, setting
-from seqsmith.data.vocabulary import Vocabulary
-from seqsmith.model_fns.decoding import MAX_LENGTH
+from seqsmith.data.vocabulary import EOS, Vocabulary
+from seqsmith.model_fns.decoding import MAX_LENGTH, DecodeConfig
+from seqsmith.model_fns.losses import LossConfig
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import HEADS
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.task import Prediction, Task
 
 _WEIGHT = "loss_weight"
 WEIGHTLESS = "rows that add nothing to the loss"
@@ -35,6 +36,13 @@ class DataConfig(Section):
     prefix: str = setting("", "Put before every input, such as 'summarize: '.")
     max_input_len: int = setting(512, "Tokens kept of an input.", least=2, most=MAX_LENGTH)
     max_target_len: int = setting(128, "Tokens kept of a target.", least=2, most=MAX_LENGTH)
+
+    def inputs_in(self, row: Row) -> str:
+        """What this row calls the column of inputs. Plain text files have no header."""
+        return row._column(self.inputs_column, 0)
+
+    def targets_in(self, row: Row) -> str:
+        return row._column(self.targets_column, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +73,14 @@ class BuiltInTask(Task):
     @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
         """What a vocabulary is built from."""
-        yield data.prefix + row.text(row._column(data.inputs_column, 0))
+        yield data.prefix + row.text(data.inputs_in(row))
         if data.pair_column:
             yield row.text(data.pair_column)
+
+    @classmethod
+    def holds_ids(cls, row: Row, data: DataConfig) -> bool:
+        """Whether the row is a record that another tool has tokenised already."""
+        return False
 
     def _optional_scopes(self) -> tuple[str, ...]:
         return HEADS
@@ -89,6 +102,24 @@ class BuiltInTask(Task):
         weight = row.number(self.data.weight_column)
         row.count(WEIGHTLESS, not weight)
         return {_WEIGHT: weight}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneratingTask(BuiltInTask):
+    """Trains a decoder on the next token, and predicts by writing text."""
+
+    loss: LossConfig
+    decoding: DecodeConfig
+
+    def decode(self, prediction: Prediction) -> dict[str, Any]:
+        return {
+            "prediction": self.vocabulary.decode(prediction["ids"].tolist()),
+            "score": float(prediction["scores"]),
+            "cut_off": EOS not in prediction["ids"],
+        }
+
+    def _may_reorder(self) -> bool:
+        return not self.decoding.temperature
 
 
 def loss_weights(batch: Batch) -> tf.Tensor | float:

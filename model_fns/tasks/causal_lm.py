@@ -13,26 +13,20 @@ import tensorflow as tf
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns import losses
 from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import DecodeConfig
 from seqsmith.model_fns.measures import Mean
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
 from seqsmith.model_fns.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.prompting import continued, decoded_text
+from seqsmith.model_fns.prompting import continued
 from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import BuiltInTask, count_unknown, loss_weights
+from seqsmith.model_fns.tasks.built_in import GeneratingTask, count_unknown, loss_weights
 from seqsmith.model_fns.weights import Weight
 
 
 @dataclass(frozen=True, kw_only=True)
-class CausalLMTask(BuiltInTask):
-    loss: losses.LossConfig
-    decoding: DecodeConfig
-
+class CausalLMTask(GeneratingTask):
     stacks = ("decoder",)
     unread = ("data.pair_column",)
 
@@ -56,9 +50,6 @@ class CausalLMTask(BuiltInTask):
     def _scored(self) -> str:
         return "inputs"
 
-    def _may_reorder(self) -> bool:
-        return not self.decoding.temperature
-
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         tokens = Tokens.padded(batch["inputs"])
         logits = Transformer(context, self.model).decode(tokens, None)
@@ -74,6 +65,3 @@ class CausalLMTask(BuiltInTask):
         decoder = IncrementalDecoder(network, rows, beams=config.beam_size, length=length)
         most = min(config.max_decode_len or length, length)
         return continued(context, decoder, prompt, config, most=most, length=length)
-
-    def decode(self, prediction: Prediction) -> dict[str, Any]:
-        return decoded_text(prediction, self.vocabulary)

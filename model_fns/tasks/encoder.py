@@ -14,7 +14,7 @@ from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.model_fns.context import Context
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
-from seqsmith.model_fns.tasks.built_in import BuiltInTask, count_unknown
+from seqsmith.model_fns.tasks.built_in import BuiltInTask, DataConfig, count_unknown
 
 _NAMES = ("input_ids", "input_mask", "segment_ids")
 _SHORTEST = 5
@@ -29,6 +29,10 @@ class EncoderTask(BuiltInTask):
         if self.data.max_input_len < _SHORTEST:
             raise InputError(f"This task needs a --max_input_len of at least {_SHORTEST}.")
 
+    @classmethod
+    def holds_ids(cls, row: Row, data: DataConfig) -> bool:
+        return "input_ids" in row and data.inputs_column not in row
+
     def _input_features(self) -> dict[str, Feature]:
         return dict.fromkeys(_NAMES, Feature("int32", (self.data.max_input_len,), padded=True))
 
@@ -38,7 +42,7 @@ class EncoderTask(BuiltInTask):
     def _encode_inputs(
         self, row: Row, ids_of: Callable[[str], list[int]] | None = None
     ) -> dict[str, list[int]]:
-        if "input_ids" in row and self.data.inputs_column not in row:
+        if self.holds_ids(row, self.data):
             return self._as_recorded(row)
         vocabulary, texts = self.vocabulary, list(self.texts(row, self.data))
         first, second = [*map(ids_of or vocabulary.encode, texts), []][:2]

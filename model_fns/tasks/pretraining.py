@@ -52,6 +52,10 @@ class PretrainingTask(Seq2SeqTask):
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
         yield data.prefix + _document(row, data)
 
+    @classmethod
+    def holds_ids(cls, row: Row, data: DataConfig) -> bool:
+        return False
+
     @abc.abstractmethod
     def _corrupted(
         self, row: Row, room: int, random: np.random.RandomState
@@ -168,7 +172,7 @@ class SpanCorruptionTask(PretrainingTask):
 
 
 def _document(row: Row, data: DataConfig) -> str:
-    return row.text(row._column(data.inputs_column, 0))
+    return row.text(data.inputs_in(row))
 
 
 @functools.cache

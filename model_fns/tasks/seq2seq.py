@@ -15,9 +15,9 @@ import tensorflow as tf
 from seqsmith.data.features import Batch, Feature, segments_of
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns import losses, masking
+from seqsmith.model_fns import masking
 from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import DecodeConfig, generate
+from seqsmith.model_fns.decoding import generate
 from seqsmith.model_fns.masking import MaskingConfig
 from seqsmith.model_fns.measures import Mean
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
@@ -26,10 +26,8 @@ from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 from seqsmith.model_fns.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.prompting import decoded_text
-from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import BuiltInTask, DataConfig, count_unknown
-from seqsmith.model_fns.tasks.text_pairs import TextPair, texts_of
+from seqsmith.model_fns.tasks.built_in import DataConfig, GeneratingTask, count_unknown
+from seqsmith.model_fns.tasks.text_pairs import TextPair, has_ids, texts_of
 from seqsmith.model_fns.text_metrics import TEXT_METRICS, TextMetrics
 from seqsmith.model_fns.weights import Weight
 
@@ -39,11 +37,9 @@ _SAMPLES_SHOWN = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seq2SeqTask(BuiltInTask):
+class Seq2SeqTask(GeneratingTask):
     """Trains on, and scores, the first reference of a row; ROUGE and BLEU use them all."""
 
-    loss: losses.LossConfig
-    decoding: DecodeConfig
     masking: MaskingConfig
 
     stacks = ("encoder", "decoder")
@@ -64,6 +60,10 @@ class Seq2SeqTask(BuiltInTask):
     @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
         return texts_of(row, data)
+
+    @classmethod
+    def holds_ids(cls, row: Row, data: DataConfig) -> bool:
+        return has_ids(row, data)
 
     def features(self) -> Mapping[str, Feature]:
         return {
@@ -104,9 +104,6 @@ class Seq2SeqTask(BuiltInTask):
     def _scored(self) -> str:
         return "targets"
 
-    def _may_reorder(self) -> bool:
-        return not self.decoding.temperature
-
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         added = self._masked_lm(context, _tokens(batch, "inputs")) if self.masking.weight else {}
         logits, targets = self._logits(context, batch), _tokens(batch, "targets")
@@ -135,9 +132,6 @@ class Seq2SeqTask(BuiltInTask):
         length = self.decoding.max_decode_len or self.data.max_target_len
         decoder = IncrementalDecoder(network, memory, beams=self.decoding.beam_size, length=length)
         return generate(context, decoder, self.decoding, length)._asdict()
-
-    def decode(self, prediction: Prediction) -> dict[str, Any]:
-        return decoded_text(prediction, self.vocabulary)
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         metrics = TextMetrics()

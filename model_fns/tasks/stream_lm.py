@@ -18,9 +18,8 @@ from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
 from seqsmith.data.vocabulary import EOS, PAD
-from seqsmith.model_fns import losses
 from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import DecodeConfig, generate
+from seqsmith.model_fns.decoding import generate
 from seqsmith.model_fns.measures import Mean
 from seqsmith.model_fns.networks.cached import CachedTransformer
 from seqsmith.model_fns.networks.grid import grid_of
@@ -28,9 +27,8 @@ from seqsmith.model_fns.networks.lstm import Lstm
 from seqsmith.model_fns.networks.recurrent import Continuation, Recurrent, StreamConfig
 from seqsmith.model_fns.networks.transformer import Output, Tokens
 from seqsmith.model_fns.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.prompting import decoded_text
 from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import WEIGHTLESS, BuiltInTask, DataConfig, count_unknown
+from seqsmith.model_fns.tasks.built_in import WEIGHTLESS, DataConfig, GeneratingTask, count_unknown
 from seqsmith.model_fns.weights import CARRIED, Weight
 
 _OF_OTHER_NETWORKS = (
@@ -41,9 +39,7 @@ _OF_OTHER_NETWORKS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamLMTask(BuiltInTask):
-    loss: losses.LossConfig
-    decoding: DecodeConfig
+class StreamLMTask(GeneratingTask):
     lm: StreamConfig
 
     stacks = ("decoder",)
@@ -67,9 +63,9 @@ class StreamLMTask(BuiltInTask):
 
     @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
-        yield from _lines(row, data.inputs_column, 0, data.prefix)
-        if row._column(data.targets_column, 1) in row:
-            yield from _lines(row, data.targets_column, 1)
+        yield from lines_of(data.prefix + row.text(data.inputs_in(row)))
+        if data.targets_in(row) in row:
+            yield from lines_of(row.text(data.targets_in(row)))
 
     def features(self) -> Mapping[str, Feature]:
         shape = (self.data.max_input_len,)
@@ -83,7 +79,7 @@ class StreamLMTask(BuiltInTask):
         return self._network.weights()
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
-        lines = _lines(row, self.data.inputs_column, 0, self.data.prefix)
+        lines = lines_of(self.data.prefix + row.text(self.data.inputs_in(row)))
         inputs = self._joined(lines)
         count_unknown(row, inputs, self.vocabulary)
         if not targets:
@@ -97,7 +93,7 @@ class StreamLMTask(BuiltInTask):
         return [token for line in lines for token in (EOS, *self.vocabulary.encode(line))]
 
     def _labels(self, row: Row, inputs: list[int]) -> list[int]:
-        labels = self._joined(lines := _lines(row, self.data.targets_column, 1))
+        labels = self._joined(lines := lines_of(row.text(self.data.targets_in(row))))
         if [token == EOS for token in labels] != [token == EOS for token in inputs]:
             raise row.error(
                 f"it has {len(inputs) - 1} tokens and {len(labels) - 1} labels. Give one label "
@@ -151,7 +147,7 @@ class StreamLMTask(BuiltInTask):
 
     def decode(self, prediction: Prediction) -> dict[str, Any]:
         if not self.lm.labels:
-            return decoded_text(prediction, self.vocabulary)
+            return super().decode(prediction)
         return {"prediction": [self.vocabulary.token(int(i)) for i in prediction["ids"] if i >= 0]}
 
     def _stream(self) -> Stream:
@@ -169,9 +165,6 @@ class StreamLMTask(BuiltInTask):
     def _why_not_packed(self) -> str:
         return "the blocks of a stream are full already"
 
-    def _may_reorder(self) -> bool:
-        return not self.decoding.temperature
 
-
-def _lines(row: Row, column: str, position: int, prefix: str = "") -> list[str]:
-    return (prefix + row.text(row._column(column, position))).replace("\r\n", "\n").split("\n")
+def lines_of(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").split("\n")

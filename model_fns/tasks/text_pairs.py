@@ -14,8 +14,8 @@ class TextPair:
         self._row = row
         self._prefix = config.prefix
         self._vocabulary = vocabulary
-        self._inputs, self._targets = _columns(row, config)
-        self._has_ids = _has_ids(row, config)
+        self._inputs, self._targets = config.inputs_in(row), config.targets_in(row)
+        self._has_ids = has_ids(row, config)
 
     def input_text(self) -> str:
         if self._has_ids:
@@ -58,19 +58,15 @@ class TextPair:
         return ids
 
 
-def _columns(row: Row, config: DataConfig) -> tuple[str, str]:
-    return row._column(config.inputs_column, 0), row._column(config.targets_column, 1)
-
-
-def _has_ids(row: Row, config: DataConfig) -> bool:
-    return any(isinstance(row.get(column), Integers) for column in _columns(row, config))
+def has_ids(row: Row, config: DataConfig) -> bool:
+    columns = config.inputs_in(row), config.targets_in(row)
+    return any(isinstance(row.get(column), Integers) for column in columns)
 
 
 def texts_of(row: Row, config: DataConfig) -> Iterator[str]:
     """The input, with its prefix, and each reference."""
-    if _has_ids(row, config):
+    if has_ids(row, config):
         raise row.error("it holds token ids, not text. Name their vocabulary with --vocab.")
-    inputs, targets = _columns(row, config)
-    yield config.prefix + row.text(inputs)
+    yield config.prefix + row.text(config.inputs_in(row))
     is_plain_text = len(row) == 1
-    yield from [] if is_plain_text else row.texts(targets)
+    yield from [] if is_plain_text else row.texts(config.targets_in(row))

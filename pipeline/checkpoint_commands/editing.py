@@ -19,8 +19,7 @@ from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.checkpoint_commands.remapping import match_tokens, remapped
 from seqsmith.pipeline.commands import Arguments, Results
 from seqsmith.pipeline.formats.companions import CONFIG_FILES
-from seqsmith.pipeline.formats.detect import open_source
-from seqsmith.pipeline.formats.huggingface import PREFIX as HUB_PREFIX
+from seqsmith.pipeline.formats.detect import names_a_source, open_source
 from seqsmith.pipeline.job import Job, resolve_job
 from seqsmith.pipeline.loading import Model, open_model
 from seqsmith.pipeline.model_dir import Manifest, ModelDir
@@ -51,8 +50,7 @@ def _write(
 
 
 def _resized(job: Job, **sizes: Any) -> Job:
-    model = dataclasses.replace(job.config.model, **sizes)
-    return dataclasses.replace(job, config=dataclasses.replace(job.config, model=model))
+    return job.with_sections(model=dataclasses.replace(job.config.model, **sizes))
 
 
 def convert(arguments: Arguments) -> Results:
@@ -135,10 +133,8 @@ def remap(arguments: Arguments) -> Results:
     if model.job.config.model.num_decoder_layers:
         rows[start] = [start]
     weights |= {name: remapped(weights[name], rows) for name in _TABLES if name in weights}
-    job = _resized(model.job, vocab_size=size)
-    job = dataclasses.replace(
-        job, config=dataclasses.replace(job.config, vocab=config), vocabulary=new
-    )
+    job = _resized(model.job, vocab_size=size).with_sections(vocab=config)
+    job = dataclasses.replace(job, vocabulary=new)
     copied = len(set(old_tokens) & set(new.tokens()))
     counts = {"tokens_copied": copied, "tokens_new": new.size - copied}
     yield _write(output, job, model.step, weights) | counts
@@ -147,11 +143,7 @@ def remap(arguments: Arguments) -> Results:
 def _new_vocabulary(name: str, old: VocabConfig) -> tuple[VocabConfig, Vocabulary, int]:
     """Of a file in the old layout, or of a checkpoint. The number is the rows of its table."""
     path = files.absolute(name)
-    if (
-        name.startswith(HUB_PREFIX)
-        or tf.io.gfile.isdir(path)
-        or tf.io.gfile.exists(f"{path}.index")
-    ):
+    if names_a_source(name):
         job = resolve_job({}, None, open_source(name, None))
         assert job.vocabulary is not None and job.config.model.vocab_size is not None
         return job.config.vocab, job.vocabulary, job.config.model.vocab_size

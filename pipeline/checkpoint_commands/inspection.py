@@ -16,10 +16,11 @@ from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline import checkpoints, shrinking
 from seqsmith.pipeline.built_in import SEQ2SEQ, TASKS
 from seqsmith.pipeline.commands import Arguments, Results
+from seqsmith.pipeline.config import WarmStartConfig
 from seqsmith.pipeline.formats.detect import open_source
 from seqsmith.pipeline.formats.source import Source
 from seqsmith.pipeline.job import match_weights, resolve_job
-from seqsmith.pipeline.settings import build_config, only
+from seqsmith.pipeline.settings import build_config, section_of
 from seqsmith.pipeline.vocabularies import embedding_rows
 
 
@@ -30,7 +31,7 @@ def inspect(arguments: Arguments) -> Results:
     found |= {"task": source.task, **_training_state(source), "tensors": len(source.shapes)}
     found["parameters"] = sum(map(math.prod, source.shapes.values()))
     found |= dict.fromkeys(("architecture", "vocabulary", "warm_start"))
-    start, weights = build_config(only(given, ["warm_start"])).warm_start, None
+    start, weights = section_of(WarmStartConfig, given), None
     config = vocabulary = None
     if options.get("task", SEQ2SEQ) not in TASKS:
         weights = resolve_job(given, options["task"], source).task.weights()

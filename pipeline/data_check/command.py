@@ -106,7 +106,7 @@ def _notes(ruler: Ruler, given: Settings, first: Row) -> list[str]:
     lacks_targets = expects_targets(columns.kind) and not columns.has_targets
     needed = [data.pair_column, given.get("data.targets_column") if lacks_targets else None]
     if not columns.holds_ids(first):
-        needed.insert(0, first._column(data.inputs_column, 0))
+        needed.insert(0, data.inputs_in(first))
     for column in filter(None, needed):
         if column not in first:
             raise MissingColumn(column, first)

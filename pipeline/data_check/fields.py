@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from seqsmith.data.row import Integers, Row
+from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.encoder import EncoderTask, whole_numbers
@@ -51,7 +51,7 @@ class Columns:
     def of(cls, kind: type[BuiltInTask], config: Config, first: Row) -> "Columns":
         """The first row says whether the file has targets."""
         is_labelled = issubclass(kind, StreamLMTask) and bool(config.lm.labels)
-        is_there = first._column(config.data.targets_column, 1) in first
+        is_there = config.data.targets_in(first) in first
         return cls(kind, config, is_there and (is_labelled or expects_targets(kind)))
 
     @property
@@ -66,7 +66,7 @@ class Columns:
         if self.holds_ids(row) and issubclass(self.kind, EncoderTask):
             length = sum(whole_numbers(row, "input_mask", 2))
             return (tuple(whole_numbers(row, "input_ids", 2**31)[:length]),)
-        column = row._column(data.inputs_column, 0)
+        column = data.inputs_in(row)
         if self.holds_ids(row):
             return (_ids(row, column),)
         columns = [column, data.pair_column] if data.pair_column else [column]
@@ -75,12 +75,12 @@ class Columns:
     def blank(self, row: Row) -> list[str]:
         """Which of `inputs` and `targets` hold no text, even if the row cannot be read."""
         data = self.config.data
-        columns = [("inputs", row._column(data.inputs_column, 0)), ("inputs", data.pair_column)]
-        columns += [("targets", row._column(data.targets_column, 1))] * self.has_targets
+        columns = [("inputs", data.inputs_in(row)), ("inputs", data.pair_column)]
+        columns += [("targets", data.targets_in(row))] * self.has_targets
         return [name for name, key in columns if key and key in row and _is_blank(row[key])]
 
     def _target(self, row: Row) -> Content | float:
-        column = row._column(self.config.data.targets_column, 1)
+        column = self.config.data.targets_in(row)
         if issubclass(self.kind, ClassificationTask):
             return label_of(row, column)
         if issubclass(self.kind, LabellingTask):
@@ -88,12 +88,7 @@ class Columns:
         return _ids(row, column) if self.holds_ids(row) else row.texts(column)[0]
 
     def holds_ids(self, row: Row) -> bool:
-        data = self.config.data
-        if issubclass(self.kind, EncoderTask):
-            return "input_ids" in row and data.inputs_column not in row
-        names = row._column(data.inputs_column, 0), row._column(data.targets_column, 1)
-        may_have = issubclass(self.kind, Seq2SeqTask) and expects_targets(self.kind)
-        return may_have and any(isinstance(row.get(name), Integers) for name in names)
+        return self.kind.holds_ids(row, self.config.data)
 
 
 def _is_blank(value: object) -> bool:

@@ -10,7 +10,7 @@ from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.encoder import EncoderTask
 from seqsmith.model_fns.tasks.labelling import LabellingTask
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
+from seqsmith.model_fns.tasks.stream_lm import StreamLMTask, lines_of
 from seqsmith.pipeline.data_check.fields import Columns, Content, Fields, expects_targets
 
 _COUNTERS: dict[str, Callable[[str], int]] = {
@@ -63,7 +63,7 @@ class TokenRuler(Ruler):
     def lengths(self, fields: Fields) -> dict[str, int]:
         task, first = self._task, fields.inputs[0]
         if isinstance(task, StreamLMTask):
-            lines = f"{task.data.prefix}{first}".replace("\r\n", "\n").split("\n")
+            lines = lines_of(f"{task.data.prefix}{first}")
             return {"inputs": sum(self._count(line) + 1 for line in lines)}
         markers = {"inputs": 1, "targets": 1}
         if isinstance(task, EncoderTask):

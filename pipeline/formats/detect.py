@@ -26,6 +26,13 @@ def canonical_name(name: str) -> str:
     return _PART_OF_CHECKPOINT.sub("", files.absolute(name))
 
 
+def names_a_source(name: str) -> bool:
+    """Whether it is a checkpoint of any kind, and not some other file."""
+    path = canonical_name(name)
+    is_hubs = name.startswith(huggingface.PREFIX) or path.endswith(".safetensors")
+    return is_hubs or tf.io.gfile.isdir(path) or tf.io.gfile.exists(f"{path}.index")
+
+
 def open_source(name: str, model_config: str | None) -> Source:
     """Opens a model directory, a checkpoint prefix, a Hugging Face folder or `hf:OWNER/NAME`."""
     if name.startswith(huggingface.PREFIX):

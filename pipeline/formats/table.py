@@ -14,12 +14,13 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import every_head
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.formats.source import Source
-from seqsmith.pipeline.settings import Settings, build_config, only
+from seqsmith.pipeline.settings import Settings, section_of
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ def translated(
 ) -> Source:
     """Tensors that the network of `settings` does not use keep their names, to be reported."""
     # The names do not depend on the number of heads, which may be unknown.
-    model = build_config(only(settings, ["model"]) | {"model.num_heads": 1}).model
+    model = section_of(ModelConfig, settings | {"model.num_heads": 1})
     heads = {} if model.num_decoder_layers else every_head(model, 2)
     table = {
         name: _Entry(parts, naming.transposes(name))

@@ -114,11 +114,7 @@ def _require_model_dir(folder: ModelDir) -> None:
 
 def _stepped(folder: ModelDir, name: str) -> list[dict[str, Any]]:
     """The last record of each step, in the order of the steps."""
-    by_step = {
-        record["step"]: record
-        for record in folder.read_records(name)
-        if isinstance(record, dict) and isinstance(record.get("step"), int)
-    }
+    by_step = {record["step"]: record for record in folder.read_records(name)}
     return [by_step[step] for step in sorted(by_step)]
 
 

@@ -49,7 +49,7 @@ def _labelled(task: LabellingTask, row: Row, result: Mapping[str, Any]) -> _Text
         else:
             references.append(f"{row.number(column):.6g}")
             predictions.append(f"{result.get('value', result['prediction']):.6g}")
-    inputs = [row._column(task.data.inputs_column, 0), task.data.pair_column]
+    inputs = [task.data.inputs_in(row), task.data.pair_column]
     return [_text(row[column]) for column in inputs if column], references, predictions
 
 

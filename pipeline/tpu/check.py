@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import sifted
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.tasks.wrapper import unwrapped
 from seqsmith.pipeline.built_in import TASKS
 from seqsmith.pipeline.commands import Arguments
+from seqsmith.pipeline.config import FilesConfig, WarmStartConfig
 from seqsmith.pipeline.distilling import new_job
 from seqsmith.pipeline.job import Job, TaskChoice
 from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.runtimes.base import eval_batch_size
-from seqsmith.pipeline.settings import Settings, build_config, only
+from seqsmith.pipeline.settings import Settings, section_of
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
@@ -121,15 +121,11 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
         )
     settings = given | {"runtime.use_tpu": True, "runtime.num_shards": accelerator.replicas}
     settings["runtime.name"] = accelerator.runtime(given.get("runtime.name"))
-    data, held_out = (
-        sifted(given[key])
-        if given.get(key) and given.get("files.skip_bad_rows")
-        else given.get(key)
-        for key in ("train.data", "eval.data")
-    )
+    files = section_of(FilesConfig, given)
+    data, held_out = (x and files.read(x) for x in map(given.get, ("train.data", "eval.data")))
     text = data
     unchecked = [] if data else ["the data: no --train_data was given"]
-    preset = build_config(only(given, ["warm_start"])).warm_start.preset
+    preset = section_of(WarmStartConfig, given).preset
     if isinstance(task, str) and task in TASKS and not given.get("warm_start.checkpoint"):
         preset = preset or TASKS[task].preset
     if preset and not data and not given.get("vocab.file") and not given.get("distill.teacher"):
@@ -141,7 +137,7 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
     job = with_reward(new_job(settings, task, text))
     check_choices(job, has_eval_data=bool(given.get("eval.data")))
     train = dataclasses.replace(job.config.train, model_dir="unused")
-    job = dataclasses.replace(job, config=dataclasses.replace(job.config, train=train))
+    job = job.with_sections(train=train)
     count = train.batch_size
     for source, training in ((held_out, False), (data, True)):
         if source:

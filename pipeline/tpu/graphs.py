@@ -28,15 +28,17 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
     cores = job.config.runtime.num_shards or 1
     query = "tensorflow.python.tpu.tpu_system_metadata._query_tpu_system_metadata"
     with tempfile.TemporaryDirectory() as scratch, mock.patch(query, return_value=_host(cores)):
-        config = dataclasses.replace(
-            job.config,
+        job = job.with_sections(
             train=dataclasses.replace(job.config.train, model_dir=scratch),
             runtime=dataclasses.replace(job.config.runtime, master="local"),
         )
-        runtime = EstimatorRuntime(dataclasses.replace(job, config=config), Devices(None, cores))
+        runtime = EstimatorRuntime(job, Devices(None, cores))
         runtime.hooks = [_StopWhenBuilt()]
         # No session is opened, so these files are never read.
-        stream, sizes = None if mode == "predict" else job.task._stream(), [config.train.batch_size]
+        stream, sizes = (
+            None if mode == "predict" else job.task._stream(),
+            [job.config.train.batch_size],
+        )
         examples = Examples(scratch, job.features(mode), sizes, "", {}, stream=stream)
         checkpoint = f"{scratch}/model.ckpt"
         try:

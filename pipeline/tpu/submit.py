@@ -22,18 +22,21 @@ from seqsmith.launch.packages import Package, open_package, require_shipped
 from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.commands import Arguments
-from seqsmith.pipeline.settings import Settings, build_config, nested, only
+from seqsmith.pipeline.config import RuntimeConfig
+from seqsmith.pipeline.settings import Settings, nested, section_of
 from seqsmith.pipeline.tpu.jobs import named_tpu
 from seqsmith.pipeline.tpu.staging import Staging
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_RESTARTS = 10
+_DEFAULT_RESTARTS, _MOST_RESTARTS = 10, 1_000_000
 
 
 def command(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
     options = arguments.options
-    max_restarts = _max_restarts(options)
+    max_restarts = arguments.count("max_restarts", 0, _MOST_RESTARTS, _DEFAULT_RESTARTS)
+    if "max_restarts" in options and not options.get("watch"):
+        raise LaunchError("Only --watch restarts a job. Add it, or leave out --max_restarts.")
     accelerator = parse_accelerator(options["accelerator_type"])
     model_dir = checked_model_dir(arguments.settings.get("train.model_dir"))
     runtime = accelerator.runtime(arguments.settings.get("runtime.name"))
@@ -76,15 +79,6 @@ def command(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
             shutil.rmtree(bundle.folder)
 
 
-def _max_restarts(options: Mapping[str, Any]) -> int:
-    given = options.get("max_restarts", str(_DEFAULT_RESTARTS))
-    if not (given.isdecimal() and len(given) < 10):
-        raise LaunchError(f"--max_restarts is {given!r}, but must be a whole number, 0 or more.")
-    if "max_restarts" in options and not options.get("watch"):
-        raise LaunchError("Only --watch restarts a job. Add it, or leave out --max_restarts.")
-    return int(given)
-
-
 def _runtime_settings(given: Settings, tpu: Tpu, accelerator: Accelerator, name: str) -> Settings:
     decided = {
         "runtime.use_tpu": True,
@@ -96,7 +90,7 @@ def _runtime_settings(given: Settings, tpu: Tpu, accelerator: Accelerator, name:
         if given.get(key) not in (None, value):
             raise LaunchError(f"Leave out {key}: it follows from --name and --accelerator_type.")
     decided["runtime.name"] = name
-    build_config(only(given | decided, ["runtime"]))
+    section_of(RuntimeConfig, given | decided)
     return decided
 
 
