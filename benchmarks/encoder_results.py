@@ -22,7 +22,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
 
 from seqsmith import pipeline
-from seqsmith.data.glue import TASKS
+from seqsmith.data.formats.glue import TASKS
 from seqsmith.data.readers import read_rows
 
 Results = Iterator[dict[str, Any]]

@@ -23,6 +23,7 @@ from seqsmith.data.features import (
     segments_of,
     serialize,
 )
+from seqsmith.data.formats.records import serialized_records
 from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import (
     Data,
@@ -32,7 +33,6 @@ from seqsmith.data.readers import (
     source_name,
     split_format,
 )
-from seqsmith.data.records import serialized_records
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream, cut, ordered_steps
 

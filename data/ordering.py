@@ -8,7 +8,7 @@ from typing import TypeVar
 import tensorflow as tf
 
 from seqsmith.data.examples import Examples
-from seqsmith.data.records import serialized_records
+from seqsmith.data.formats.records import serialized_records
 
 Result = TypeVar("Result")
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
-from seqsmith.data import binary_tables, records, tables
 from seqsmith.data.errors import InputError
-from seqsmith.data.fasta import read_fasta
 from seqsmith.data.files import absolute
-from seqsmith.data.json_rows import read_json
+from seqsmith.data.formats import binary_tables, records, tables
+from seqsmith.data.formats.fasta import read_fasta
+from seqsmith.data.formats.json_rows import read_json
+from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.row import LINE_COLUMNS, Row, sound
-from seqsmith.data.text_lines import read_lines
 
 Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.numerals import Numerals
+from seqsmith.data.formats.numerals import Numerals
 
 LINE_COLUMNS = ("inputs", "targets")
 

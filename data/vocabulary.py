@@ -17,11 +17,17 @@ import sentencepiece
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import read_bytes
-from seqsmith.data.listed import Listed
 from seqsmith.data.settings import Section, setting
-from seqsmith.data.subwords import Subwords, is_subword_file
-from seqsmith.data.symbols import MARKERS, UNITS, Symbols, build_symbols, is_symbol_file
-from seqsmith.data.wordpiece import WordPieces, is_wordpiece_file
+from seqsmith.data.vocabularies.listed import Listed
+from seqsmith.data.vocabularies.subwords import Subwords, is_subword_file
+from seqsmith.data.vocabularies.symbols import (
+    MARKERS,
+    UNITS,
+    Symbols,
+    build_symbols,
+    is_symbol_file,
+)
+from seqsmith.data.vocabularies.wordpiece import WordPieces, is_wordpiece_file
 
 PAD, EOS = 0, 1
 NEWLINE = "<n>"

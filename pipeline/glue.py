@@ -6,7 +6,7 @@ from typing import Any
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.glue import GlueTask, find_task, read_split
+from seqsmith.data.formats.glue import GlueTask, find_task, read_split
 from seqsmith.data.row import Row
 from seqsmith.pipeline import inference, training
 from seqsmith.pipeline.commands import Arguments, Results

@@ -15,7 +15,7 @@ import numpy as np
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, Purpose
 from seqsmith.data.features import deserialize
-from seqsmith.data.records import serialized_records
+from seqsmith.data.formats.records import serialized_records
 from seqsmith.pipeline import machine
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.memory_estimate import FLOAT, Length, Need, Step, bytes_of

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import yaml
 
 from seqsmith.data.errors import InputError, nearest
-from seqsmith.data.text_lines import read_lines
+from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.pipeline.config import Config
 
 Settings = dict[str, Any]

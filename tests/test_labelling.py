@@ -8,7 +8,7 @@ import pytest
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
-from seqsmith.data.glue import TASKS, find_task, read_split
+from seqsmith.data.formats.glue import TASKS, find_task, read_split
 from seqsmith.model_fns import label_metrics
 from tests.support import read_jsonl, results, shared, tensors
 from tests.task_cases import BERT, CASES, LABELLED

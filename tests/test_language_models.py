@@ -10,7 +10,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.readers import read_rows
-from seqsmith.data.symbols import build_symbols
+from seqsmith.data.vocabularies.symbols import build_symbols
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.context import Context, Pass
 from seqsmith.model_fns.masking import MaskingConfig, draw_masks

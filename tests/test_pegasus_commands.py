@@ -6,7 +6,7 @@ import re
 import pytest
 
 from seqsmith.data import InputError
-from seqsmith.data.records import untransformed
+from seqsmith.data.formats.records import untransformed
 from tests.support import read_jsonl, results, shared, write_jsonl
 
 

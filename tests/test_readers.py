@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqsmith import pipeline
-from seqsmith.data import InputError, Row, text_lines
+from seqsmith.data import InputError, Row
+from seqsmith.data.formats import text_lines
 from seqsmith.data.readers import read_rows
 from tests.support import PAIRS, shared
 from tests.task_cases import BERT

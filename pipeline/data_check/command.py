@@ -7,7 +7,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Sifted, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
-from seqsmith.data.wordpiece import is_wordpiece_file
+from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding import MAX_LENGTH
 from seqsmith.model_fns.tasks.built_in import BuiltInTask
 from seqsmith.model_fns.tasks.labelling import ClassificationTask

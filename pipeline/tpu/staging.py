@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from seqsmith.data import files, records
+from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.formats import records
 from seqsmith.data.readers import source_files, split_format
 from seqsmith.launch.bundle import Bundle, plain_name
 from seqsmith.launch.job import bucket_of

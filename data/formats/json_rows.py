@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.row import Row
-from seqsmith.data.text_lines import read_lines
 
 MAX_DOCUMENT_CHARACTERS = 256_000_000
 _NEXT_VALUE = re.compile(r"\S")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.listed import Listed
+from seqsmith.data.vocabularies.listed import Listed
 
 UNITS = ("words", "characters", "bytes", "amino_acids")
 MARKERS = ("[CLS]", "[SEP]", "[MASK]")

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.listed import Listed
+from seqsmith.data.vocabularies.listed import Listed
 
 _START = re.compile(rb"(\xef\xbb\xbf)?['\"]?<pad>")
 _ESCAPE = re.compile(r"\\(u|\\|[0-9]+;)")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS, read_lines
 from seqsmith.data.row import Row
-from seqsmith.data.text_lines import MAX_ROW_CHARACTERS, read_lines
 
 _NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.-]")
 _ATTRIBUTE = re.compile(r"(?<!\S)(\w+)=(\S+)")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import open_bytes
-from seqsmith.data.notices import notice
+from seqsmith.data.formats.notices import notice
 
 MAX_ROW_CHARACTERS = 16_000_000
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.notices import notice
-from seqsmith.data.numerals import Numerals
+from seqsmith.data.formats.notices import notice
+from seqsmith.data.formats.numerals import Numerals
 from seqsmith.data.row import Row
 
 Record = tuple[int, list[str]]

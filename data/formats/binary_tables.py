@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import is_local, open_bytes
-from seqsmith.data.headers import Record, rows_of
-from seqsmith.data.notices import notice
+from seqsmith.data.formats.headers import Record, rows_of
+from seqsmith.data.formats.notices import notice
 from seqsmith.data.row import Row
 
 _ROWS_AT_ONCE = 256

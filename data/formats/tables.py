@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.headers import SAMPLED, Record, rows_of, titles
-from seqsmith.data.numerals import Numerals
+from seqsmith.data.formats.headers import SAMPLED, Record, rows_of, titles
+from seqsmith.data.formats.numerals import Numerals
+from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS, read_lines
 from seqsmith.data.row import Row
-from seqsmith.data.text_lines import MAX_ROW_CHARACTERS, read_lines
 
 _QUOTED_FIELD = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _EXCELS_HINT = re.compile(r'"?sep=([,;\t|])"?\s*')

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute, list_names
-from seqsmith.data.records import read_tfds
+from seqsmith.data.formats.records import read_tfds
+from seqsmith.data.formats.tables import read_unquoted_tsv
 from seqsmith.data.row import Row, sound
-from seqsmith.data.tables import read_unquoted_tsv
 
 TFDS = "tfds"
 _BINARY, _ENTAILS = ("0", "1"), ("entailment", "not_entailment")

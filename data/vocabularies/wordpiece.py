@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.listed import Listed
+from seqsmith.data.vocabularies.listed import Listed
 
 _LONGEST_WORD = 200
 _NEEDED = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")
