@@ -11,10 +11,10 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute
 from seqsmith.data.formats import binary_tables, records, tables
+from seqsmith.data.formats.aligned import line_files, read_aligned_lines
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
-from seqsmith.data.formats.text_lines import read_lines
-from seqsmith.data.row import LINE_COLUMNS, Row, sound
+from seqsmith.data.row import Row, sound
 
 Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
@@ -32,36 +32,13 @@ class Sifted:
 Data = Plain | Sifted
 
 
-def _line_files(location: str) -> list[str]:
-    """One path, or the two either side of the comma that leaves both existing."""
-    if tf.io.gfile.exists(location) or "," not in location:
-        return [location]
-    pairs = [[location[:i], location[i + 1 :]] for i, c in enumerate(location) if c == ","]
-    return next((pair for pair in pairs if all(map(tf.io.gfile.exists, pair))), pairs[0])
-
-
-def _read_aligned_lines(location: str) -> Iterator[Row]:
-    paths = _line_files(location)
-    for number, lines in enumerate(itertools.zip_longest(*map(read_lines, paths)), 1):
-        if None in lines:
-            short = lines.index(None)
-            raise InputError(
-                f"{paths[short]} ends at line {number - 1}, but {paths[1 - short]} goes on. "
-                "Line-aligned files need the same number of lines."
-            )
-        texts = (line.rstrip("\r\n") for line in lines)
-        yield Row(
-            dict(zip(LINE_COLUMNS, texts, strict=False)), f"{location}, line {number}", named=False
-        )
-
-
 _READERS: dict[str, Callable[[str], Iterator[Row | InputError]]] = {
     "jsonl": read_json,
     "csv": tables.read_csv,
     "tsv": tables.read_tsv,
     "xlsx": binary_tables.read_xlsx,
     "parquet": binary_tables.read_parquet,
-    "lines": _read_aligned_lines,
+    "lines": read_aligned_lines,
     "fasta": read_fasta,
     "tfrecord": records.read_tfrecords,
     "tfds": records.read_tfds,
@@ -91,7 +68,7 @@ def split_format(source: str) -> tuple[str, str]:
         return prefix, os.path.expanduser(location)
     source = os.path.expanduser(source)
     extension = os.path.splitext(source.lower().removesuffix(".gz"))[1]
-    if len(_line_files(source)) == 2 and _EXTENSIONS.get(extension, "lines") == "lines":
+    if len(line_files(source)) == 2 and _EXTENSIONS.get(extension, "lines") == "lines":
         return "lines", source
     if extension in _EXTENSIONS:
         return _EXTENSIONS[extension], source
@@ -108,7 +85,7 @@ def absolute_source(source: str) -> str:
     kind, location = split_format(source)
     if kind == "tfds":
         return source
-    location = ",".join(map(absolute, _line_files(location) if kind == "lines" else [location]))
+    location = ",".join(map(absolute, line_files(location) if kind == "lines" else [location]))
     return f"{kind}:{location}" if source.startswith(f"{kind}:") else location
 
 
@@ -126,7 +103,7 @@ def source_files(data: Data) -> list[str]:
     if kind == "tfrecord":
         return records.match_files(location)
     if kind == "lines":
-        return _line_files(location)
+        return line_files(location)
     return [] if kind == "tfds" else [location]
 
 

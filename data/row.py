@@ -10,6 +10,7 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.numerals import Numerals
+from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS
 
 LINE_COLUMNS = ("inputs", "targets")
 
@@ -82,7 +83,8 @@ class Row(Mapping[str, Any]):
         except (TypeError, ValueError, OverflowError) as error:
             number, reason = math.nan, str(error) if is_text else reason
         if not math.isfinite(number):
-            raise self.error(f"column {column!r} holds {value!r:.60}, {reason}.")
+            shown = "null or NaN" if value is None else f"{value!r:.60}"
+            raise self.error(f"column {column!r} holds {shown}, {reason}.")
         return number
 
     def _as_text(self, item: Any, column: str) -> str:
@@ -94,6 +96,11 @@ class Row(Mapping[str, Any]):
             text.encode()
         except UnicodeError:
             raise self.error(f"column {column!r} is not valid Unicode text.") from None
+        if len(text) > MAX_ROW_CHARACTERS:
+            raise self.error(
+                f"column {column!r} is longer than the limit of {MAX_ROW_CHARACTERS:,} "
+                "characters. Split it up."
+            )
         return text
 
     def count(self, label: str, part: int, of: int = 1) -> None:

@@ -197,7 +197,7 @@ def load_pieces(model: bytes, name: str, lowercase: bool | None = None) -> Piece
     except (RuntimeError, OSError, ValueError):
         raise InputError(
             f"{name} is not a SentencePiece model, nor any other vocabulary that Seqsmith knows. "
-            "Give the .model file, not .vocab."
+            "Give SentencePiece's .model file, not its .vocab; or a vocab.txt in UTF-8."
         ) from None
     return pieces
 

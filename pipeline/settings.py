@@ -129,7 +129,8 @@ def read_settings_file(path: str) -> Settings:
     try:
         content = yaml.load(text.getvalue(), _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
+        unseen = "\nIt holds a no-break space: type a plain one." * ("\xa0" in text.getvalue())
+        raise InputError(f"{path} is not valid YAML: {error}{unseen}") from None
     if not isinstance(content or {}, Mapping):
         raise InputError(f"{path} must hold sections, such as `train:`, each with its keys.")
     try:

@@ -46,6 +46,7 @@ CLEAN = {
     "b.csv": table(ROWS, delimiter=";", lineterminator="\n") + "\n;\n",
     "c.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace('"inputs"', " Inputs "),
     "a.tsv": table(ROWS, delimiter="\t"),
+    "misnamed.tsv": table(ROWS, delimiter=";"),
     "titled.csv": "Tickets, all;\n\n" + table(ROWS, delimiter=";"),
     "titled.tsv": "# Exported\ttoday\n" + table(ROWS, delimiter="\t").replace("o\n", "o\r\n"),
     "hinted.CSV": "sep=|\r\n" + table(ROWS, delimiter="|").rstrip(),
@@ -162,9 +163,22 @@ def test_line_aligned_files(tmp_path):
     (tmp_path / "a.de").write_text("eins\nzwei\ndrei\n")
     both = f"{tmp_path}/a,1.en,{tmp_path}/a.de"
     assert texts(both) == [("one", "eins"), ("", "zwei"), ("stray\rreturn\u2028here", "drei")]
-    (tmp_path / "a.de").write_text("eins\nzwei\n")
-    with pytest.raises(InputError, match=r"a\.de ends at line 2"):
+    (tmp_path / "a.de").write_text("eins\n\ndrei\n\n\n")
+    assert texts(both) == [("one", "eins"), ("", ""), ("stray\rreturn\u2028here", "drei")]
+    (tmp_path / "a.de").write_text("eins\n")
+    with pytest.raises(InputError, match=r"a\.de ends at line 1,"):
         texts(both)
+
+
+def test_stray_and_no_break_spaces_change_no_token_and_no_label(tiny):
+    stray, clean = " red\xa0cat  ", "red cat"
+    bert = {"vocab.file": shared("reference/upstream/bert/vocab.txt"), "vocab.layout": "plain"}
+    bert |= {"warm_start.preset": "bert-tiny", "data.max_input_len": 16}
+    bert["heads.labels"] = ["dog", clean]
+    for name, settings in (("seq2seq", tiny), ("classification", bert)):
+        task, _ = pipeline.load_task(task=name, settings=settings)
+        one, other = (Row({"inputs": x, "targets": x}, "here") for x in (stray, clean))
+        assert task.encode(one, targets=True) == task.encode(other, targets=True)
 
 
 def test_tfrecords_by_glob_packed_or_not(tmp_path):
@@ -250,6 +264,7 @@ GOOD = b'{"inputs": "a", "targets": "b"}\n'
         ("a.jsonl", b'{"inputs": "a", "targets": []}', "line 1: column 'targets' is an empty list"),
         ("a.jsonl", b'{"inputs": "\\ud800", "targets": "b"}', "line 1: .* not valid Unicode"),
         ("a.jsonl", b"[" * 100_000, "line 1: not JSON"),
+        ("a.jsonl", b'{"a":' + b"[" * 100 + b"]" * 100 + b"}", "line 1: nested over the limit"),
         ("a.jsonl.gz", gzip.compress(GOOD * 1000)[:-20], "damaged gzip"),
         ("a.txt", b"one\n", "Give two line-aligned files"),
         ("a.dat", GOOD, "Write FORMAT:"),
@@ -297,6 +312,8 @@ def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch):
     (tmp_path / "a.jsonl").write_bytes(GOOD + b"x" * 101)
     with pytest.raises(InputError, match="line 2: longer than the limit"):
         texts(tmp_path / "a.jsonl")
+    with pytest.raises(InputError, match="row 1: column 'inputs' is longer than the limit"):
+        texts([{"inputs": "x" * 16_000_001}])
 
 
 def test_reading_does_not_hold_the_file(tmp_path):

@@ -37,6 +37,8 @@ def test_yaml_scalars_take_the_type_of_their_key(tmp_path):
     [
         ("train:\n  steps: 1\n  steps: 2\n", "steps is repeated"),
         ("- a\n", "must hold sections"),
+        ("train:\n  seed: 1\n  steps:\xa01\n", "no-break space"),
+        pytest.param("\n" * 1_000_001, "over 1,000,000 characters", id="long"),
         ("train:\n\tsteps: 1\n", "not valid YAML"),
         ("train:\n  steps: !!python/object/apply:os.getpid []\n", "must be a whole number"),
     ],

@@ -11,6 +11,7 @@ from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.row import Row
 
 MAX_DOCUMENT_CHARACTERS = 256_000_000
+MAX_NESTING = 100
 _NEXT_VALUE = re.compile(r"\S")
 _ONE_PER_LINE = "Put one {...} on each line."
 
@@ -83,10 +84,15 @@ def _read_document(path: str, lines: Iterable[str]) -> Iterator[Row | InputError
 
 
 def _row(value: Any, place: str) -> Row | InputError:
-    if isinstance(value, dict):
-        return Row(value, place)
-    return InputError(f"{place}: not a JSON object. {_ONE_PER_LINE}")
+    if not isinstance(value, dict):
+        return InputError(f"{place}: not a JSON object. {_ONE_PER_LINE}")
+    level: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        inner = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
+        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+            return Row(value, place)
+    return InputError(f"{place}: nested over the limit of {MAX_NESTING} levels. Flatten it.")
 
 
 def _reason(error: Exception) -> str:
-    return getattr(error, "msg", "too large or too deeply nested")
+    return getattr(error, "msg", f"a huge number, or nested over {MAX_NESTING} levels")

@@ -21,11 +21,14 @@ def read_csv(path: str) -> Iterator[Row | InputError]:
     """Its first rows show whether commas, semicolons, tabs or bars separate its fields."""
     hint = _EXCELS_HINT.fullmatch(next(read_lines(path), ""))
     delimiter = hint[1] if hint else max(",;\t|", key=lambda mark: _fit(path, mark))
-    return read_tsv(path) if delimiter == "\t" else _read_table(path, delimiter, quoted=True)
+    return _read_table(path, delimiter, quoted=delimiter != "\t" or _uses_quoting(path))
 
 
 def read_tsv(path: str) -> Iterator[Row | InputError]:
-    """Its quotes may be CSV-style quoting, or part of the text."""
+    """Its quotes may be CSV-style quoting, or part of the text. Without a tab it may be CSV."""
+    sample = [fields for _, fields in _sample(path, "\t", quoted=False)]
+    if max(map(len, sample), default=0) == 1 and re.search("[,;|]", sample[0][0]):
+        return read_csv(path)
     return _read_table(path, "\t", quoted=_uses_quoting(path))
 
 

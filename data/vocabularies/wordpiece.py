@@ -14,7 +14,7 @@ _CAPITALISED = re.compile(r"(##)?[A-Z][a-z]*")
 
 
 def is_wordpiece_file(content: bytes) -> bool:
-    return bool(re.search(rb"(?m)^\[UNK\][ \r]*$", content))
+    return bool(re.search(rb"(^|[\r\n])\[UNK\] *($|[\r\n])", content))
 
 
 class WordPieces(Listed):
@@ -23,7 +23,7 @@ class WordPieces(Listed):
     def __init__(self, content: bytes, name: str, lowercase: bool | None) -> None:
         try:
             # Not `splitlines`: some tokens are characters that it would break at.
-            lines = content.decode("utf-8-sig").rstrip("\r\n").split("\n")
+            lines = re.split("\r?\n|\r", content.decode("utf-8-sig").rstrip("\r\n"))
         except UnicodeDecodeError:
             raise InputError(f"{name} is not UTF-8 text. Copy the vocabulary again.") from None
         pieces = [line.strip(" \t\r") for line in lines]

@@ -57,7 +57,7 @@ class HeadsConfig(Section):
 
 
 def _plain(label: str) -> str:
-    label = label.strip()
+    label = " ".join(label.split())
     if label.lower() in ("true", "false"):
         return label.lower()
     return whole[1] or whole[2] if (whole := _WHOLE.fullmatch(label)) else label

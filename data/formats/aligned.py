@@ -1,0 +1,41 @@
+"""Plain text with an example on each line: one file, or two whose lines belong together."""
+
+import itertools
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.formats.text_lines import read_lines
+from seqsmith.data.row import LINE_COLUMNS, Row
+
+
+def line_files(location: str) -> list[str]:
+    """One path, or the two either side of the comma that leaves both existing."""
+    if tf.io.gfile.exists(location) or "," not in location:
+        return [location]
+    pairs = [[location[:i], location[i + 1 :]] for i, c in enumerate(location) if c == ","]
+    return next((pair for pair in pairs if all(map(tf.io.gfile.exists, pair))), pairs[0])
+
+
+def read_aligned_lines(location: str) -> Iterator[Row]:
+    """An empty line is a row, so that results keep their lines' numbers; but not at the end."""
+    paths, given = line_files(location), 0
+    lengths = [0] * len(paths)
+
+    def row(number: int, texts: list[str]) -> Row:
+        columns = dict(zip(LINE_COLUMNS, texts, strict=False))
+        return Row(columns, f"{location}, line {number}", named=False)
+
+    for number, lines in enumerate(itertools.zip_longest(*map(read_lines, paths)), 1):
+        lengths = [n + (line is not None) for n, line in zip(lengths, lines, strict=True)]
+        if not any(texts := [(line or "").rstrip("\r\n") for line in lines]):
+            continue
+        if None in lines:
+            short = lines.index(None)
+            raise InputError(
+                f"{paths[short]} ends at line {lengths[short]}, but {paths[1 - short]} goes on. "
+                "Line-aligned files need the same number of lines."
+            )
+        yield from (row(empty, [""] * len(paths)) for empty in range(given + 1, number))
+        yield row(given := number, texts)
