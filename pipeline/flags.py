@@ -34,6 +34,10 @@ class Command:
     takes_rest: str | None = None
 
 
+def without(flags: Mapping[str, Flag], *names: str) -> dict[str, Flag]:
+    return {name: flag for name, flag in flags.items() if name not in names}
+
+
 _GENERAL = {
     "config": Flag("FILE", "YAML with any settings, by section. Flags override it."),
     "set": Flag("KEY=VALUE", "Any setting, as section.key=value. May be repeated.", repeats=True),
@@ -59,7 +63,6 @@ _DESCRIPTION = {
 _MODEL = {
     **_DESCRIPTION,
     **_COLUMNS,
-    "weight_column": Flag("NAME", "A factor for each example's loss.", "data.weight_column"),
     "max_input_len": Flag("N", "Tokens kept of an input.", "data.max_input_len"),
     "max_target_len": Flag("N", "Tokens kept of a target.", "data.max_target_len"),
     "max_decode_len": Flag("N", "Most tokens generated.", "decode.max_decode_len"),
@@ -72,6 +75,9 @@ _RUNTIME = {
     "tpu": Flag("NAME", "The TPU, if it is not this machine's.", "runtime.tpu"),
     "master": Flag("ADDRESS", "The TPU's grpc:// address.", "runtime.master"),
     "num_shards": Flag("N", "TPU cores.", "runtime.num_shards"),
+}
+_MEASURING = {
+    "weight_column": Flag("NAME", "A factor for each example's loss.", "data.weight_column"),
     "iterations_per_loop": Flag("N", "Steps for each host call.", "runtime.iterations_per_loop"),
 }
 _SOURCE = "A model directory, checkpoint prefix, Hugging Face folder or hf:OWNER/NAME."
@@ -120,6 +126,7 @@ TRAIN_FLAGS = {
     "train_warmup_steps": Flag("N", "Of PEGASUS's schedule.", "optimizer.warmup_steps"),
     "param_overrides": _OVERRIDES,
     **_MODEL,
+    **_MEASURING,
     **_RUNTIME,
     **_GENERAL,
 }
@@ -135,6 +142,7 @@ _USE = {
 }
 _EVALUATE = {
     **_USE,
+    **_MEASURING,
     "wait": Flag("", "Follow a running job: one line for each new checkpoint."),
     "teacher_checkpoint": Flag("SRC", "Report the distillation losses too.", "distill.teacher"),
     "output_dir": Flag("DIR", "Write PEGASUS's predictions-*.txt and text_metrics-*.txt there."),
@@ -153,7 +161,7 @@ _NOT_FOR_GLUE = (
 _GLUE = {
     "task_name": Flag("NAME", "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE or WNLI."),
     "data_dir": Flag("DIR", "The task's folder of TSV files, or its parent; or the word tfds."),
-    **{name: flag for name, flag in TRAIN_FLAGS.items() if name not in _NOT_FOR_GLUE},
+    **without(TRAIN_FLAGS, *_NOT_FOR_GLUE),
     "batch_size": Flag("N", "Examples in each update. Default: 16.", "train.batch_size"),
     "learning_rate": Flag("X", "Default: 5e-5.", "optimizer.learning_rate"),
     "schedule": Flag("NAME", "linear (default), cosine, ...", "optimizer.schedule"),
@@ -213,7 +221,7 @@ COMMANDS = {
             **_OUTPUT,
             "format": Flag("NAME", "savedmodel (default) or huggingface."),
             "text": Flag("", "Add a signature on text, which needs tensorflow-text."),
-            **_MODEL,
+            **without(_MODEL, "inputs_column", "targets_column", "pair_column"),
             **_GENERAL,
         },
         ("checkpoint", "output"),
@@ -276,8 +284,11 @@ COMMANDS = {
         {
             "data": Flag("DATA", _DATA),
             "output": Flag("FILE", "The .model file to write."),
+            "skip_bad_rows": _SKIP,
             "vocab_size": Flag("N", "Most tokens. Default: 8000 pieces.", "vocab.size"),
-            "unit": Flag("NAME", "pieces (default), words, characters or bytes.", "vocab.unit"),
+            "unit": Flag(
+                "NAME", "pieces (default), words, characters, bytes or amino_acids.", "vocab.unit"
+            ),
             "task": Flag("NAME", "Whose columns to read. Default: seq2seq."),
             "layout": Flag(
                 "NAME",

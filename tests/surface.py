@@ -6,7 +6,13 @@ import inspect
 import pathlib
 import re
 
+from seqsmith.data import Row
+from seqsmith.data.batches import EstimatorInput
+from seqsmith.model_fns import Context, Task
+from seqsmith.model_fns.context import Pass
 from seqsmith.model_fns.networks.config import PRESETS
+from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
+from seqsmith.pipeline.built_in import TASKS
 from seqsmith.pipeline.cli import COMMANDS
 from seqsmith.pipeline.config import Config
 from seqsmith.pipeline.job import resolve_job
@@ -39,6 +45,16 @@ def arguments(function):
     return str(signature.replace(parameters=bare, return_annotation=signature.empty))
 
 
+def members(value):
+    """Its methods and attributes, inherited ones too, as far as Seqsmith defines them."""
+    for kind in getattr(value, "__mro__", ()):
+        if kind.__module__.startswith("seqsmith"):
+            for name, x in vars(kind).items():
+                function = getattr(x, "__func__", x)
+                if not name.startswith("_") and inspect.isfunction(function):
+                    yield f"{name}{arguments(function)}"
+
+
 def names():
     for package in ("data", "optimizers", "model_fns", "pipeline", "launch"):
         module = importlib.import_module(f"seqsmith.{package}")
@@ -48,10 +64,11 @@ def names():
             # Seqsmith makes these two, and hands them to a task.
             is_made = not is_error and name not in ("Context", "Row", "Task")
             yield f"{package}.{name}{arguments(value) if is_made else ''}"
-            for kind in getattr(value, "__mro__", ()):
-                for member, x in vars(kind).items() if "seqsmith" in kind.__module__ else ():
-                    if inspect.isfunction(x) and not member.startswith("_"):
-                        yield f"{package}.{name}.{member}{arguments(x)}"
+            yield from (f"{package}.{name}.{member}" for member in members(value))
+    yield from (f"data.make_input_fn().{member}" for member in members(EstimatorInput))
+    for name, value in (("data.Row", Row({}, "")), ("model_fns.Context", Context({}, Pass()))):
+        yield from (f"{name}.{key}" for key in vars(value) if not key.startswith("_"))
+    yield f"model_fns.Task.corpus_metrics = {Task.corpus_metrics}"
 
 
 def lines():
@@ -62,7 +79,8 @@ def lines():
         for field in dataclasses.fields(section.type):
             choices = "|".join(field.metadata.get("choices", ()) if field.name != "preset" else ())
             yield f"{section.name}.{field.name} = {field.default!r} {choices}".strip()
-    yield from (f"preset {name}" for name in PRESETS)
+    choices = {"task": TASKS, "optimizer": DEFAULT_RATES, "schedule": SCHEDULES, "preset": PRESETS}
+    yield from (f"{kind} {name}" for kind, names in choices.items() for name in names)
     variables = set()
     for task, settings, rows in JOBS.values():
         job = with_reward(resolve_job(typed(settings), task, None, rows, training=True))

@@ -1,7 +1,9 @@
 """The `seqsmith tpu` commands and their flags. Nothing here imports TensorFlow."""
 
-from seqsmith.pipeline.flags import TRAIN_FLAGS, Command, Flag
+from seqsmith.pipeline.flags import TRAIN_FLAGS, Command, Flag, without
 
+# These commands are for a TPU that does not exist yet, and so has no address.
+_TRAIN = without(TRAIN_FLAGS, "tpu", "master")
 _ACCELERATOR = {"accelerator_type": Flag("TYPE", "Such as v3-8, v4-8, v5litepod-8 or v6e-8.")}
 _TPU = {
     "name": Flag("NAME", "The job, and its TPU."),
@@ -27,7 +29,7 @@ _SUBMIT = {
     "keep": Flag("", "Do not delete the TPU when the job ends."),
     "skip_check": Flag("", "Do not run `tpu check` first."),
     "dry_run": Flag("", "Print the commands and the script, and change nothing in the cloud."),
-    **TRAIN_FLAGS,
+    **_TRAIN,
 }
 
 COMMANDS = {
@@ -37,7 +39,7 @@ COMMANDS = {
         {
             **_ACCELERATOR,
             "install_compiler": Flag("", "Install Google's TPU compiler, once. Give it alone."),
-            **TRAIN_FLAGS,
+            **_TRAIN,
         },
     ),
     "tpu submit": Command(
