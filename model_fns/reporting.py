@@ -1,6 +1,7 @@
 """Getting a training step's scalars out of the device: to TensorBoard, and to the host program."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ import tensorflow as tf
 
 from seqsmith.model_fns.steps import Trained, is_sound
 from seqsmith.model_fns.weights import local_variable
+
+DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)?|activations/.*")
+"""The names of a step's scalars that are not its task's losses and metrics."""
 
 
 class NonFiniteError(FloatingPointError):

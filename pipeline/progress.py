@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a line now and then anywhere else."""
+"""Progress on stderr: a line now and then, and on a terminal a bar under those."""
 
 import contextlib
 import logging
@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from tqdm import tqdm
+
+from seqsmith.model_fns.reporting import DIAGNOSTIC
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ def row_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 class TrainingProgress:
-    """Shows the step, loss, learning rate, tokens per second and time left."""
+    """Shows the step, loss, rate, speed and time left. A line has the task's metrics too."""
 
     def __init__(self, step: int, total: int) -> None:
         self._total = total
@@ -58,7 +60,9 @@ class TrainingProgress:
         if not self._bar.disable:
             self._bar.bar_format = _BAR.replace("{postfix}", ", ".join(parts))
             self._bar.update(step - self._bar.n)
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
+        if now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
+            own = (name for name in scalars if name != "loss" and not DIAGNOSTIC.fullmatch(name))
+            parts[1:1] = [f"{name} {scalars[name]:.4g}" for name in own]
             log.info("step %d/%d, %s", step, self._total, ", ".join(parts))
             self._last_line = now
 

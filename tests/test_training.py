@@ -83,6 +83,7 @@ def test_evaluation_in_training_decodes_as_predict_does_and_reports_on_it(tmp_pa
         [row["prediction"]] for row in pipeline.predict(tmp_path, PAIRS[:2], settings=eager)
     ]
     assert [row["prediction"] for row in samples["rows"]] == predicted
+    assert f"predicted {predicted[0][0]!r}\n  reference {PAIRS[0]['targets']!r}" in caplog.text
     assert pipeline.load_task(tmp_path)[0].decoding == DecodeConfig(**decode)
 
 
@@ -135,7 +136,9 @@ def test_diagnostics_reach_tensorboard_and_the_metrics_file(tmp_path, runtime, c
         assert rows[step]["parameter_norm"] == pytest.approx(norm)
     assert rows[0]["gradient_norm"] > rows[0]["clipped_gradient_norm"] == pytest.approx(0.5)
     assert list(summaries(tmp_path / "eval")["loss"]) == [4, 8, 10]
-    assert f"step 10/10, loss {rows[9]['loss']:.4g}" in caplog.text
+    shown = (f"{name} {rows[9][name]:.4g}" for name in ("loss", "absolute", "squared"))
+    (line,) = (line for line in caplog.messages if line.startswith("step 10/10"))
+    assert set(shown) < set(line.split(", "))
     assert "sgd, clip_norm 0.5; linear schedule: 0.1 at step 0, 0.01 at step 9" in caplog.text
 
 

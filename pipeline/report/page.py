@@ -1,8 +1,8 @@
 """The page: the runs side by side, their curves, and then each run by itself."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from seqsmith.model_fns.reporting import DIAGNOSTIC
 from seqsmith.pipeline.report.charts import MOST_POINTS, Curve, chart, swatch
 from seqsmith.pipeline.report.markup import Markup, facts, join, note, number, table, tag
 from seqsmith.pipeline.report.run import Run
@@ -17,7 +17,6 @@ _HEAD = """<meta charset="utf-8">
 """
 _FOLD_OVER, _FOLD_AT = 300, 160
 _NO_SCORES = ("step", "examples")
-_DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)?|activations/.*")
 
 
 def page(runs: Sequence[Run]) -> str:
@@ -73,8 +72,8 @@ def _curves(runs: Sequence[Run]) -> Iterator[Markup]:
         f"cross a value that is not finite. Past {MOST_POINTS} points a line is a mean, in a band "
         "from the least to the greatest value."
     )
-    yield grid([name for name in ordered if not _DIAGNOSTIC.fullmatch(name)])
-    if diagnostics := list(filter(_DIAGNOSTIC.fullmatch, ordered)):
+    yield grid([name for name in ordered if not DIAGNOSTIC.fullmatch(name)])
+    if diagnostics := list(filter(DIAGNOSTIC.fullmatch, ordered)):
         summary = tag("summary", "Learning rate, norms and other diagnostics")
         yield tag("details", summary, grid(diagnostics))
 
