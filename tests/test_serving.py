@@ -82,7 +82,8 @@ def test_the_signature_on_text_names_the_package_it_lacks(trained, monkeypatch):
 
 @needs_text
 def test_the_signature_on_text_equals_predict(trained, tmp_path):
-    export(trained, tmp_path, "--text")
+    (result,) = results("export", "--checkpoint", trained, "--output", tmp_path, "--text")
+    assert result["needs"] == ["tensorflow", "tensorflow-text==2.15.*"]
     loaded, texts = tf.saved_model.load(str(tmp_path)), ["red cat", "", "dog <extra_id_1> " * 40]
     ours = loaded.signatures["text"](inputs=tf.constant(texts))
     wanted = list(pipeline.predict(trained, [{"inputs": text} for text in texts], settings=EAGER))

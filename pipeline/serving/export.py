@@ -11,7 +11,7 @@ from seqsmith.pipeline.loading import Model, open_model
 from seqsmith.pipeline.model_dir import ModelDir
 from seqsmith.pipeline.serving import for_transformers
 from seqsmith.pipeline.serving.module import Served
-from seqsmith.pipeline.serving.text import GraphVocabulary
+from seqsmith.pipeline.serving.text import TEXT_PACKAGE, GraphVocabulary
 
 
 def command(arguments: Arguments) -> Results:
@@ -27,7 +27,8 @@ def command(arguments: Arguments) -> Results:
         for_transformers.write(model, output)
         yield result
     else:
-        yield result | {"signatures": _write_saved_model(model, output, text=text)}
+        signatures = _write_saved_model(model, output, text=text)
+        yield result | {"signatures": signatures, "needs": ["tensorflow", *[TEXT_PACKAGE] * text]}
 
 
 def _write_saved_model(model: Model, output: str, *, text: bool) -> list[str]:

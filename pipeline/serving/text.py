@@ -6,6 +6,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import BRACKETED, EOS, NEWLINE, PAD
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 
+TEXT_PACKAGE = f"tensorflow-text=={'.'.join(tf.__version__.split('.')[:2])}.*"
 # In RE2, unlike in Python, \S would match a space outside ASCII.
 _BRACKETED = BRACKETED.replace(r"\S", r"[^\s\p{Z}]")
 
@@ -17,10 +18,9 @@ class GraphVocabulary:
         try:
             import tensorflow_text
         except (ImportError, tf.errors.NotFoundError):
-            version = ".".join(tf.__version__.split(".")[:2])
             raise InputError(
                 "--text needs tensorflow-text, here and wherever the export is loaded: "
-                f"pip install 'tensorflow-text=={version}.*'"
+                f"pip install '{TEXT_PACKAGE}'"
             ) from None
         self._task, self._vocabulary = task, task.vocabulary
         self._split = tensorflow_text.regex_split
