@@ -47,6 +47,7 @@ def new_job(given: Settings, task: TaskChoice, data: Data | None) -> Job:
     # Both read the same ids, so they must be those that the teacher was trained on.
     inherited = only(teacher.source.settings, ["data", "decode"]) | {"data.weight_column": None}
     inherited["heads.labels"] = teacher.config.heads.labels
+    inherited["heads.regression_column"] = teacher.config.heads.regression_column
     job = resolve_job(inherited | given, teacher.task_name, source, data, training=True)
     return with_teacher(job, teacher)
 

@@ -104,7 +104,9 @@ def test_remap_moves_each_row_with_its_token(trained, tmp_path):
     np.testing.assert_allclose(new["z"], np.mean(list(old.values()), 0), atol=1e-6)
     assert match_tokens(["a", "ab", "c"], ["c", "abca", "x"]) == [[2], [1, 2, 0], []]
     assert match_tokens([*"abc"], [*"acdb"]) == [[0], [2], [], [1]]
-    assert pipeline.load_task(output)[0].model.tie_embeddings
+    (index,) = output.glob("*.index")
+    again = checkpoint("remap", trained, "--output", tmp_path / "again", "--new_vocab", index)
+    assert again["tokens_copied"] == counts["tokens_copied"]
     with pytest.raises(InputError, match="cannot be averaged"):
         checkpoint("average", trained, "--checkpoint", output, "--output", tmp_path / "mean")
 

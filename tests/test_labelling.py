@@ -10,6 +10,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.formats.glue import TASKS, find_task, read_split
 from seqsmith.model_fns import label_metrics
+from seqsmith.pipeline.distilling import new_job
 from tests.support import read_jsonl, results, shared, tensors
 from tests.task_cases import BERT, CASES, LABELLED
 
@@ -135,6 +136,10 @@ def test_a_classifier_is_distilled(model, tmp_path):
         pipeline.train(tmp_path / name, LABELLED, settings=settings | more)
         (logged,) = read_jsonl(tmp_path / name / "metrics.jsonl")
         assert (logged["distillation_loss"] < 1e-5) == (name == "copy")
+    bare = tmp_path / "bare"
+    pipeline.train(bare, LABELLED, init_checkpoint=model, task="masked_lm", settings=ONE_STEP)
+    given = {"distill.teacher": str(model), "warm_start.checkpoint": str(bare)}
+    assert "regressor/bias" in new_job(given, None, LABELLED).task.weights()
 
 
 @pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
