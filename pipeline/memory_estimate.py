@@ -138,9 +138,9 @@ class Step:
         layers = {match[0] for name in trained if (match := re.match(r"\w+/layer_\d+", name))}
         kept = {stack: sum(x.startswith(stack) for x in layers) for stack in task.stacks}
         sizes = [self._forward(task, kept)]
-        if isinstance(wrapped, Distillation) and isinstance(wrapped._teacher, BuiltInTask):
+        if isinstance(wrapped, Distillation) and isinstance(wrapped.taught_by, BuiltInTask):
             sizes[0] += self._logits(task)
-            sizes.append(self._forward(wrapped._teacher, dict.fromkeys(kept, 0)))
+            sizes.append(self._forward(wrapped.taught_by, dict.fromkeys(kept, 0)))
         compares = self.purpose == "evaluate" and task.corpus_metrics
         if "decoder" in task.stacks and (compares or self.purpose == "predict"):
             sizes.append(self._decoding(task))
@@ -200,7 +200,7 @@ class Step:
         if "decoder" in task.stacks and self.purpose != "predict":
             tokens = self._length(task, "decoder").mean
         elif isinstance(task, MaskedLMTask) and self.purpose in ("train", "evaluate"):
-            tokens = min(task.masking.rate * self._length(task, "encoder").mean, task._predictions)
+            tokens = min(task.masking.rate * self._length(task, "encoder").mean, task.most_masks)
         if reward.metric:
             # Teacher forcing draws its noise for the longest target that there may be.
             is_forced = reward.sampler == "teacher_forced"

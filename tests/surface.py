@@ -6,21 +6,31 @@ import inspect
 import pathlib
 import re
 
+import tensorflow as tf
+
 from seqsmith.data import Row
 from seqsmith.data.batches import EstimatorInput
 from seqsmith.model_fns import Context, Task
 from seqsmith.model_fns.context import Pass
 from seqsmith.model_fns.networks.config import PRESETS
+from seqsmith.model_fns.weights import CARRIED
+from seqsmith.optimizers import OptimizerConfig
 from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
+from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.built_in import TASKS
 from seqsmith.pipeline.cli import COMMANDS
 from seqsmith.pipeline.config import Config
 from seqsmith.pipeline.job import resolve_job
 from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.settings import typed
-from tests.task_cases import CASES, DOCUMENTS, STREAM, TEXT_TO_TEXT
+from tests.task_cases import BERT, CASES, DOCUMENTS, STREAM, TEXT_TO_TEXT
 
 FILE = pathlib.Path(__file__).with_suffix(".txt")
+EVERY_TABLE = {
+    "model": {"gated": True, "ffn_bias": True, "attention_bias": True, "target_space": 1},
+    "model.tie_embeddings": False,
+    "model.share_embeddings": False,
+}
 JOBS = {
     **CASES,
     "span corruption": ("span_corruption", TEXT_TO_TEXT, DOCUMENTS),
@@ -34,6 +44,8 @@ JOBS = {
         TEXT_TO_TEXT | {"reward": {"metric": "rouge1", "baseline": "value"}},
         DOCUMENTS,
     ),
+    "every table": ("span_corruption", TEXT_TO_TEXT | EVERY_TABLE, DOCUMENTS),
+    "next sentence": ("masked_lm", BERT | {"masking.next_sentence": True}, DOCUMENTS),
     "adaptive span": ("lm", STREAM | {"lm.attention": "adaptive"}, DOCUMENTS),
 }
 
@@ -71,6 +83,17 @@ def names():
     yield f"model_fns.Task.corpus_metrics = {Task.corpus_metrics}"
 
 
+def slots():
+    """What each optimizer saves beside a weight."""
+    for name in DEFAULT_RATES:
+        rule = select_rule(OptimizerConfig(name=name), 0.1)
+        for weight, shape in (("vector", [3]), ("matrix", [128, 256])):
+            with tf.Graph().as_default():
+                rule._create_slots([variable := tf.Variable(tf.zeros(shape))])
+                saved = rule._saved_slots(weight, variable)
+            yield from (f"slot of {name}: {key} {x.shape.as_list()}" for key, x in saved.items())
+
+
 def lines():
     yield from names()
     for name, command in COMMANDS.items():
@@ -84,8 +107,10 @@ def lines():
     variables = set()
     for task, settings, rows in JOBS.values():
         job = with_reward(resolve_job(typed(settings), task, None, rows, training=True))
-        variables |= {re.sub(r"layer_\d+", "layer_N", name) for name in job.task.weights()}
+        saved = [*job.task.weights(), *(CARRIED + name for name in job.task._carried())]
+        variables |= {re.sub(r"layer_\d+", "layer_N", name) for name in saved}
     yield from (f"variable {name}" for name in sorted(variables))
+    yield from slots()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The settings of the one Transformer, and the families and sizes that they describe."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -163,37 +164,42 @@ _STREAM = {
 TARGET_SPACES = 32
 
 
-def _preset(family: dict[str, Any], *sizes: int, **more: Any) -> dict[str, dict[str, Any]]:
+def _preset(
+    family: dict[str, Any], vocab: dict[str, str], *sizes: int, **more: Any
+) -> dict[str, dict[str, Any]]:
     hidden, ffn, heads, layers = sizes
     model = {"hidden_size": hidden, "filter_size": ffn, "num_heads": heads}
     model |= {"num_encoder_layers": layers, "num_decoder_layers": layers}
-    vocab = {"layout": "pegasus"} if family is PEGASUS else {}
-    vocab |= {"layout": "bigbird"} if family.get("attention") == "block_sparse" else {}
-    vocab |= {"layout": "plain"} if family in (BERT, _PROTEIN, _STREAM) else {}
-    vocab |= {"unit": "words"} if family is _STREAM else {}
-    vocab |= {"unit": "amino_acids"} if family is _PROTEIN else {}
     return {"model": family | model | more, "vocab": vocab}
 
 
+_t5 = functools.partial(_preset, {}, {})
+_t5_v1_1 = functools.partial(_preset, T5_V1_1, {})
+_pegasus = functools.partial(_preset, PEGASUS, {"layout": "pegasus"})
+_bigbird = functools.partial(_preset, BIGBIRD_PEGASUS, {"layout": "bigbird"})
+_bert = functools.partial(_preset, BERT, {"layout": "plain"})
+_protein = functools.partial(_preset, _PROTEIN, {"layout": "plain", "unit": "amino_acids"})
+_stream = functools.partial(_preset, _STREAM, {"layout": "plain", "unit": "words"})
+
 PRESETS = {
-    "tiny": _preset({}, 64, 256, 4, 2),
-    "t5-small": _preset({}, 512, 2048, 8, 6),
-    "t5-base": _preset({}, 768, 3072, 12, 12),
-    "t5-large": _preset({}, 1024, 4096, 16, 24),
-    "t5-v1_1-small": _preset(T5_V1_1, 512, 1024, 6, 8, head_size=64),
-    "t5-v1_1-base": _preset(T5_V1_1, 768, 2048, 12, 12),
-    "t5-v1_1-large": _preset(T5_V1_1, 1024, 2816, 16, 24),
-    "pegasus-tiny": _preset(PEGASUS, 64, 256, 4, 2),
-    "pegasus-base": _preset(PEGASUS, 768, 3072, 12, 12),
-    "pegasus-large": _preset(PEGASUS, 1024, 4096, 16, 16),
-    "bigbird-tiny": _preset(BIGBIRD_PEGASUS, 64, 256, 4, 2),
-    "bigbird-base": _preset(BIGBIRD_ROBERTA, 768, 3072, 12, 12),
-    "bigbird-large": _preset(BIGBIRD_PEGASUS, 1024, 4096, 16, 16),
-    "bert-tiny": _preset(BERT, 128, 512, 2, 2),
-    "bert-base": _preset(BERT, 768, 3072, 12, 12),
-    "bert-large": _preset(BERT, 1024, 4096, 16, 24),
-    "protein-tiny": _preset(_PROTEIN, 64, 256, 4, 2),
-    "protein-small": _preset(_PROTEIN, 256, 1024, 4, 6),
-    "lm-small": _preset(_STREAM, 256, 512, 4, 2),
-    "lstm-small": _preset(_STREAM, 256, 512, 4, 1) | {"lm": {"network": "lstm"}},
+    "tiny": _t5(64, 256, 4, 2),
+    "t5-small": _t5(512, 2048, 8, 6),
+    "t5-base": _t5(768, 3072, 12, 12),
+    "t5-large": _t5(1024, 4096, 16, 24),
+    "t5-v1_1-small": _t5_v1_1(512, 1024, 6, 8, head_size=64),
+    "t5-v1_1-base": _t5_v1_1(768, 2048, 12, 12),
+    "t5-v1_1-large": _t5_v1_1(1024, 2816, 16, 24),
+    "pegasus-tiny": _pegasus(64, 256, 4, 2),
+    "pegasus-base": _pegasus(768, 3072, 12, 12),
+    "pegasus-large": _pegasus(1024, 4096, 16, 16),
+    "bigbird-tiny": _bigbird(64, 256, 4, 2),
+    "bigbird-base": _bigbird(768, 3072, 12, 12, **BIGBIRD_ROBERTA),
+    "bigbird-large": _bigbird(1024, 4096, 16, 16),
+    "bert-tiny": _bert(128, 512, 2, 2),
+    "bert-base": _bert(768, 3072, 12, 12),
+    "bert-large": _bert(1024, 4096, 16, 24),
+    "protein-tiny": _protein(64, 256, 4, 2),
+    "protein-small": _protein(256, 1024, 4, 6),
+    "lm-small": _stream(256, 512, 4, 2),
+    "lstm-small": _stream(256, 512, 4, 1) | {"lm": {"network": "lstm"}},
 }

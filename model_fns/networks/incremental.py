@@ -54,15 +54,15 @@ class IncrementalDecoder:
     def __init__(
         self, network: Transformer, memory: Output | tf.Tensor | int, *, beams: int, length: int
     ) -> None:
-        context, config = network._context, network._config
+        context, config = network.context, network.config
         self._network = network
         self._layers = Layers(context, config, _Beams(config.num_heads, beams))
         self._beams, self._length, self._static = beams, length, context._pass.on_tpu
         self._scopes = [f"decoder/layer_{layer}" for layer in range(config.num_decoder_layers)]
         last, keys = tf.constant([length - 1]), tf.range(2 * length - 1)
-        self._bias_by_distance = network._position_bias("decoder", last, keys)
+        self._bias_by_distance = network.position_bias("decoder", last, keys)
         # A product of few rows with a transposed matrix takes twice as long. So do the keys'.
-        self._table = tf.transpose(context.weight(network._logits_table()))
+        self._table = tf.transpose(context.weight(network.logits_table()))
         if isinstance(memory, Output):
             layers, segments = Layers(context, config, memory.grid), memory.segments
             seen = [
@@ -95,7 +95,7 @@ class IncrementalDecoder:
     def step(self, state: State, t: tf.Tensor, previous: tf.Tensor) -> tuple[tf.Tensor, State]:
         """From the ids at t - 1, [B, K], to float32 logits [B, K, V]."""
         network, layers, past = self._network, self._layers, []
-        x = network._embed(layers, tf.reshape(previous, [-1]), t[None], "decoder")
+        x = network.embed(layers, tf.reshape(previous, [-1]), t[None], "decoder")
         bias, write = self._bias(state, t), self._writer(state, t)
         has_input = tf.cast(tf.equal(tf.reduce_max(state.memory_bias, [2, 3]), 0), x.dtype)
         has_input = tf.reshape(tf.tile(has_input, [1, self._beams]), [-1, 1])
@@ -118,7 +118,7 @@ class IncrementalDecoder:
                     x, f"{scope}/memory_attention", functools.partial(attend_to_memory, memory)
                 )
             x = layers.residual(x, f"{scope}/ffn", layers.feed_forward)
-        logits = network._scaled_for_logits(network._finish(layers, x, "decoder")) @ self._table
+        logits = network.scaled_for_logits(network.finish(layers, x, "decoder")) @ self._table
         shape = [-1, self._beams, logits.shape[-1]]
         return tf.reshape(tf.cast(logits, tf.float32), shape), state._replace(past=past)
 

@@ -69,12 +69,12 @@ class Transformer:
 
     def __init__(self, context: Context, config: ModelConfig, max_input_len: int = 0) -> None:
         self._max_input_len = max_input_len
-        self._context = context
-        self._config = config
+        self.context = context
+        self.config = config
 
     def encode(self, inputs: Tokens) -> Output:
         """The memory, of width D."""
-        return self._stack("encoder", self._config.num_encoder_layers, inputs)
+        return self._stack("encoder", self.config.num_encoder_layers, inputs)
 
     def decode(self, targets: Tokens, memory: Output | None) -> Output:
         """float32, of width V: the logits of each target token, given those before it."""
@@ -83,17 +83,17 @@ class Transformer:
     def decoder_states(self, targets: Tokens, memory: Output | None) -> Output:
         """What those logits are computed from, of width D."""
         previous = targets._replace(ids=tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1])
-        return self._stack("decoder", self._config.num_decoder_layers, previous, memory)
+        return self._stack("decoder", self.config.num_decoder_layers, previous, memory)
 
     def logits(self, output: Output) -> Output:
-        table = self._context.weight(self._logits_table())
-        logits = project(self._scaled_for_logits(output.values), table, transposed=True)
+        table = self.context.weight(self.logits_table())
+        logits = project(self.scaled_for_logits(output.values), table, transposed=True)
         return output._replace(values=tf.cast(logits, tf.float32))
 
-    def _embed(
+    def embed(
         self, layers: Layers, ids: tf.Tensor, positions: tf.Tensor, stack: str, types: Any = 0
     ) -> tf.Tensor:
-        config, weight = self._config, functools.partial(self._context.weight, exact=True)
+        config, weight = self.config, functools.partial(self.context.weight, exact=True)
         starts = tf.equal(positions, 0)
         if stack == "decoder":
             ids = tf.where(starts, START_IDS[config.decoder_start], ids)
@@ -112,18 +112,18 @@ class Transformer:
             x += sinusoids(positions, config.hidden_size, config.positions)
         if config.norm_place == "post":
             x = layers.norm(x, stack)
-        return layers.dropout(tf.cast(x, self._context.dtype), f"{stack}/embeddings")
+        return layers.dropout(tf.cast(x, self.context.dtype), f"{stack}/embeddings")
 
     def _table(self, stack: str) -> str:
-        is_own = stack == "decoder" and not self._config.share_embeddings
+        is_own = stack == "decoder" and not self.config.share_embeddings
         return "decoder/embeddings/weights" if is_own else "embeddings/weights"
 
-    def _position_bias(self, stack: str, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    def position_bias(self, stack: str, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         """Indices [Q] and [K] to float32 [1, heads or 1, Q, K], with the causal mask if any.
 
         Within a segment, indices are as far apart as positions, so one bias serves every row.
         """
-        config, causal = self._config, stack == "decoder"
+        config, causal = self.config, stack == "decoder"
         distance = queries[:, None] - keys[None, :]
         bias = mask_bias(distance >= 0, tf.float32)[None] if causal else tf.zeros([1, 1, 1])
         if config.positions == "relative":
@@ -133,7 +133,7 @@ class Transformer:
                 max_distance=config.relative_max_distance,
                 causal=causal,
             )
-            table = self._context.weight(f"{stack}/relative_bias", exact=True)
+            table = self.context.weight(f"{stack}/relative_bias", exact=True)
             # A product with one-hot rows, since the gradient of a gather is slow on a TPU.
             looked_up = project(tf.one_hot(buckets, config.relative_buckets), table)
             bias += tf.transpose(looked_up, [2, 0, 1])
@@ -142,17 +142,17 @@ class Transformer:
     def _stack(
         self, stack: str, depth: int, tokens: Tokens, memory: Output | None = None
     ) -> Output:
-        config, segments = self._config, tokens.segments
-        grid = grid_of(self._context, config.num_heads, segments)
-        layers = Layers(self._context, config, grid)
+        config, segments = self.config, tokens.segments
+        grid = grid_of(self.context, config.num_heads, segments)
+        layers = Layers(self.context, config, grid)
         ids, positions = grid.from_batch(tokens.ids), grid.from_batch(tokens.positions)
         types = 0 if tokens.types is None else grid.from_batch(tokens.types)
-        x = self._embed(layers, ids, positions, stack, types)
+        x = self.embed(layers, ids, positions, stack, types)
         is_long = stack == "encoder" and self._max_input_len > LONGEST_FULL
         sparse, seen = is_long and config.attention == "block_sparse", [segments]
         if not sparse:
             indices = tf.range(shape_of(segments)[1])
-            bias = self._position_bias(stack, indices, indices)
+            bias = self.position_bias(stack, indices, indices)
             seen = [bias + mask_bias(same_segment(segments, segments), tf.float32)]
         grids = [grid]
         if memory:
@@ -164,14 +164,14 @@ class Transformer:
         # Each layer of sparse attention has a pattern of its own.
         for numbers in [[n] for n in range(depth)] if sparse else [list(range(depth))]:
             layer = functools.partial(self._layer, stack, numbers[0], sparse, grids)
-            x = self._context._alike([f"{stack}/layer_{n}" for n in numbers], layer, x, *seen)
-        self._context.tag(stack, grid.to_batch(x), mask=segments > 0)
-        return Output(self._finish(layers, x, stack), grid, segments)
+            x = self.context._alike([f"{stack}/layer_{n}" for n in numbers], layer, x, *seen)
+        self.context.tag(stack, grid.to_batch(x), mask=segments > 0)
+        return Output(self.finish(layers, x, stack), grid, segments)
 
-    def _finish(self, layers: Layers, x: tf.Tensor, stack: str) -> tf.Tensor:
-        if self._config.norm_place == "pre":
+    def finish(self, layers: Layers, x: tf.Tensor, stack: str) -> tf.Tensor:
+        if self.config.norm_place == "pre":
             x = layers.norm(x, stack)
-        return layers.dropout(x, stack) if self._config.dropout_style == "t5" else x
+        return layers.dropout(x, stack) if self.config.dropout_style == "t5" else x
 
     def _layer(
         self,
@@ -184,10 +184,10 @@ class Transformer:
     ) -> tf.Tensor:
         """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its masks."""
         x, pattern, *memory = inputs
-        layers, scope = Layers(context, self._config, grids[0]), f"{stack}/layer_{number}"
+        layers, scope = Layers(context, self.config, grids[0]), f"{stack}/layer_{number}"
         if sparse:
             pattern = functools.partial(
-                block_sparse_attention, self._config, self._max_input_len, number, pattern
+                block_sparse_attention, self.config, self._max_input_len, number, pattern
             )
         x = layers.residual(
             x,
@@ -196,7 +196,7 @@ class Transformer:
         )
         if memory:
             states, bias, has_input = memory
-            of_memory = Layers(context, self._config, grids[1])
+            of_memory = Layers(context, self.config, grids[1])
             x = layers.residual(
                 x,
                 f"{scope}/memory_attention",
@@ -206,8 +206,8 @@ class Transformer:
             )
         return layers.residual(x, f"{scope}/ffn", layers.feed_forward)
 
-    def _scaled_for_logits(self, x: tf.Tensor) -> tf.Tensor:
-        return x * self._config.hidden_size**-0.5 if self._config.scale_logits else x
+    def scaled_for_logits(self, x: tf.Tensor) -> tf.Tensor:
+        return x * self.config.hidden_size**-0.5 if self.config.scale_logits else x
 
-    def _logits_table(self) -> str:
-        return self._table("decoder") if self._config.tie_embeddings else "logits/weights"
+    def logits_table(self) -> str:
+        return self._table("decoder") if self.config.tie_embeddings else "logits/weights"

@@ -47,7 +47,7 @@ class Distillation(Wrapper):
         self, student: Task, teacher: Task, checkpoint: str, config: DistillConfig
     ) -> None:
         super().__init__(student)
-        self._teacher = teacher
+        self.taught_by = teacher
         self._checkpoint = checkpoint
         self._config = config
 
@@ -56,8 +56,8 @@ class Distillation(Wrapper):
         means = self._inner_means(context, batch, balance)
         # The teacher's own losses and metrics are not used, so the graph is pruned of them.
         fixed = context._fixed(_SCOPE)
-        state = {CARRIED + k: batch[CARRIED + _SCOPE + k] for k in self._teacher._carried()}
-        self._teacher.measure(fixed, {**batch, **state})
+        state = {CARRIED + k: batch[CARRIED + _SCOPE + k] for k in self.taught_by._carried()}
+        self.taught_by.measure(fixed, {**batch, **state})
         context._kept |= {_SCOPE + name: value for name, value in fixed._kept.items()}
         widths, theirs = ([x.logits.shape[-1] for x in c._logits] for c in (context, fixed))
         if not widths:
@@ -80,11 +80,11 @@ class Distillation(Wrapper):
         return means | {"distillation_loss": soft}
 
     def _borrowed(self) -> Borrowed:
-        return Borrowed(self._checkpoint, _SCOPE, self._teacher.weights())
+        return Borrowed(self._checkpoint, _SCOPE, self.taught_by.weights())
 
     def _why_not_packed(self) -> str | None:
-        return self.inner._why_not_packed() or self._teacher._why_not_packed()
+        return self.inner._why_not_packed() or self.taught_by._why_not_packed()
 
     def _carried(self) -> Mapping[str, tuple[int, ...]]:
-        theirs = {_SCOPE + name: shape for name, shape in self._teacher._carried().items()}
+        theirs = {_SCOPE + name: shape for name, shape in self.taught_by._carried().items()}
         return {**self.inner._carried(), **theirs}

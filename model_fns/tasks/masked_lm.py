@@ -39,12 +39,12 @@ class MaskedLMTask(EncoderTask):
         masking.require_mask_token(self.vocabulary)
 
     @property
-    def _predictions(self) -> int:
+    def most_masks(self) -> int:
         return self.masking.predictions(self.data.max_input_len)
 
     def features(self) -> Mapping[str, Feature]:
         features = self._input_features() | {
-            name: Feature(dtype, (self._predictions,), padded=True, target=True)
+            name: Feature(dtype, (self.most_masks,), padded=True, target=True)
             for name, dtype in _GIVEN.items()
         }
         if self.masking.next_sentence:
@@ -93,11 +93,11 @@ class MaskedLMTask(EncoderTask):
         return dict(zip(_GIVEN, columns, strict=True))
 
     def _require_room(self, row: Row, masks: int) -> None:
-        if masks > self._predictions:
+        if masks > self.most_masks:
             raise row.error(f"it has {masks} masks. Pass --set masking.max_predictions={masks}.")
 
     def _given(self, batch: Batch) -> Masked:
-        return Masked(batch["input_ids"], *(padded_to(batch[n], self._predictions) for n in _GIVEN))
+        return Masked(batch["input_ids"], *(padded_to(batch[n], self.most_masks) for n in _GIVEN))
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         given, real = self._given(batch), batch["input_mask"]
@@ -124,7 +124,7 @@ class MaskedLMTask(EncoderTask):
         is_mask = tf.cast(tf.equal(batch["input_ids"], self.vocabulary.mask_id), tf.int32)
         length = self.data.max_input_len
         ranks = padded_to(is_mask, length) * tf.range(length, 0, -1)
-        ranks, positions = tf.math.top_k(ranks, self._predictions)
+        ranks, positions = tf.math.top_k(ranks, self.most_masks)
         used, encoded = tf.sign(ranks), self._encoded(context, batch)
         logits, grid, _ = heads.masked_lm_logits(
             context, self.model, encoded, positions * used, used
