@@ -80,6 +80,13 @@ def split_format(source: str) -> tuple[str, str]:
     )
 
 
+def extra_for(source: str) -> str | None:
+    """The extra of this package that reads a source, if it needs one. No file is looked at."""
+    prefix = source.partition(":")[0]
+    kind = prefix if prefix in _READERS else _EXTENSIONS.get(os.path.splitext(source.lower())[1])
+    return kind if kind in ("parquet", "xlsx") else None
+
+
 def absolute_source(source: str) -> str:
     """The same source, named so that it is found from any working directory."""
     kind, location = split_format(source)

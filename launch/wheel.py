@@ -7,18 +7,18 @@ import importlib.util
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from seqsmith.launch.errors import LaunchError
 
 _PACKAGES = ("data", "launch", "model_fns", "optimizers", "pipeline")
-_ESTIMATOR_EXTRA = re.compile(r"""\s*;\s*extra == ["']estimator["']""")
+_EXTRA = re.compile(r"""\s*;\s*extra == ["'](\w+)["']""")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: seqsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _FOR_TFDS = ("tensorflow-datasets", "tensorflow-metadata", "importlib-resources")
 
 
-def build_wheel(*, tfds: bool, estimator: bool) -> tuple[str, bytes]:
+def build_wheel(*, tfds: bool, extras: Collection[str] = ()) -> tuple[str, bytes]:
     """The file's name and its content, which is the same for the same code.
 
     It does not require TensorFlow: an image's build may go by another name, and pip would then
@@ -26,7 +26,7 @@ def build_wheel(*, tfds: bool, estimator: bool) -> tuple[str, bytes]:
 
     Args:
         tfds: Whether to require TFDS, which is large and particular about protobuf.
-        estimator: Whether to add that extra's pins, for TensorFlow 2.15.
+        extras: Those whose requirements become the wheel's own.
     """
     try:
         installed = importlib.metadata.distribution("seqsmith")
@@ -36,7 +36,7 @@ def build_wheel(*, tfds: bool, estimator: bool) -> tuple[str, bytes]:
     headers = ["Metadata-Version: 2.1", "Name: seqsmith", f"Version: {installed.version}"]
     headers.append(f"Requires-Python: {installed.metadata['Requires-Python']}")
     for requirement in installed.requires or ():
-        requirement = _ESTIMATOR_EXTRA.sub("", requirement) if estimator else requirement
+        requirement = _EXTRA.sub(lambda x: "" if x[1] in extras else x[0], requirement)
         name = re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
         if "extra ==" not in requirement and name != "tensorflow":
             headers += [f"Requires-Dist: {requirement}"] if tfds or name not in _FOR_TFDS else []

@@ -89,7 +89,7 @@ def test_from_the_staged_wheel_to_a_finished_run_that_the_next_job_resumes(cloud
 
 
 def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
-    name, content = build_wheel(tfds=True, estimator=False)
+    name, content = build_wheel(tfds=True)
     (tmp_path / name).write_bytes(content)
     with zipfile.ZipFile(tmp_path / name) as wheel:
         wheel.extractall(tmp_path / "site")
@@ -97,7 +97,7 @@ def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
     assert {"seqsmith/pipeline/tpu/submit.py", "seqsmith/model_fns/networks/layers.py"} <= names
     program = (
         "import sys; sys.path.insert(0, 'site'); from seqsmith.launch.wheel import build_wheel; "
-        "sys.stdout.buffer.write(build_wheel(tfds=True, estimator=False)[1])"
+        "sys.stdout.buffer.write(build_wheel(tfds=True)[1])"
     )
     again = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], cwd=tmp_path)
     assert again == content
@@ -112,7 +112,7 @@ def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
     ],
 )
 def test_the_wheel_never_asks_for_another_tensorflow(tmp_path, tfds, estimator, wanted):
-    name, content = build_wheel(tfds=tfds, estimator=estimator)
+    name, content = build_wheel(tfds=tfds, extras=["estimator"] * estimator)
     (tmp_path / name).write_bytes(content)
     with zipfile.ZipFile(tmp_path / name) as wheel:
         text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
@@ -120,6 +120,18 @@ def test_the_wheel_never_asks_for_another_tensorflow(tmp_path, tfds, estimator, 
     assert [name for name in required if name.startswith("tensorflow")] == wanted
     assert "safetensors" in required
     assert "pytest" not in required
+
+
+@pytest.mark.parametrize(
+    ("data", "needed"),
+    [("gs://bucket/a.XLSX", True), ("xlsx:gs://bucket/a", True), ("gs://bucket/a.csv", False)],
+)
+def test_the_tpu_installs_what_reads_its_data(cloud, data, needed):
+    assert cloud.submit("--eval_data", data)[0] == 0
+    (path,) = cloud.path(MODEL_DIR).rglob("*.whl")
+    with zipfile.ZipFile(path) as wheel:
+        text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
+    assert ("Requires-Dist: openpyxl\n" in text) == needed
 
 
 def test_a_failure_is_recorded_and_the_tpu_deleted_with_nobody_watching(cloud):

@@ -9,7 +9,7 @@ from pathlib import Path
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats import records
-from seqsmith.data.readers import source_files, split_format
+from seqsmith.data.readers import extra_for, source_files, split_format
 from seqsmith.launch.bundle import Bundle, plain_name
 from seqsmith.launch.job import bucket_of
 from seqsmith.pipeline import checkpoints
@@ -38,6 +38,7 @@ class Staging:
         settings: With a bucket's path in place of each local one.
         buckets: Those that the settings already named.
         environment: What the TPU needs besides, to find TFDS data.
+        extras: Those of this package that it needs to read the data.
     """
 
     def __init__(self, settings: Settings, bundle: Bundle) -> None:
@@ -45,6 +46,7 @@ class Staging:
         self._datasets: dict[str, Path] = {}
         self.buckets: set[str] = set()
         self.environment: dict[str, str] = {}
+        self.extras: set[str] = set()
         self.settings = settings | {
             key: stage(self, key) for key, stage in _STAGERS.items() if settings.get(key)
         }
@@ -79,6 +81,7 @@ class Staging:
 
     def data(self, key: str) -> str:
         source = self._given[key]
+        self.extras.update(filter(None, [extra_for(source)]))
         if remote := _REMOTE_DATA.fullmatch(source):
             self.buckets.update(map(bucket_of, remote[1].split(",")))
             return source

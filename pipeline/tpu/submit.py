@@ -104,9 +104,8 @@ def _check(settings: Settings, job: Job, packages: Sequence[Package]) -> None:
 
 def _pack(job: Job, settings: Settings, packages: Sequence[Package], bundle: Bundle) -> Job:
     staged = Staging(settings, bundle)
-    wheel, content = build_wheel(
-        tfds="TFDS_DATA_DIR" in staged.environment, estimator=job.image.has_estimator
-    )
+    extras = staged.extras | ({"estimator"} if job.image.has_estimator else set())
+    wheel, content = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
     code: dict[str, Path | bytes] = {
         wheel: content,
         SETTINGS: yaml.safe_dump(nested(staged.settings), width=sys.maxsize).encode(),
