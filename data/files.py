@@ -100,6 +100,13 @@ def digest(path: str) -> str:
     return summary.hexdigest()
 
 
+def unpacked_size(path: str) -> int:
+    with open_bytes(path) as stream:
+        if isinstance(stream, gzip.GzipFile):
+            return stream.seek(0, io.SEEK_END)
+    return tf.io.gfile.stat(path).length
+
+
 def remembered_digest(path: str) -> str:
     """`digest` of a local file, which is read again only when it has been written to."""
     stat = os.stat(path)

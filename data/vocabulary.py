@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import sentencepiece
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import read_bytes
@@ -33,6 +35,7 @@ PAD, EOS = 0, 1
 NEWLINE = "<n>"
 PEGASUS_RESERVED = 103
 _PEGASUS_WORD_MASK = 3
+_NORMALIZER = 3  # Its field in a SentencePiece model.
 BRACKETED = r"[<\[]\S+[>\]]"
 """BigBird drops the space before such a token, as in `<n>` or `[1]`, and restores it afterwards."""
 _SENTINEL = re.compile(r"<extra_id_(0|[1-9]\d{0,5})>")
@@ -194,11 +197,15 @@ def load_pieces(model: bytes, name: str, lowercase: bool | None = None) -> Piece
     try:
         pieces = sentencepiece.SentencePieceProcessor()
         pieces.LoadFromSerializedProto(model)
+        pieces.id_to_piece(list(range(len(pieces))))
     except (RuntimeError, OSError, ValueError):
         raise InputError(
             f"{name} is not a SentencePiece model, nor any other vocabulary that Seqsmith knows. "
             "Give SentencePiece's .model file, not its .vocab; or a vocab.txt in UTF-8."
         ) from None
+    # A model that is cut between two pieces still loads, but has lost what follows them.
+    if all(x.field_number != _NORMALIZER for x in UnknownFieldSet(Empty.FromString(model))):
+        raise InputError(f"{name} was cut short, after {len(pieces):,} pieces. Copy it again.")
     return pieces
 
 

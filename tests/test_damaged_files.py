@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from seqsmith.data import InputError
+from seqsmith.data.vocabulary import load_pieces
 from seqsmith.pipeline.loading import open_model
 from tests.support import ROOT, contents, results, shared
 
@@ -32,6 +33,14 @@ def source(request, tmp_path, vocab, trained):
         return folder, ["bert_config.json", "vocab.txt", "*.index", "*.data-*"]
     results("export", "--checkpoint", trained, "--format=huggingface", "--output", folder)
     return folder, ["config.json", "*.safetensors", "spiece.model"]
+
+
+def test_a_sentencepiece_model_cut_anywhere_is_refused():
+    whole = (ROOT / "tests/format_1/model/vocab.model").read_bytes()
+    assert len(load_pieces(whole, "It")) > 10
+    for content in [whole.replace(b"red", b"\xffed"), *(whole[:size] for size in range(600))]:
+        with pytest.raises(InputError, match=r"cut short|not a SentencePiece model"):
+            load_pieces(content, "It")
 
 
 def test_a_damaged_file_gets_a_message_and_nothing_is_changed(source, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.files import unpacked_size
 from seqsmith.data.row import LINE_COLUMNS, Integers, Row
 
 _TFDS_NAME = re.compile(
@@ -20,6 +21,7 @@ _RESPLITS = {
     "billsum": {"train": "train[:90%]", "validation": "train[90%:]"},
     "reddit_tifu": {"train": "train[:80%]", "validation": "train[80%:90%]", "test": "train[90%:]"},
 }
+_FRAME_BYTES = 16
 _NO_SPLIT = re.compile(r"(shard|take)_\d+")
 
 
@@ -45,9 +47,10 @@ def serialized_records(path: str) -> Iterator[bytes]:
 def read_tfrecords(pattern: str) -> Iterator[Row]:
     """Reads `tf.train.Example` records. A feature with one value gives that value, not a list."""
     for path in match_files(pattern):
-        number = 1
+        number, size = 1, 0
         try:
             for record in serialized_records(path):
+                size += len(record) + _FRAME_BYTES
                 values = {}
                 for name, feature in tf.train.Example.FromString(record).features.feature.items():
                     kind = feature.WhichOneof("kind")
@@ -56,6 +59,9 @@ def read_tfrecords(pattern: str) -> Iterator[Row]:
                     values[name] = items[0] if len(items) == 1 else items
                 yield Row(values, f"{path}, record {number}")
                 number += 1
+            # TensorFlow takes a cut within a record's header, or a gzip stream's, for the end.
+            if size != unpacked_size(path):
+                raise DecodeError
         except (tf.errors.OpError, DecodeError):
             raise InputError(
                 f"{path}, record {number}: not a whole tf.train.Example. "

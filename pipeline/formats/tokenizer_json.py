@@ -59,10 +59,11 @@ def _unigram_model(tokenizer: dict[str, Any], reserved: int) -> bytes:
             rest = struct.pack("<BfBB", 2 << 3 | 5, score, 3 << 3, kinds.get(number, _NORMAL))
             fields.append(_field(1, _field(1, piece.encode()) + rest))
     normalizer = tokenizer["normalizer"] or {}
-    for step in normalizer.get("normalizers", [normalizer]):
-        if table := step.get("precompiled_charsmap"):
-            fields.append(_field(3, _field(2, base64.b64decode(table))))
-    return b"".join(fields)
+    tables = (
+        step.get("precompiled_charsmap") for step in normalizer.get("normalizers", [normalizer])
+    )
+    spec = b"".join(_field(2, base64.b64decode(table)) for table in tables if table)
+    return b"".join([*fields, _field(3, spec)])
 
 
 def _field(number: int, content: bytes) -> bytes:
