@@ -87,6 +87,10 @@ def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
         raise _UsageError(str(error)) from None
     if stray and not (command.takes_rest and parser[command.takes_rest].present):
         raise _UsageError(f"{stray[0]!r} belongs to no flag. Quote a value that holds spaces.")
+    for name, flag in command.flags.items():
+        # Of other flags the last counts, but this would leave a file out unnoticed.
+        if flag.value == "DATA" and parser[name].present > 1:
+            raise _UsageError(f"--{name} takes one source. Join the files first.")
     values = {name: parser[name].value for name in command.flags if parser[name].present}
     if stray and command.takes_rest:
         values[command.takes_rest] = [*(values[command.takes_rest] or ()), *stray]

@@ -22,6 +22,7 @@ Part = TypeVar("Part")
 _SECTIONS = typing.get_type_hints(Config)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NULLS = ("null", "none", "~", "")
+_YAML_NULLS = ("null", "Null", "NULL", "~")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _MAX_FILE_CHARACTERS = 1_000_000
 
@@ -39,6 +40,8 @@ def typed(settings: Mapping[str, Any] | None) -> Settings:
     """Flattens sections, refuses unknown keys, and turns text into each key's own type."""
     types, result = setting_types(), {}
     for key, value in _flattened(settings or {}):
+        if key in _SECTIONS:
+            raise InputError(f"{key} is a section: give it keys, as `name: value` with the space.")
         if key not in types:
             same_name = [k for k in types if k.partition(".")[2] == key.rpartition(".")[2]]
             hint = f" Did you mean {same_name[0]!r}?" if same_name else nearest(key, types)
@@ -64,7 +67,7 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         kind = options[0]
     try:
         if kind is str:
-            return os.fspath(value)
+            return os.fspath(value).encode().decode()
         if kind is bool:
             return _BOOLEANS[str(value).strip().lower()]
         if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
@@ -109,7 +112,13 @@ class _TextLoader(yaml.BaseLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if (
+                isinstance(value, yaml.ScalarNode)
+                and not value.style
+                and value.value in _YAML_NULLS
+            ):
+                value.value = ""
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(
@@ -117,6 +126,11 @@ class _TextLoader(yaml.BaseLoader):
                     )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def construct_scalar(self, node: Any) -> str:
+        # JSON escapes an emoji as two halves.
+        halves = str(super().construct_scalar(node)).encode("utf-16", "surrogatepass")
+        return halves.decode("utf-16", "surrogatepass")
 
 
 def read_settings_file(path: str) -> Settings:
@@ -126,10 +140,13 @@ def read_settings_file(path: str) -> Settings:
         text.write(line)
         if text.tell() > _MAX_FILE_CHARACTERS:
             raise InputError(f"{path} is over {_MAX_FILE_CHARACTERS:,} characters: not a config.")
+    whole = text.getvalue()
+    # YAML holds all of JSON but its tabs.
+    whole = whole.replace("\t", " ") if whole.lstrip().startswith("{") else whole
     try:
-        content = yaml.load(text.getvalue(), _TextLoader)
+        content = yaml.load(whole, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        unseen = "\nIt holds a no-break space: type a plain one." * ("\xa0" in text.getvalue())
+        unseen = "\nIt holds a no-break space: type a plain one." * ("\xa0" in whole)
         raise InputError(f"{path} is not valid YAML: {error}{unseen}") from None
     if not isinstance(content or {}, Mapping):
         raise InputError(f"{path} must hold sections, such as `train:`, each with its keys.")

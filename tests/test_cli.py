@@ -60,6 +60,7 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path):
         ("train --train_step 3", "Did you mean --train_steps?"),
         ("train --prefix translate this", "'this' belongs to no flag"),
         ("predict --data x", "needs --checkpoint"),
+        ("train --train_data a.csv --train_data b.csv", "takes one source"),
         ("data", "data vocab"),
     ],
 )

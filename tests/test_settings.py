@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,11 +34,20 @@ def test_yaml_scalars_take_the_type_of_their_key(tmp_path):
     }
 
 
+def test_null_empties_a_setting_and_json_is_read_as_it_is_written(tmp_path):
+    path = tmp_path / "run.yaml"
+    path.write_text("data: {prefix: null}\noptimizer: {freeze: ~}\nheads: {labels: [null, a]}")
+    assert [*read_settings_file(str(path)).values()] == ["", (), ("null", "a")]
+    path.write_text(json.dumps({"data": {"prefix": "😀\t", "inputs_column": "null"}}, indent="\t"))
+    assert [*read_settings_file(str(path)).values()] == ["😀\t", "null"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("train:\n  steps: 1\n  steps: 2\n", "steps is repeated"),
         ("- a\n", "must hold sections"),
+        ("train:\n  steps:5\n", "train is a section"),
         ("train:\n  seed: 1\n  steps:\xa01\n", "no-break space"),
         pytest.param("\n" * 1_000_001, "over 1,000,000 characters", id="long"),
         ("train:\n\tsteps: 1\n", "not valid YAML"),
