@@ -49,6 +49,21 @@ def test_a_malformed_line_is_counted_and_shifts_no_place(tmp_path):
     assert (result["rows"], lines(result["unusable"]), lines(result["duplicates"])) == (3, [2], [3])
 
 
+@pytest.mark.parametrize("with_vocab", [False, True])
+def test_whatever_training_would_refuse_is_unusable(tmp_path, vocab, with_vocab):
+    good = {"inputs": "a", "targets": "no", "trust": 1, "stars": 2}
+    rows = [{"inputs": "a"}, good, good | {"targets": "maybe"}, good | {"trust": "high"}]
+    data = write_jsonl(tmp_path / "a.jsonl", [*rows, good | {"stars": None}])
+    keys = [
+        'heads.labels=["no","yes"]',
+        "data.weight_column=trust",
+        "heads.regression_column=stars",
+    ]
+    flags = [f"--set={key}" for key in keys] + ["--vocab", vocab] * with_vocab
+    result = check(data, "--task", "classification", *flags)
+    assert (result["unusable"]["rows"], result["labels"]) == (4, {"no": 1})
+
+
 def test_percentiles_and_the_suggestion_pass_over_an_outlier(tmp_path):
     rows = [{"inputs": "x " * n} for n in [*range(1, 100), 5000]]
     result = check(write_jsonl(tmp_path / "prompts.jsonl", rows))

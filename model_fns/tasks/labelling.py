@@ -1,6 +1,5 @@
 """Classification and regression: a class, a number or both for each text or pair."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -55,6 +54,20 @@ class HeadsConfig(Section):
         if len(self.labels) == 1 or len(set(map(_plain, self.labels))) < len(self.labels):
             raise InputError('heads.labels needs two or more different names, as ["no","yes"].')
 
+    def index_of(self, row: Row, column: str) -> int:
+        """Of the row's label among `labels`."""
+        label = label_of(row, column)
+        if label not in self._indices:
+            raise row.error(
+                f"the label {label!r:.60} is none of the model's, {self.labels!r:.200}. "
+                "Fix the row, or train with every class named in heads.labels."
+            )
+        return self._indices[label]
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {_plain(label): index for index, label in enumerate(self.labels)}
+
 
 def _plain(label: str) -> str:
     label = " ".join(label.split())
@@ -67,7 +80,7 @@ def label_of(row: Row, column: str) -> str:
     """A name, a number or a truth value, as text."""
     value = row[column]
     label, *others = [str(value)] if isinstance(value, bool) else row.texts(column)
-    if others or not label.strip() or (isinstance(value, float) and math.isnan(value)):
+    if others or not label.strip():
         raise row.error(f"column {column!r} must hold one label. Fix or remove the row.")
     return _plain(label)
 
@@ -86,10 +99,6 @@ class LabellingTask(EncoderTask):
     @cached_property
     def _columns(self) -> dict[str, str]:
         return self.columns(self.data, self.heads)
-
-    @cached_property
-    def _indices(self) -> dict[str, int]:
-        return {_plain(label): index for index, label in enumerate(self.heads.labels)}
 
     @property
     def pooling(self) -> str:
@@ -124,13 +133,7 @@ class LabellingTask(EncoderTask):
     def _targets(self, row: Row) -> dict[str, float]:
         targets: dict[str, float] = {}
         if "label" in self._columns:
-            label = label_of(row, row._column(self._columns["label"], 1))
-            if label not in self._indices:
-                raise row.error(
-                    f"the label {label!r:.60} is none of the model's, {self.heads.labels!r:.200}. "
-                    "Fix the row, or train with every class named in heads.labels."
-                )
-            targets["label"] = self._indices[label]
+            targets["label"] = self.heads.index_of(row, row._column(self._columns["label"], 1))
         if "value" in self._columns:
             targets["value"] = row.number(row._column(self._columns["value"], 1))
         return targets
@@ -177,10 +180,11 @@ class LabellingTask(EncoderTask):
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         classes, values = [], []
+        indices = {label: index for index, label in enumerate(self.heads.labels)}
         for row, result in results:
             wanted = self._targets(row)
             if "label" in wanted:
-                classes.append((int(wanted["label"]), self._indices[_plain(result["prediction"])]))
+                classes.append((int(wanted["label"]), indices[result["prediction"]]))
             if "value" in wanted:
                 values.append((wanted["value"], result.get("value", result["prediction"])))
         metrics = label_metrics.of_classes(classes, len(self.heads.labels)) if classes else {}

@@ -1,5 +1,7 @@
 """The `data check` command: from its flags to its result."""
 
+import dataclasses
+import itertools
 import logging
 from typing import Any
 
@@ -28,6 +30,7 @@ from seqsmith.pipeline.surveys import survey
 log = logging.getLogger(__name__)
 
 _LABELS_SHOWN = 20
+_ROWS_SAMPLED = 50
 _LENGTH_MULTIPLE = 8
 _LIMIT_FLAGS = {"inputs": "max_input_len", "targets": "max_target_len"}
 _UNITS = {"pieces": "words", "amino_acids": "residues"}
@@ -38,8 +41,9 @@ def command(arguments: Arguments) -> Results:
     data, eval_data = Sifted(options["data"]), options.get("eval_data")
     if checkpoint := options.get("checkpoint"):
         given["warm_start.checkpoint"] = _any_step(checkpoint)
-    if (first := next(read_rows(data), None)) is None:
+    if not (sample := list(itertools.islice(read_rows(data), _ROWS_SAMPLED))):
         raise InputError(f"There are no rows in {source_name(data)}. Check --data.")
+    first = max(sample, key=len)  # It stands for the file, and the very first may lack a column.
     source = named_source(given)
     task = _task_name(options.get("task"), source)
     ruler = _ruler(task, given, source, data, first)
@@ -91,10 +95,11 @@ def _ruler(task: str, given: Settings, source: Source | None, data: Sifted, firs
     if vocab and not is_described and is_wordpiece_file(files.read_bytes(vocab)):
         defaults = {"vocab.layout": "plain"}
     given = {"data.weight_column": None} | given
-    if issubclass(kind, ClassificationTask):
-        # The task cannot be made without classes, and is never shown a label here.
-        given["heads.labels"] = ("0", "1")
-    job = built_in_job(task, defaults, given, source, data)
+    # The task cannot be made without classes, and is never shown a label here.
+    stand_in = {"heads.labels": ("0", "1")} if issubclass(kind, ClassificationTask) else {}
+    job = built_in_job(task, defaults, given | stand_in, source, data)
+    heads = dataclasses.replace(job.config.heads, labels=given.get("heads.labels", ()))
+    job = job.with_sections(heads=heads)
     assert isinstance(job.task, BuiltInTask)
     return TokenRuler(Columns.of(kind, job.config, first), job.task)
 

@@ -49,7 +49,7 @@ class Columns:
 
     @classmethod
     def of(cls, kind: type[BuiltInTask], config: Config, first: Row) -> "Columns":
-        """The first row says whether the file has targets."""
+        """`first` says whether the file has targets."""
         is_labelled = issubclass(kind, StreamLMTask) and bool(config.lm.labels)
         is_there = config.data.targets_in(first) in first
         return cls(kind, config, is_there and (is_labelled or expects_targets(kind)))
@@ -59,6 +59,10 @@ class Columns:
         return self.has_targets and issubclass(self.kind, Seq2SeqTask)
 
     def read(self, row: Row) -> Fields:
+        if self.has_targets or not expects_targets(self.kind):
+            for column in (self.config.data.weight_column, self.config.heads.regression_column):
+                if column:
+                    row.number(column)
         return Fields(self.inputs(row), self._target(row) if self.has_targets else None)
 
     def inputs(self, row: Row) -> tuple[Content, ...]:
@@ -82,7 +86,10 @@ class Columns:
     def _target(self, row: Row) -> Content | float:
         column = self.config.data.targets_in(row)
         if issubclass(self.kind, ClassificationTask):
-            return label_of(row, column)
+            heads = self.config.heads
+            return (
+                heads.labels[heads.index_of(row, column)] if heads.labels else label_of(row, column)
+            )
         if issubclass(self.kind, LabellingTask):
             return row.number(column)
         return _ids(row, column) if self.holds_ids(row) else row.texts(column)[0]
@@ -93,7 +100,7 @@ class Columns:
 
 def _is_blank(value: object) -> bool:
     items = value if isinstance(value, list) else [value]
-    return all(x is None or (isinstance(x, str | bytes) and not x.strip()) for x in items)
+    return all(x is None or x != x or (isinstance(x, str | bytes) and not x.strip()) for x in items)
 
 
 def _ids(row: Row, column: str) -> tuple[int, ...]:
