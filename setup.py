@@ -36,7 +36,7 @@ setup(
     extras_require={
         # Later tensorflow-metadata and pyarrow need a protobuf and a NumPy that 2.15 refuses.
         "estimator": ["tensorflow==2.15.*", "tensorflow-metadata==1.17.1", "pyarrow<23"],
-        "parquet": ["pyarrow"],
+        "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
     },

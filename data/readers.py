@@ -11,7 +11,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute
 from seqsmith.data.formats import binary_tables, records, tables
-from seqsmith.data.formats.aligned import line_files, read_aligned_lines
+from seqsmith.data.formats.aligned import line_files, read_aligned_lines, refuse_a_table
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
 from seqsmith.data.row import Row, sound
@@ -141,6 +141,12 @@ def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
 def _read(data: Plain) -> Iterator[Row | InputError]:
     if isinstance(data, str | os.PathLike):
         kind, location = split_format(os.fspath(data))
+        if (
+            kind == "lines"
+            and not os.fspath(data).startswith("lines:")
+            and line_files(location) == [location]
+        ):
+            refuse_a_table(location)
         yield from _READERS[kind](location)
         return
     if not isinstance(data, Sequence):

@@ -6,6 +6,7 @@ import math
 import numbers
 import unicodedata
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from seqsmith.data.errors import InputError
@@ -17,6 +18,10 @@ LINE_COLUMNS = ("inputs", "targets")
 
 class Integers(list[int]):
     """A record's int64 feature. Unlike numbers in a text file, these are never text."""
+
+
+class FailedFormula(str):
+    """What a workbook's cell shows in place of a value, such as `#N/A`."""
 
 
 class Row(Mapping[str, Any]):
@@ -88,8 +93,14 @@ class Row(Mapping[str, Any]):
         return number
 
     def _as_text(self, item: Any, column: str) -> str:
-        if isinstance(item, bool) or not isinstance(item, str | bytes | numbers.Real):
-            found = "null" if item is None else f"a value of type {type(item).__name__}"
+        found = None
+        if item is None or (isinstance(item, numbers.Real) and item != item):
+            found = "null or NaN"
+        elif isinstance(item, FailedFormula):
+            found = f"the spreadsheet's error {item}"
+        elif isinstance(item, bool) or not isinstance(item, str | bytes | numbers.Real | Decimal):
+            found = f"a value of type {type(item).__name__}"
+        if found:
             raise self.error(f"column {column!r} holds {found}, not text. Fix or remove the row.")
         try:
             text = item.decode() if isinstance(item, bytes) else str(item)

@@ -2,7 +2,10 @@ import csv
 import gzip
 import io
 import json
+import re
 import tracemalloc
+import zipfile
+from decimal import Decimal
 
 import openpyxl
 import pyarrow.parquet
@@ -14,7 +17,7 @@ from hypothesis import strategies as st
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.data.formats import text_lines
-from seqsmith.data.readers import read_rows
+from seqsmith.data.readers import Sifted, map_rows, read_rows
 from tests.support import PAIRS, shared
 from tests.task_cases import BERT
 
@@ -47,6 +50,8 @@ CLEAN = {
     "c.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace('"inputs"', " Inputs "),
     "a.tsv": table(ROWS, delimiter="\t"),
     "misnamed.tsv": table(ROWS, delimiter=";"),
+    "ruled.csv": table([("-----", "---"), *ROWS]),
+    "typed.csv": 'inputs, targets\n"Zoë said ""hi"", twice", 007\nNA, null\n"two\nlines", "x;y"',
     "titled.csv": "Tickets, all;\n\n" + table(ROWS, delimiter=";"),
     "titled.tsv": "# Exported\ttoday\n" + table(ROWS, delimiter="\t").replace("o\n", "o\r\n"),
     "hinted.CSV": "sep=|\r\n" + table(ROWS, delimiter="|").rstrip(),
@@ -84,10 +89,33 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows):
         [('"Quoted"', "a")],
     ],
 )
-def test_bare_quotes_in_a_tsv_stay_text(tmp_path, rows):
+def test_bare_quotes_in_a_tsv_stay_text(tmp_path, rows, caplog):
     path = tmp_path / "a.tsv"
     path.write_text("inputs\ttargets\n" + "".join(f"{a}\t{b}\n" for a, b in rows))
     assert texts(path) == rows
+    assert ("line 3 is read as a row" in caplog.text) == (len(rows) == 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "rows"),
+    [
+        ("a.tsv", "utf-16", [("Kočka čte, čeká 不", "č č č č č")]),
+        ("a.csv", "cp1252", [("„Spaß“", "«\xa0café\xa0» à")]),
+        ("a.csv", "utf-8", [("def f():", "    return 1")]),
+        ("a.tsv", "utf-8", [("one", "def f():\n\treturn 1"), ("two", "b")]),
+    ],
+)
+def test_text_that_resembles_a_files_own_marks(tmp_path, name, encoding, rows):
+    content = table(rows, delimiter="\t" if "tsv" in name else ",", lineterminator="\n")
+    (tmp_path / name).write_bytes(content.encode(encoding))
+    assert texts(tmp_path / name) == rows
+
+
+def test_a_quoted_tsv_is_known_with_one_column_or_an_early_bad_row(tmp_path):
+    (path := tmp_path / "a.tsv").write_text('inputs\n"Dear Bob\nplease call"\nsecond\n')
+    assert [row["inputs"] for row in read_rows(path)] == ["Dear Bob\nplease call", "second"]
+    path.write_text(table([("short",), *ROWS], delimiter="\t"))
+    assert texts(Sifted(path)) == ROWS
 
 
 @pytest.mark.parametrize(("file", "count"), [("MRPC/train", 3668), ("RTE/test", 3000)])
@@ -112,13 +140,44 @@ def test_workbooks_and_parquet_files(tmp_path):
     assert texts(tmp_path / "a.parquet") == ROWS
 
 
+def test_merged_cells_fill_their_rows_and_no_error_passes_for_text(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    for row in [("inputs", "targets"), ("a", "both"), ("b",), ("c", "#REF!")]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(path)
+    pairs = map_rows(lambda row: (row.text("inputs"), row.text("targets")), data := Sifted(path))
+    assert list(pairs) == [("a", "both"), ("b", "both")]
+    assert "row 4: column 'targets' holds the spreadsheet's error #REF!" in data.skipped[2]
+
+
+def test_a_result_that_was_never_calculated_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(("inputs", "targets"))
+    book.active.append(("== History ==", "b"))
+    book.save(tmp_path / "a.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "a.xlsx") as old,
+        zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new,
+    ):
+        for name in old.namelist():
+            # As XlsxWriter stores it.
+            new.writestr(name, re.sub(rb"</f><v( ?/>|></v>)", b"</f><v>0</v>", old.read(name)))
+    assert openpyxl.load_workbook(tmp_path / "b.xlsx", data_only=True).active["A2"].value == 0
+    with pytest.raises(InputError, match="row 2: a formula has no saved result"):
+        texts(tmp_path / "b.xlsx")
+
+
 @pytest.mark.parametrize(
     ("delimiter", "written", "read"),
     [
         (";", ["1,5", "1,234", "1.234,5", "−2", "1 234,5"], [1.5, 1.234, 1234.5, -2, 1234.5]),
         (",", ["1.234", "1,234.5", "1,234,567", "1e-3", " 007"], [1.234, 1234.5, 1234567, 1e-3, 7]),
         (",", ["0,125", "1,234"], "line 3: .* comma may be decimal or mark thousands"),
-        (";", ["12.000", "1,5"], "line 3: .* but the file also has '12.000'"),
+        (";", ["3.800", "0.5"], [3.8, 0.5]),
+        (";", ["950", "12.500"], "line 3: .* point may be decimal or mark thousands"),
+        (",", ["12.000", "1,5"], "line 3: .* but the file also has '12.000'"),
+        (",", ["12.500", "1.250.000"], "line 3: .* but the file also has '12.500'"),
         (",", ["1_0"], "not a finite number"),
     ],
 )
@@ -188,12 +247,19 @@ def test_tfrecords_by_glob_packed_or_not(tmp_path):
     assert len(texts(shared("data/pegasus/data.tfrecord"))) > 1
 
 
-def test_a_cut_tfrecord_is_named(tmp_path):
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_a_tfrecord_cut_anywhere_in_its_last_record_is_refused(tmp_path, compression):
     path = tmp_path / "a.tfrecord"
-    write_records(path, ROWS)
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(InputError, match="record 3: not a whole"):
-        texts(path)
+    write_records(path, ROWS[:2], compression)
+    start = 20 if compression else path.stat().st_size + 1
+    write_records(path, ROWS, compression)
+    whole = path.read_bytes()
+    for size in range(start, len(whole)):
+        path.write_bytes(whole[:size])
+        with pytest.raises(
+            InputError, match=r"not a whole|gzip" if compression else "record 3: not a"
+        ):
+            texts(path)
 
 
 def test_a_locally_built_tfds_dataset_is_read_trained_on_and_evaluated(tmp_path, monkeypatch, tiny):
@@ -231,6 +297,9 @@ def test_a_list_is_joined_as_input_and_kept_apart_as_references():
     row = Row({"source": ["One.", "Two."], "n": 7}, "here")
     assert (row.text("source"), row.texts("source")) == ("One. Two.", ["One.", "Two."])
     assert (row.text("n"), row.get("other")) == ("7", None)
+    assert texts([{"inputs": Decimal("1.50"), "targets": "b"}]) == [("1.50", "b")]
+    with pytest.raises(InputError, match="'targets' holds null or NaN"):
+        texts([{"inputs": "a", "targets": float("nan")}])
 
 
 GOOD = b'{"inputs": "a", "targets": "b"}\n'
@@ -267,6 +336,9 @@ GOOD = b'{"inputs": "a", "targets": "b"}\n'
         ("a.jsonl", b'{"a":' + b"[" * 100 + b"]" * 100 + b"}", "line 1: nested over the limit"),
         ("a.jsonl.gz", gzip.compress(GOOD * 1000)[:-20], "damaged gzip"),
         ("a.txt", b"one\n", "Give two line-aligned files"),
+        ("a.txt", b"inputs\ttargets\r\na\tb\r\n", "has columns, between tabs. Write tsv:"),
+        ("a.json", b'{"inputs": ["a", "b"], "targets": ["x", "y"]}', "holds whole columns"),
+        ("a.tsv", b'"inputs"\t"targets"\n"say \\"hi\\""\t"b"\n', "line 2: cannot be parsed"),
         ("a.dat", GOOD, "Write FORMAT:"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.formats.headers import SAMPLED
 from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.row import LINE_COLUMNS, Row
 
@@ -16,6 +17,17 @@ def line_files(location: str) -> list[str]:
         return [location]
     pairs = [[location[:i], location[i + 1 :]] for i, c in enumerate(location) if c == ","]
     return next((pair for pair in pairs if all(map(tf.io.gfile.exists, pair))), pairs[0])
+
+
+def refuse_a_table(path: str) -> None:
+    """Spreadsheets give tab-separated files the extension of plain text."""
+    lines = filter(None, map(str.strip, read_lines(path)))
+    tabs = [line.count("\t") for line in itertools.islice(lines, SAMPLED)]
+    if tabs[1:] and tabs[0] and 2 * tabs.count(tabs[0]) > len(tabs):
+        raise InputError(
+            f"{path} has columns, between tabs. Write tsv:{path} to read it as a table with a "
+            f"header, or lines:{path} to take each line whole."
+        )
 
 
 def read_aligned_lines(location: str) -> Iterator[Row]:

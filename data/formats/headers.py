@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.notices import notice
-from seqsmith.data.formats.numerals import Numerals
+from seqsmith.data.formats.numerals import Numerals, has_decimal_point
 from seqsmith.data.row import Row
 
 Record = tuple[int, list[str]]
 """The number of its first line, and its fields."""
 SAMPLED = 50
+_RULE = re.compile(r"\s*--+\s*")
 _SUM = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 
 
@@ -41,7 +42,7 @@ def rows_of(
     *,
     fix: str,
     names: Sequence[str] = (),
-    numerals: Numerals | None = None,
+    commas_expected: bool = False,
 ) -> Iterator[Row | InputError]:
     """`place` is followed by a record's number. `names` are for a table that has no header."""
     records = (record for record in records if _filled(record[1]))
@@ -55,7 +56,11 @@ def rows_of(
             notice(f"{place} {line} is taken as the header, and what stands above it as a title.")
         if repeated := [name for name in header if name.strip() and header.count(name) > 1]:
             raise InputError(f"{place} {line}: two columns are named {repeated[0]!r}. Rename one.")
-    width, numerals = max(_filled(header), default=-1) + 1, numerals or Numerals()
+        if sample[start:] and all(map(_RULE.fullmatch, sample[start][1])):
+            notice(f"{place} {sample[start][0]} only underlines the header, and is passed over.")
+            start += 1
+    width, cells = max(_filled(header), default=-1) + 1, (x for _, row in sample for x in row)
+    numerals = Numerals(commas_expected and not any(map(has_decimal_point, cells)))
     for (line, fields), (after, _) in itertools.pairwise(
         itertools.chain(sample[start:], records, [(0, [])])
     ):

@@ -45,6 +45,23 @@ _DECODER = json.JSONDecoder(
 
 
 def read_json(path: str) -> Iterator[Row | InputError]:
+    rows = _read_objects(path)
+    first = list(itertools.islice(rows, 2))
+    is_lone = len(first) == 1 and path.lower().endswith((".json", ".json.gz"))
+    if is_lone and isinstance(first[0], Row) and _holds_columns(first[0]):
+        raise InputError(
+            f"{path} is one object that holds whole columns or tables. Save its rows as an array, "
+            'as pandas does with orient="records". If it is one row, name it .jsonl.'
+        )
+    yield from itertools.chain(first, rows)
+
+
+def _holds_columns(row: Row) -> bool:
+    sizes = {len(x) if isinstance(x, list | dict) else 0 for x in row.values()}
+    return len(sizes) == 1 and sizes.pop() > 1
+
+
+def _read_objects(path: str) -> Iterator[Row | InputError]:
     lines = enumerate(read_lines(path), 1)
     for first, line in lines:
         if line.lstrip().startswith("[") or line.strip() == "{":

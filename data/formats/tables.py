@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED, Record, rows_of, titles
-from seqsmith.data.formats.numerals import Numerals
+from seqsmith.data.formats.notices import notice
 from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS, read_lines
 from seqsmith.data.row import Row
 
@@ -55,44 +55,64 @@ def _uses_quoting(path: str) -> bool:
     So quoting is assumed only on evidence that a writer needed it.
     """
     width, above = 0, titles(_sample(path, "\t", quoted=False))
-    stray_quote = needed_quotes = quoted_comma = bare_comma = False
-    for _, fields in itertools.islice(_records(path, "\t", quoted=False), above, None):
-        if width and len(fields) != width:
-            return _rows_before_error(path, quoted=True) > _rows_before_error(path, quoted=False)
+    ragged = is_open = stray = spans = needed = quoted_comma = bare_comma = False
+    enclosed = 0
+    for line, fields in itertools.islice(_records(path, "\t", quoted=False), above, None):
+        if not width and all(map(_QUOTED_FIELD.fullmatch, fields)):
+            return True
+        width = width or len(fields)
+        ragged |= len(fields) != width
+        enclosed = enclosed or line * is_open
+        # Two odd quotes may well enclose whole rows, but hardly one that starts with a tab.
+        spans |= is_open and (width == 1 or not fields[0])
         for field in fields:
-            if field.startswith('"') and _QUOTED_FIELD.fullmatch(field):
-                needed_quotes |= not width or '"' in field[1:-1]
-                quoted_comma |= "," in field
+            if '"' not in field:
+                bare_comma |= "," in field and not is_open
+            elif not _QUOTED_FIELD.fullmatch('"' * is_open + field):
+                is_open = bool(_QUOTED_FIELD.fullmatch('"' * is_open + field + '"'))
+                stray |= not is_open
+            elif is_open:
+                is_open = False
             else:
-                stray_quote |= '"' in field
-                bare_comma |= "," in field
-        width = len(fields)
-    return not stray_quote and (needed_quotes or (quoted_comma and not bare_comma))
+                needed |= '"' in field[1:-1]
+                quoted_comma |= "," in field
+    is_likely = not (stray or is_open) and (needed or spans or (quoted_comma and not bare_comma))
+    if ragged or is_likely:
+        plain, quoted = (_soundness(path, quoted=x) for x in (False, True))
+        return is_likely if plain == quoted else quoted > plain
+    if enclosed and not (stray or is_open):
+        notice(
+            f"{path}, line {enclosed} is read as a row, though a quote before it is still open. If "
+            "it is part of a quoted field, save the file as CSV."
+        )
+    return False
 
 
-def _rows_before_error(path: str, *, quoted: bool) -> float:
-    """How far a reading gets, so that a bad file is reported in the dialect that fits it best."""
-    rows = 0
+def _soundness(path: str, *, quoted: bool) -> tuple[float, float]:
+    """How far a reading gets before its first bad row, and then how few it has."""
+    first, faults, number = math.inf, 0.0, 0
     try:
-        for row in _read_table(path, "\t", quoted=quoted):
+        for number, row in enumerate(_read_table(path, "\t", quoted=quoted), 1):
             if isinstance(row, InputError):
-                return rows
-            rows += 1
+                first, faults = min(first, number), faults + 1
     except InputError:
-        return rows
-    return math.inf
+        first, faults = min(first, number + 1), math.inf
+    return first, -faults
 
 
 def _records(path: str, delimiter: str, *, quoted: bool) -> Iterator[Record]:
     """Yields (first line, fields) for each record that is not blank."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines = (x.removesuffix("\n").removesuffix("\r") + "\n" for x in read_lines(path))
-    first = next(lines, "\n")
+    first, *more = [*itertools.islice(lines, SAMPLED)] or ["\n"]
+    # A space after the mark is padding in a file that was typed, and text in any other.
+    padded_quote = re.compile(re.escape(delimiter) + ' +"(?!")')
+    is_typed = f"{delimiter} " in first or any(map(padded_quote.search, more))
     reader = csv.reader(
-        itertools.chain(["\n" if _EXCELS_HINT.fullmatch(first) else first], lines),
+        itertools.chain(["\n" if _EXCELS_HINT.fullmatch(first) else first], more, lines),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=delimiter != "\t",
+        skipinitialspace=is_typed and delimiter != "\t",
         strict=True,
     )
     line = 1
@@ -119,5 +139,5 @@ def _read_table(path: str, delimiter: str, *, quoted: bool) -> Iterator[Row | In
         _records(path, delimiter, quoted=quoted),
         f"{path}, line",
         fix=f'Put a field that holds {delimiter!r} or a line break in "quotes".',
-        numerals=Numerals(commas_expected=delimiter == ";"),
+        commas_expected=delimiter == ";",
     )

@@ -19,7 +19,6 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED = re.compile("[^\0-\x7f\udc80-\udcff]")
 # Western words have an accent here and there. Other alphabets, misread, have nothing else.
 _NOT_WESTERN = re.compile("[^\0-\x7f\xa0…—–“”„‘’«»•·°]{4}")
 _OTHER_FORMATS = {b"PK\3\4": "xlsx", b"PAR1": "parquet", b"\xd0\xcf\x11\xe0": "xls"}
@@ -35,7 +34,8 @@ def read_lines(path: str) -> Iterator[str]:
             )
         encoding = next((name for mark, name in _MARKS if head.startswith(mark)), "utf-8-sig")
         # A stray carriage return inside a line must not shift two aligned files against each other.
-        ending = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+        start = head.decode(encoding, "ignore")
+        ending = "\r" if start.count("\r") > 2 * start.count("\n") else "\n"
         text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=ending)
         number, is_unicode, is_windows = 1, head.startswith(codecs.BOM_UTF8), False
         try:
@@ -46,8 +46,12 @@ def read_lines(path: str) -> Iterator[str]:
                         f"{MAX_ROW_CHARACTERS:,} characters. Put one example on each line."
                     )
                 if not line.isascii():
-                    is_unicode |= bool(_DECODED.search(line))
-                    is_windows |= bool(_UNDECODED.search(line))
+                    # Some pairs in Windows-1252, such as ß“, happen to be UTF-8 too.
+                    is_undecoded = bool(_UNDECODED.search(line))
+                    is_windows, is_unicode = (
+                        is_windows or is_undecoded,
+                        is_unicode or not is_undecoded,
+                    )
                     # Files that were joined have a mark at the start of each.
                     line = line.lstrip("\ufeff") if is_unicode else _from_windows(line, path)
                 if "\0" in line:
