@@ -35,7 +35,7 @@ PAD, EOS = 0, 1
 NEWLINE = "<n>"
 PEGASUS_RESERVED = 103
 _PEGASUS_WORD_MASK = 3
-_NORMALIZER = 3  # Its field in a SentencePiece model.
+_PIECE_FIELD = 1  # In a SentencePiece model. Its settings follow, in others.
 BRACKETED = r"[<\[]\S+[>\]]"
 """BigBird drops the space before such a token, as in `<n>` or `[1]`, and restores it afterwards."""
 _SENTINEL = re.compile(r"<extra_id_(0|[1-9]\d{0,5})>")
@@ -204,7 +204,7 @@ def load_pieces(model: bytes, name: str, lowercase: bool | None = None) -> Piece
             "Give SentencePiece's .model file, not its .vocab; or a vocab.txt in UTF-8."
         ) from None
     # A model that is cut between two pieces still loads, but has lost what follows them.
-    if all(x.field_number != _NORMALIZER for x in UnknownFieldSet(Empty.FromString(model))):
+    if all(x.field_number == _PIECE_FIELD for x in UnknownFieldSet(Empty.FromString(model))):
         raise InputError(f"{name} was cut short, after {len(pieces):,} pieces. Copy it again.")
     return pieces
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from seqsmith.data import InputError
-from seqsmith.data.vocabulary import load_pieces
+from seqsmith.data.vocabulary import load_pieces, read_pieces
 from seqsmith.pipeline.loading import open_model
 from tests.support import ROOT, contents, results, shared
 
@@ -35,10 +35,14 @@ def source(request, tmp_path, vocab, trained):
     return folder, ["config.json", "*.safetensors", "spiece.model"]
 
 
-def test_a_sentencepiece_model_cut_anywhere_is_refused():
+def test_a_sentencepiece_model_cut_among_its_pieces_is_refused():
     whole = (ROOT / "tests/format_1/model/vocab.model").read_bytes()
-    assert len(load_pieces(whole, "It")) > 10
-    for content in [whole.replace(b"red", b"\xffed"), *(whole[:size] for size in range(600))]:
+    # This one has no normaliser, and is whole all the same.
+    assert len(read_pieces(str(shared("data/bigbird/gpt2.model")))) == 50_358
+    for content in [
+        whole.replace(b"red", b"\xffed"),
+        *(whole[:size] for size in range(whole.index(b"red"))),
+    ]:
         with pytest.raises(InputError, match=r"cut short|not a SentencePiece model"):
             load_pieces(content, "It")
 
