@@ -14,6 +14,7 @@ from seqsmith.data.vocabularies.symbols import build_symbols
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.context import Context, Pass
 from seqsmith.model_fns.masking import MaskingConfig, draw_masks
+from seqsmith.model_fns.weights import create_variables
 from tests.support import PAIRS, ROOT, read_jsonl, shared, tensors
 from tests.task_cases import SMALL
 
@@ -71,6 +72,15 @@ def test_a_seq2seq_encoder_learns_masks_too(trained, tmp_path):
     assert logs[0.5]["seq2seq_loss"] == pytest.approx(logs[0]["loss"])
     assert logs[0.5]["loss"] == pytest.approx(logs[0]["loss"] + 0.5 * logs[0.5]["masked_lm_loss"])
     assert tensors(run["checkpoint"])["masked_lm/output_bias"].any()
+
+
+def test_a_new_head_on_a_table_as_large_as_t5s_starts_near_chance(tiny):
+    task, _ = pipeline.load_task(settings=tiny | {"masking.weight": 1, "vocab.sentinels": 1})
+    weights = create_variables(task.weights(), seed=0)
+    weights["embeddings/weights"] = 23 * weights["embeddings/weights"]
+    ids = tf.reshape(tf.range(64) % 20 + 3, [4, 16])
+    loss = task.measure(Context(weights, Pass()), {"inputs": ids, "targets": ids})["masked_lm_loss"]
+    assert sum(loss.total) / sum(loss.weight) < np.log(task.vocabulary.size) + 2
 
 
 @pytest.fixture(scope="module")

@@ -66,6 +66,8 @@ def masked_lm_logits(
     x = ACTIVATIONS[config.activation](layers.dense(x, "masked_lm/dense", biased=True))
     x = layers.norm(x, "masked_lm")
     if config.has_unit_embeddings:
-        x *= config.hidden_size**-0.5
+        # T5's table is many times larger than at its start, which a new head has not grown up with.
+        table = context.weight("embeddings/weights", exact=True)
+        x *= tf.cast(tf.math.rsqrt(config.hidden_size * tf.reduce_mean(tf.square(table))), x.dtype)
     logits = tf.cast(project(x, context.weight("embeddings/weights"), transposed=True), tf.float32)
     return Output(logits + context.weight("masked_lm/output_bias", exact=True), grid, used)
