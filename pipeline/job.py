@@ -11,7 +11,7 @@ from seqsmith.data.examples import Purpose, features_for
 from seqsmith.data.features import Feature
 from seqsmith.data.readers import Data
 from seqsmith.data.vocabulary import Vocabulary
-from seqsmith.model_fns.networks.config import PRESETS
+from seqsmith.model_fns.networks.config import NOT_SEQ2SEQ, PRESETS
 from seqsmith.model_fns.steps import Recipe
 from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.tasks.pretraining import PretrainingTask
@@ -125,6 +125,9 @@ def resolve_job(
         data: What the job will read. It may supply a vocabulary, classes and other settings.
         training: Whether a new run starts here.
     """
+    if task is None and (preset := given.get("warm_start.preset")) in NOT_SEQ2SEQ:
+        fitting = ", ".join(name for name, kind in TASKS.items() if len(kind.stacks) == 1)
+        raise InputError(f"Say what to train {preset} for, with --task: one of {fitting}.")
     task = task or default_task(source, training=training)
     if isinstance(task, str) and task in TASKS:
         defaults = described(given, source, TASKS[task].preset)

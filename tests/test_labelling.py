@@ -79,7 +79,7 @@ def test_other_labels_get_a_new_classifier(model, tmp_path, given, labels):
     [
         ({"targets": "bird"}, "row 2: the label 'bird' is none of the model's"),
         ({"targets": " "}, "row 2: column 'targets' must hold one label"),
-        ({"targets": float("nan")}, "row 2: column 'targets' must hold one label"),
+        ({"targets": float("nan")}, "row 2: column 'targets' holds null or NaN"),
         ({"words": "many"}, "row 2: column 'words' holds 'many', not a finite number"),
         ({"words": "nan"}, "not a finite number"),
         ({"trust": -1}, "row 2: its weight is negative"),
@@ -97,6 +97,8 @@ def test_a_setting_that_a_task_would_ignore_is_refused(tmp_path, tiny):
         pipeline.train(tmp_path, LABELLED, settings=tiny | {"data.weight_column": "trust"})
     with pytest.raises(InputError, match=r"masking\.rate means nothing to --task regression"):
         pipeline.train(tmp_path, LABELLED, task="regression", settings=BERT | {"masking.rate": 0.2})
+    with pytest.raises(InputError, match="Say what to train bert-tiny for, with --task"):
+        pipeline.train(tmp_path, LABELLED, settings=BERT)
 
 
 def test_a_seq2seq_models_encoder_can_be_given_a_head(trained, tmp_path):

@@ -203,3 +203,4 @@ PRESETS = {
     "lm-small": _stream(256, 512, 4, 2),
     "lstm-small": _stream(256, 512, 4, 1) | {"lm": {"network": "lstm"}},
 }
+NOT_SEQ2SEQ = [name for name in PRESETS if name.startswith(("bert", "protein", "lm", "lstm"))]
