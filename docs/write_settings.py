@@ -7,10 +7,12 @@ import typing
 from typing import Any
 
 from seqsmith.pipeline.config import Config
-from seqsmith.pipeline.flags import TRAIN_FLAGS
+from seqsmith.pipeline.flags import TRAIN_FLAGS, without
+from seqsmith.pipeline.pegasus_flags import OF_TRAIN
 
 PAGE = pathlib.Path(__file__).with_name("settings.md")
-_FLAGS = {flag.key: f"`--{name}`" for name, flag in TRAIN_FLAGS.items()}
+# PEGASUS's flags are no plain shorthands: they choose its schedule too.
+_FLAGS = {flag.key: f"`--{name}`" for name, flag in without(TRAIN_FLAGS, *OF_TRAIN).items()}
 _LIMITS = {"least": "at least", "most": "at most", "below": "below"}
 
 

@@ -122,8 +122,12 @@ TRAIN_FLAGS = {
     "student_decoder_layers": Flag("N", "The same for the decoder.", "warm_start.decoder_layers"),
     "skip_bad_rows": _SKIP,
     "reward": Flag("NAME", "Train on rouge1, rouge2 or rougeL itself.", "reward.metric"),
-    "train_init_checkpoint": Flag("SRC", "PEGASUS's --init_checkpoint.", "warm_start.checkpoint"),
-    "train_warmup_steps": Flag("N", "Of PEGASUS's schedule.", "optimizer.warmup_steps"),
+    "train_init_checkpoint": Flag(
+        "SRC", "--init_checkpoint, with PEGASUS's schedule.", "warm_start.checkpoint"
+    ),
+    "train_warmup_steps": Flag(
+        "N", "Chooses PEGASUS's schedule, with this warm-up.", "optimizer.warmup_steps"
+    ),
     "param_overrides": _OVERRIDES,
     **_MODEL,
     **_MEASURING,

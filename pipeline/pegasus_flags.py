@@ -10,7 +10,7 @@ from seqsmith.pipeline.settings import Settings, typed
 
 log = logging.getLogger(__name__)
 
-_TRAIN_FLAGS = ("param_overrides", "train_init_checkpoint", "train_warmup_steps")
+OF_TRAIN = ("param_overrides", "train_init_checkpoint", "train_warmup_steps")
 _SHARED = PARAMETERS | SAMPLING | {"vocab_filename": "vocab.file"}
 _TRAINING = {
     "train_pattern": "train.data",
@@ -60,7 +60,7 @@ def overridden(values: Mapping[str, Any], *, training: bool) -> Settings:
 
 def implied(values: Mapping[str, Any], given: Settings) -> Settings:
     """What train.py would do unasked, if any of its flags is used."""
-    if not values.keys() & _TRAIN_FLAGS:
+    if not values.keys() & OF_TRAIN:
         return {}
     has_network = any(map(given.get, ("warm_start.checkpoint", "distill.teacher")))
     describes_one = "hidden_size" in parse_overrides(values.get("param_overrides", ""))

@@ -255,3 +255,9 @@ def _announce(job: Job, runtime: str, devices: Devices) -> None:
         for step in sorted({0, min(optimizer.warmup_steps or 0, last), last})
     )
     log.info("%s; %s schedule: %s.", describe(optimizer), optimizer.schedule, rates)
+    if optimizer.schedule != "inverse_sqrt" and (optimizer.warmup_steps or 0) > last + 1:
+        log.warning(
+            "The run ends within its warm-up of %d steps, before the rate has risen. Lower "
+            "optimizer.warmup_steps, or choose another --schedule.",
+            optimizer.warmup_steps,
+        )

@@ -10,7 +10,7 @@ from seqsmith.data.formats.records import untransformed
 from tests.support import read_jsonl, results, shared, write_jsonl
 
 
-def test_a_pegasus_command_line_trains_and_evaluates(tmp_path):
+def test_a_pegasus_command_line_trains_and_evaluates(tmp_path, caplog):
     source, records = shared("reference/upstream/pegasus"), shared("data/pegasus/data.tfrecord")
     overrides = (
         f"--param_overrides=vocab_filename={source}/vocab.model,batch_size=2,train_steps=2,"
@@ -26,6 +26,7 @@ def test_a_pegasus_command_line_trains_and_evaluates(tmp_path):
     )
     rates = [row["learning_rate"] for row in read_jsonl(tmp_path / "metrics.jsonl")]
     assert rates == pytest.approx([0.01 / 4, 0.02 / 4])
+    assert "ends within its warm-up of 4 steps" in caplog.text
     assert (
         json.loads((tmp_path / "seqsmith.json").read_text())["config"]["decode"]["beam_alpha"]
         == 0.6
