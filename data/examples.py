@@ -102,7 +102,10 @@ def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose)
             made.append(values if stream else serialize(values, features, row))
         if purpose == "score" and row._counts.get(f"{encoder._scored()} truncated", [0])[0]:
             flag = "--max_target_len" if encoder._scored() == "targets" else "--max_input_len"
-            raise row.error(f"only its start would be scored. Raise {flag}, or shorten it.")
+            raise row.error(
+                f"only its start would be scored. Raise {flag}, or shorten it. "
+                "`seqsmith data check` gives the longest row's length."
+            )
         rows += 1
         for label, pair in row._counts.items():
             counts[label] = counts.get(label, 0) + np.array(pair)

@@ -99,7 +99,10 @@ def absolute_source(source: str) -> str:
 def source_name(data: Data) -> str:
     if isinstance(data, Sifted):
         return source_name(data.data)
-    return os.fspath(data) if isinstance(data, str | os.PathLike) else "the rows in memory"
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    is_read = isinstance(data, Sequence) and data and isinstance(data[0], Row)
+    return (is_read and cast(Row, data[0]).place.rpartition(", ")[0]) or "the rows in memory"
 
 
 def source_files(data: Data) -> list[str]:

@@ -143,7 +143,9 @@ class MissingColumn(InputError, KeyError):
     def __init__(self, column: str, row: Row) -> None:
         if row._named:
             found = ", ".join(f"{name!r:.60}" for name in itertools.islice(row, 50))
-            fix = f"It has {found}. Rename one, or name yours, as with --inputs_column."
+            fix = (
+                f"It has {found}. Rename one, or name it with --inputs_column or --targets_column."
+            )
         else:
             fix = "Give two line-aligned files, as INPUTS,TARGETS."
         super().__init__(f"{row.place}: no column {column!r}. {fix}")

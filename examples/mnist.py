@@ -11,12 +11,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
 from seqsmith import pipeline
 from seqsmith.data import Feature
 from seqsmith.model_fns import Context, Loss, Mean, Task, Weight
+
+# isort: split
+# After `pipeline`, which switches TensorFlow's fastest kernels on.
+import numpy as np
+import tensorflow as tf
 
 Batch = Mapping[str, tf.Tensor]
 LAYERS = list(itertools.pairwise([784, 512, 512, 10]))

@@ -29,17 +29,23 @@ def _require(flag: str, value: str, pattern: str, expected: str) -> None:
 
 def bucket_of(path: str) -> str:
     parts = _BUCKET_PATH.fullmatch(path)
+    if parts is None and path.startswith("gs://"):
+        raise LaunchError(
+            f"{path} names no bucket. A bucket's name is three or more small letters, digits, "
+            "dots, hyphens and underscores."
+        )
     if parts is None:
         raise LaunchError(f"A TPU cannot read {path}. Use a local path, or gs://BUCKET/PATH.")
     return f"gs://{parts['bucket']}"
 
 
 def checked_model_dir(path: str | None) -> str:
-    if not (path and _BUCKET_PATH.fullmatch(path)):
+    if not (path and path.startswith("gs://")):
         raise LaunchError(
             f"A TPU's disk is lost with it, so give --model_dir gs://BUCKET/FOLDER"
             f"{f', not {path}' if path else ''}."
         )
+    bucket_of(path)
     path = path.rstrip("/")
     if found := NOT_IN_OBJECT_NAMES.search(path) or re.search(r"/\.{0,2}(/|$)", path[5:]):
         raise LaunchError(f"gcloud cannot copy to a path with {found[0]!r}. Change --model_dir.")

@@ -236,6 +236,7 @@ def test_the_accelerator_decides_runtime_and_image(name, runtime, image):
     ("words", "message"),
     [
         ("--model_dir runs/here", "gs://BUCKET/FOLDER, not runs/here"),
+        ("--model_dir gs://BUCKET/run", "small letters"),
         ("--model_dir gs://bucket/run[1]", "a path with '['"),
         ("--model_dir gs://bucket/../run", "a path with '/../'"),
         ("--name Job;id", "--name is 'Job;id'"),

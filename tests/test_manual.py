@@ -13,7 +13,7 @@ PAGES = [
     *("data-check", "report", "checkpoints", "distillation", "export"),
 ]
 # Other tests have these commands' inputs.
-NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|runs/long|runs/a\b")
+NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|checkpoint average|runs/a\b")
 QUICK = {"runtime.name": "distribute", "runtime.eager": True, "decode.max_decode_len": 2}
 
 
@@ -53,3 +53,8 @@ def test_the_commands_run_one_after_another(tmp_path, monkeypatch, trained):
         if re.search("classification|masked_lm|runs/pairs", line):
             settings.pop("decode.max_decode_len")
         assert results(*words, settings=settings), line
+    names = {}
+    for block in blocks(ROOT / "docs/export.md", "python"):
+        exec(block.replace("21603, 10, 8774", "5, 6"), names)  # The stand-in has fewer ids.
+    assert names["outputs"].keys() == {"ids", "scores"}
+    assert len(names["predictor"].predict(["red", "cat"])) == 2

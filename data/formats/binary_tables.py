@@ -25,7 +25,9 @@ def _library(module: str, extra: str, path: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise InputError(f"To read {path}, install Seqsmith's [{extra}] extra.") from None
+        raise InputError(
+            f"To read {path}, install Seqsmith's extra: in its folder, pip install '.[{extra}]'"
+        ) from None
 
 
 @contextlib.contextmanager

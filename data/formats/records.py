@@ -131,8 +131,8 @@ def prepared_builder(name_and_split: str) -> Any:
         ) from None
     if not builder.is_prepared():
         raise InputError(
-            f"The TFDS dataset {name!r} is not in {builder.data_dir}. "
-            f"Run `tfds build {name}` first, or set TFDS_DATA_DIR."
+            f"The TFDS dataset {name!r} is not in {builder.data_dir}. Set TFDS_DATA_DIR, or build "
+            f"it in Python: tensorflow_datasets.builder({name!r}).download_and_prepare()"
         )
     return builder
 

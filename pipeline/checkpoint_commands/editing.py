@@ -91,7 +91,10 @@ def average(arguments: Arguments) -> Results:
     if len(names) == 1:
         found = [prefix for _, prefix in checkpoints.list_checkpoints(files.absolute(names[0]))]
         if len(found) < 2:
-            raise InputError("Give a folder with two checkpoints or more, or repeat --checkpoint.")
+            raise InputError(
+                f"{names[0]} holds {len(found)} checkpoint(s). Give a folder with two or more, or "
+                "repeat --checkpoint."
+            )
         names = found[-arguments.count("last", 2, len(found), len(found)) :]
     elif "last" in arguments.options:
         raise InputError("--last chooses among one folder's checkpoints. Give --checkpoint once.")

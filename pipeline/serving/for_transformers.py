@@ -34,7 +34,8 @@ def write(model: Model, output: str) -> None:
         vocabulary_name = "spiece.model"
     else:
         raise InputError(
-            "--format huggingface is for T5, PEGASUS and BERT. Export a SavedModel instead."
+            "--format huggingface is for T5 and PEGASUS with a SentencePiece vocabulary, and for "
+            "BERT with a vocab.txt. Train with such a --vocab, or export a SavedModel instead."
         )
     texts["tokenizer_config.json"] = tokenizer | {"model_max_length": config.data.max_input_len}
     with files.scratch_folder(output) as scratch, tempfile.TemporaryDirectory() as local:
