@@ -222,7 +222,7 @@ def test_line_aligned_files(tmp_path):
     (tmp_path / "a.de").write_text("eins\nzwei\ndrei\n")
     both = f"{tmp_path}/a,1.en,{tmp_path}/a.de"
     assert texts(both) == [("one", "eins"), ("", "zwei"), ("stray\rreturn\u2028here", "drei")]
-    (tmp_path / "a.de").write_text("eins\n\ndrei\n\n\n")
+    (tmp_path / "a.de").write_text("eins\n\ndrei\n\n  \n")
     assert texts(both) == [("one", "eins"), ("", ""), ("stray\rreturn\u2028here", "drei")]
     (tmp_path / "a.de").write_text("eins\n")
     with pytest.raises(InputError, match=r"a\.de ends at line 1,"):

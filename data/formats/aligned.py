@@ -31,17 +31,15 @@ def refuse_a_table(path: str) -> None:
 
 
 def read_aligned_lines(location: str) -> Iterator[Row]:
-    """An empty line is a row, so that results keep their lines' numbers; but not at the end."""
-    paths, given = line_files(location), 0
-    lengths = [0] * len(paths)
-
-    def row(number: int, texts: list[str]) -> Row:
-        columns = dict(zip(LINE_COLUMNS, texts, strict=False))
-        return Row(columns, f"{location}, line {number}", named=False)
-
+    """A blank line is a row, so that results keep their lines' numbers; but not at the end."""
+    paths = line_files(location)
+    lengths, waiting = [0] * len(paths), []
     for number, lines in enumerate(itertools.zip_longest(*map(read_lines, paths)), 1):
         lengths = [n + (line is not None) for n, line in zip(lengths, lines, strict=True)]
-        if not any(texts := [(line or "").rstrip("\r\n") for line in lines]):
+        texts = [(line or "").rstrip("\r\n") for line in lines]
+        columns = dict(zip(LINE_COLUMNS, texts, strict=False))
+        waiting.append(Row(columns, f"{location}, line {number}", named=False))
+        if not any(map(str.strip, texts)):
             continue
         if None in lines:
             short = lines.index(None)
@@ -49,5 +47,5 @@ def read_aligned_lines(location: str) -> Iterator[Row]:
                 f"{paths[short]} ends at line {lengths[short]}, but {paths[1 - short]} goes on. "
                 "Line-aligned files need the same number of lines."
             )
-        yield from (row(empty, [""] * len(paths)) for empty in range(given + 1, number))
-        yield row(given := number, texts)
+        yield from waiting
+        waiting.clear()
