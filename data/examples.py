@@ -42,7 +42,8 @@ log = logging.getLogger(__name__)
 SHARD_BYTES = 8 << 20
 _MAX_OPEN_SHARDS = 256
 _SUMMARY = "summary.json"
-_LAYOUT_VERSION = 2
+# Raise it whenever the same file would give other examples, as after a change to a reader.
+_LAYOUT_VERSION = 3
 
 Purpose = Literal["train", "evaluate", "predict", "score"]
 

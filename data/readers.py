@@ -101,8 +101,9 @@ def source_name(data: Data) -> str:
         return source_name(data.data)
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
-    is_read = isinstance(data, Sequence) and data and isinstance(data[0], Row)
-    return (is_read and cast(Row, data[0]).place.rpartition(", ")[0]) or "the rows in memory"
+    first = next(iter(data), None) if isinstance(data, Sequence) else None
+    file = first.place.rpartition(", ")[0] if isinstance(first, Row) else ""
+    return file or "the rows in memory"
 
 
 def source_files(data: Data) -> list[str]:
