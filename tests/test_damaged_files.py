@@ -47,6 +47,13 @@ def test_a_sentencepiece_model_cut_among_its_pieces_is_refused():
             load_pieces(content, "It")
 
 
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r", b"\r\r\n"])
+def test_no_line_ending_shifts_the_ids_of_a_vocab_txt(ending):
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "cat"]
+    pieces = load_pieces(b"".join(token.encode() + ending for token in tokens), "It")
+    assert pieces.id_to_piece(range(len(pieces))) == tokens
+
+
 def test_a_damaged_file_gets_a_message_and_nothing_is_changed(source, tmp_path, monkeypatch):
     folder, patterns = source
     assert open_model(folder, None, {}).plan.share == 1

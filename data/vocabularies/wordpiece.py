@@ -23,7 +23,7 @@ class WordPieces(Listed):
     def __init__(self, content: bytes, name: str, lowercase: bool | None) -> None:
         try:
             # Not `splitlines`: some tokens are characters that it would break at.
-            lines = re.split("\r?\n|\r", content.decode("utf-8-sig").rstrip("\r\n"))
+            lines = re.split("\r*\n|\r", content.decode("utf-8-sig").rstrip("\r\n"))
         except UnicodeDecodeError:
             raise InputError(f"{name} is not UTF-8 text. Copy the vocabulary again.") from None
         pieces = [line.strip(" \t\r") for line in lines]
