@@ -67,7 +67,7 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         kind = options[0]
     try:
         if kind is str:
-            return os.fspath(value).encode().decode()
+            return os.fspath(value).encode().decode()  # Refuses half a surrogate pair.
         if kind is bool:
             return _BOOLEANS[str(value).strip().lower()]
         if isinstance(value, bool) or not isinstance(value, str | numbers.Real):

@@ -55,7 +55,7 @@ def _uses_quoting(path: str) -> bool:
     So quoting is assumed only on evidence that a writer needed it.
     """
     width, above = 0, titles(_sample(path, "\t", quoted=False))
-    ragged = is_open = stray = spans = needed = quoted_comma = bare_comma = False
+    ragged = is_open = was_open = stray = spans = needed = quoted_comma = bare_comma = False
     enclosed = 0
     for line, fields in itertools.islice(_records(path, "\t", quoted=False), above, None):
         if not width and all(map(_QUOTED_FIELD.fullmatch, fields)):
@@ -71,13 +71,15 @@ def _uses_quoting(path: str) -> bool:
             elif not _QUOTED_FIELD.fullmatch('"' * is_open + field):
                 is_open = bool(_QUOTED_FIELD.fullmatch('"' * is_open + field + '"'))
                 stray |= not is_open
+                was_open |= is_open
             elif is_open:
                 is_open = False
             else:
                 needed |= '"' in field[1:-1]
                 quoted_comma |= "," in field
     is_likely = not (stray or is_open) and (needed or spans or (quoted_comma and not bare_comma))
-    if ragged or is_likely:
+    # Unless a quote was left open, both readings have the same rows.
+    if ragged or (is_likely and was_open):
         plain, quoted = (_soundness(path, quoted=x) for x in (False, True))
         return is_likely if plain == quoted else quoted > plain
     if enclosed and not (stray or is_open):
@@ -85,7 +87,7 @@ def _uses_quoting(path: str) -> bool:
             f"{path}, line {enclosed} is read as a row, though a quote before it is still open. If "
             "it is part of a quoted field, save the file as CSV."
         )
-    return False
+    return is_likely
 
 
 def _soundness(path: str, *, quoted: bool) -> tuple[float, float]:

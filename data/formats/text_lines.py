@@ -48,10 +48,8 @@ def read_lines(path: str) -> Iterator[str]:
                 if not line.isascii():
                     # Some pairs in Windows-1252, such as ß“, happen to be UTF-8 too.
                     is_undecoded = bool(_UNDECODED.search(line))
-                    is_windows, is_unicode = (
-                        is_windows or is_undecoded,
-                        is_unicode or not is_undecoded,
-                    )
+                    is_windows |= is_undecoded
+                    is_unicode |= not is_undecoded
                     # Files that were joined have a mark at the start of each.
                     line = line.lstrip("\ufeff") if is_unicode else _from_windows(line, path)
                 if "\0" in line:

@@ -57,15 +57,15 @@ class HeadsConfig(Section):
     def index_of(self, row: Row, column: str) -> int:
         """Of the row's label among `labels`."""
         label = label_of(row, column)
-        if label not in self._indices:
+        if label not in self.indices:
             raise row.error(
                 f"the label {label!r:.60} is none of the model's, {self.labels!r:.200}. "
                 "Fix the row, or train with every class named in heads.labels."
             )
-        return self._indices[label]
+        return self.indices[label]
 
     @cached_property
-    def _indices(self) -> dict[str, int]:
+    def indices(self) -> dict[str, int]:
         return {_plain(label): index for index, label in enumerate(self.labels)}
 
 
@@ -180,11 +180,11 @@ class LabellingTask(EncoderTask):
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         classes, values = [], []
-        indices = {label: index for index, label in enumerate(self.heads.labels)}
         for row, result in results:
             wanted = self._targets(row)
             if "label" in wanted:
-                classes.append((int(wanted["label"]), indices[result["prediction"]]))
+                predicted = self.heads.indices[_plain(result["prediction"])]
+                classes.append((int(wanted["label"]), predicted))
             if "value" in wanted:
                 values.append((wanted["value"], result.get("value", result["prediction"])))
         metrics = label_metrics.of_classes(classes, len(self.heads.labels)) if classes else {}

@@ -7,6 +7,7 @@ from typing import Any
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.formats.headers import SAMPLED
 from seqsmith.data.readers import Sifted, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
@@ -30,7 +31,6 @@ from seqsmith.pipeline.surveys import survey
 log = logging.getLogger(__name__)
 
 _LABELS_SHOWN = 20
-_ROWS_SAMPLED = 50
 _LENGTH_MULTIPLE = 8
 _LIMIT_FLAGS = {"inputs": "max_input_len", "targets": "max_target_len"}
 _UNITS = {"pieces": "words", "amino_acids": "residues"}
@@ -41,7 +41,7 @@ def command(arguments: Arguments) -> Results:
     data, eval_data = Sifted(options["data"]), options.get("eval_data")
     if checkpoint := options.get("checkpoint"):
         given["warm_start.checkpoint"] = _any_step(checkpoint)
-    if not (sample := list(itertools.islice(read_rows(data), _ROWS_SAMPLED))):
+    if not (sample := list(itertools.islice(read_rows(data), SAMPLED))):
         raise InputError(f"There are no rows in {source_name(data)}. Check --data.")
     first = max(sample, key=len)  # It stands for the file, and the very first may lack a column.
     source = named_source(given)

@@ -35,10 +35,8 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
         runtime = EstimatorRuntime(job, Devices(None, cores))
         runtime.hooks = [_StopWhenBuilt()]
         # No session is opened, so these files are never read.
-        stream, sizes = (
-            None if mode == "predict" else job.task._stream(),
-            [job.config.train.batch_size],
-        )
+        stream = None if mode == "predict" else job.task._stream()
+        sizes = [job.config.train.batch_size]
         examples = Examples(scratch, job.features(mode), sizes, "", {}, stream=stream)
         checkpoint = f"{scratch}/model.ckpt"
         try:
