@@ -29,6 +29,7 @@ class _UsageError(Exception):
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
+        _require_text(words)
         if words == ["--version"]:
             print(importlib.metadata.version("seqsmith"))
             sys.exit(0)
@@ -44,6 +45,17 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
     sys.exit(_run(COMMANDS[name], values))
+
+
+def _require_text(words: Iterable[str]) -> None:
+    """Python passes on the bytes that it cannot decode, and TensorFlow's paths cannot hold them."""
+    for word in words:
+        try:
+            word.encode()
+        except UnicodeError:
+            encoding = sys.getfilesystemencoding()
+            fix = "Retype it, or rename the file" if encoding == "utf-8" else "Set PYTHONUTF8=1"
+            raise _UsageError(f"{os.fsencode(word)!r} is not {encoding} text. {fix}.") from None
 
 
 def _no_command(words: list[str]) -> NoReturn:

@@ -9,6 +9,8 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 
+_OLDEST_TENSORFLOW = (2, 15)
+
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -37,6 +39,7 @@ def import_tensorflow(*, verbose: bool) -> None:
     if verbose:
         import tensorflow as tf
 
+        _require_supported(tf.__version__)
         tf.get_logger().setLevel(logging.INFO)
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -49,9 +52,16 @@ def import_tensorflow(*, verbose: bool) -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+    _require_supported(tf.__version__)
     tf.get_logger().setLevel(logging.CRITICAL)
     for name in ("absl", "sacrebleu"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _require_supported(version: str) -> None:
+    """pip only warns when a later install takes TensorFlow below what we asked for."""
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_TENSORFLOW:
+        sys.exit(f"error: TensorFlow {version} is too old: pip install 'tensorflow>=2.15.1'")
 
 
 def keep_off_the_cloud(arguments: str) -> None:

@@ -46,6 +46,25 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     assert "rate 0.001, 00:00 left" in shown
 
 
+@pytest.mark.parametrize(
+    ("encoding", "utf8_mode", "fix"),
+    [("utf-8", "0", "Set PYTHONUTF8=1"), ("cp1252", "1", "rename")],
+)
+def test_a_name_that_the_locale_cannot_decode(tmp_path, encoding, utf8_mode, fix):
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": utf8_mode}
+    name = os.fsdecode("données.csv".encode(encoding))
+    done = run("data", "check", "--data", name, env=os.environ | locale)
+    assert done.returncode == 2 and done.stderr.startswith("error: b'donn") and fix in done.stderr
+
+
+def test_a_tensorflow_that_is_too_old_gets_a_remedy(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("__version__ = '2.14.1'")
+    old = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = run("data", "check", "--data", "x.csv", "--verbose", env=old)
+    assert done.returncode == 1
+    assert done.stderr == "error: TensorFlow 2.14.1 is too old: pip install 'tensorflow>=2.15.1'\n"
+
+
 def test_bad_input_exits_with_2_and_no_traceback(tmp_path):
     done = run("predict", "--checkpoint", tmp_path, "--data", "x.jsonl")
     assert (done.returncode, done.stdout) == (2, "")
