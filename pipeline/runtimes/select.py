@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import os
 from typing import Any
 
@@ -15,17 +16,22 @@ from seqsmith.pipeline.runtimes.base import Devices, Runtime
 from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
 from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
 
+log = logging.getLogger(__name__)
+
 _CORES_OF_ONE_HOST = 8
 
 
 def find_devices(config: RuntimeConfig) -> Devices:
     """Call this before any TensorFlow op runs: devices and workers cannot be set up afterwards."""
     cluster = _cluster()
+    # TensorFlow reaches a TPU through PJRT only if told to. Estimator is reported to crash there.
+    has_pjrt = os.environ.get("NEXT_PLUGGABLE_DEVICE_USE_C_API", "").lower() in ("true", "1")
     needs_distribute = {
         "runtime.eager": config.eager,
         "runtime.cpu_devices": config.cpu_devices > 1,
         "the workers in TF_CONFIG": cluster is not None,
         "a TPU pod": config.use_tpu and (config.num_shards or 0) > _CORES_OF_ONE_HOST,
+        "a TPU under PJRT": config.use_tpu and has_pjrt,
     }
     reason = next((name for name, needed in needs_distribute.items() if needed), None)
     if config.name == "estimator" or (config.name is None and has_estimator() and not reason):
@@ -33,6 +39,11 @@ def find_devices(config: RuntimeConfig) -> Devices:
         if reason:
             raise InputError(
                 f"The estimator runtime cannot use {reason}: use --runtime distribute."
+            )
+        if config.use_tpu:
+            log.warning(
+                "Estimator on a TPU is untested, and only for v2, v3 and v4. On a later one, "
+                "use --runtime distribute."
             )
         return Devices(None, (config.num_shards or _CORES_OF_ONE_HOST) if config.use_tpu else 1)
 
