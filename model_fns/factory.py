@@ -24,7 +24,12 @@ from seqsmith.model_fns.steps import (
     require_device,
 )
 from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start, require_same_source
+from seqsmith.model_fns.warm_start import (
+    WarmStart,
+    plan_warm_start,
+    require_resumable,
+    require_same_source,
+)
 from seqsmith.model_fns.weights import create_borrowed, create_variables, local_variable
 from seqsmith.optimizers.config import OptimizerConfig, with_defaults
 
@@ -207,6 +212,8 @@ class ModelFn:
         step = tf.compat.v1.train.get_or_create_global_step()
         trainer = Trainer(self.task, variables, step, recipe)
         trained = trainer.train(batch, shard)
+        if model_dir:
+            require_resumable(model_dir, trainer.saved_variables())
         hook = ChunkHook(trained, trainer.saved_variables(), self.observer)
         loss = trained.scalars["loss"]
         return {

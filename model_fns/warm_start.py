@@ -63,12 +63,24 @@ class WarmStart:
 def require_same_source(model_dir: str, source: str) -> None:
     """Refuses to resume a run as if it had started from `source`, when it did not."""
     path = os.path.join(model_dir, REPORT)
-    first = files.read_json_object(path)["source"] if tf.io.gfile.exists(path) else "scratch"
+    first = files.read_json_object(path)["source"] if tf.io.gfile.exists(path) else None
     if first != source:
+        held = f"a run that started from {first}, not" if first else "weights that did not start"
         raise InputError(
-            f"{model_dir} holds a run that started from {first}, not from {source}. Choose a new "
-            "model directory to start from there, or give no initial checkpoint to resume."
+            f"{model_dir} holds {held} from {source}. Choose a new model directory to start from "
+            "there, or give no initial checkpoint to resume."
         )
+
+
+def require_resumable(model_dir: str, saved: Iterable[str]) -> None:
+    """Estimator restores whatever it finds there, even a release, which has no slots."""
+    if latest := tf.train.latest_checkpoint(model_dir):
+        reader = tf.compat.v1.train.NewCheckpointReader(latest)
+        if missing := next((name for name in saved if not reader.has_tensor(name)), None):
+            raise InputError(
+                f"{latest} has no {missing}, so it is not a run of this model and optimizer to "
+                "resume. Pass it as init_checkpoint, and an empty folder as model_dir."
+            )
 
 
 def checkpoint_shapes(checkpoint: str) -> dict[str, list[int]]:

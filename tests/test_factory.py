@@ -8,7 +8,8 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, make_input_fn
 from seqsmith.model_fns import make_model_fn
 from seqsmith.optimizers import OptimizerConfig
-from tests.support import PAIRS, POINTS, Line, needs_estimator, summaries, tensors
+from seqsmith.pipeline.checkpoints import write_tensors
+from tests.support import PAIRS, POINTS, Line, contents, needs_estimator, summaries, tensors
 
 pytestmark = needs_estimator
 
@@ -81,6 +82,23 @@ def test_a_loaded_task_warm_starts_under_a_users_estimator(tiny, tmp_path):
     for name in task.weights():
         assert np.array_equal(before[name], after[name]) == name.startswith("encoder/")
         assert (f"{name}/Adafactor" in after) != name.startswith("encoder/")
+
+
+def test_a_release_in_a_users_model_directory_is_explained(tmp_path):
+    release = str(tmp_path / "model.ckpt-9")
+    weights = {name: np.ones(weight.shape, np.float32) for name, weight in Line().weights().items()}
+    write_tensors(release, weights | {"global_step": np.int64(9)})
+    tf.compat.v1.train.update_checkpoint_state(str(tmp_path), release)
+    before, inputs = contents(tmp_path), make_input_fn(Line(), POINTS, "train")
+    for start, message in (
+        (None, r"has no \w+/adam_m, .* Pass it as init_checkpoint"),
+        (release, "holds weights that did not start from"),
+    ):
+        optimizer = OptimizerConfig(name="adam_weight_decay")
+        model_fn = make_model_fn(Line(), optimizer=optimizer, train_steps=9, init_checkpoint=start)
+        with pytest.raises(InputError, match=message):
+            estimator_of("tpu", model_fn, tmp_path).train(inputs, steps=1)
+    assert contents(tmp_path) == before
 
 
 def test_a_users_estimator_refuses_another_source_and_resumes_without_the_first(tmp_path):
