@@ -39,8 +39,15 @@ def embedding_rows(
             "--set warm_start.new=embeddings to train new ones."
         )
         fingerprint = source.fingerprint
-        if not fingerprint and source.owns_vocabulary and own not in (None, config.vocab.file):
-            fingerprint = Vocabulary(files.read_bytes(own), config.vocab).fingerprint
+        if not fingerprint and own not in (None, config.vocab.file):
+            if source.owns_vocabulary:
+                fingerprint = Vocabulary(files.read_bytes(own), config.vocab).fingerprint
+            elif files.digest(own) != files.digest(str(config.vocab.file)):
+                log.warning(
+                    "%s is not %s, which lies beside the checkpoint. Only its size can be "
+                    "checked, so make sure that the model was trained with it.",
+                    *(config.vocab.file, own),
+                )
         if fingerprint not in (None, vocabulary.fingerprint):
             raise InputError(
                 f"{config.vocab.file} has other pieces than {source.location} learned. {fix}"

@@ -77,6 +77,19 @@ def test_sinusoidal_positions_reach_any_length(pegasus):
     assert np.isfinite(result["log_prob"])
 
 
+def test_a_foreign_checkpoint_with_another_vocabulary_of_its_size(pegasus, tmp_path, caplog):
+    original, other = (pegasus / "vocab.model").read_bytes(), tmp_path / "other.model"
+    other.write_bytes(original.replace(b"\n\x01g\x15", b"\n\x01~\x15"))
+    with pytest.raises(InputError, match="other pieces"):
+        pipeline.load_task(pegasus, settings={"vocab.file": other})
+
+    # With no config to name it, the file beside the weights is only likely to be theirs.
+    bare = shutil.copytree(pegasus, tmp_path / "bare", ignore=shutil.ignore_patterns("*.json"))
+    for path, warns in ((pegasus / "vocab.model", False), (other, True)):
+        pipeline.load_task(bare, settings={"model.num_heads": 4, "vocab.file": path})
+        assert ("Only its size can be checked" in caplog.text) == warns
+
+
 def test_a_bare_pegasus_checkpoint_asks_for_what_it_lacks(pegasus, tmp_path):
     (tmp_path / "task").mkdir()
     for path in pegasus.glob("model.ckpt-700.*"):
