@@ -18,7 +18,7 @@ LEFT_OUT = (
     r"two_workers_train_like_one\[(adam|sgd)",
     r"dropout_draws.*distribute",
     r"(shrunk_student_resumes|packed_run_resumes|on_another_file_system).*\[distribute",
-    r"(survive_rotation|every_row_counts_once).*\[estimator",
+    r"every_row_counts_once.*\[estimator",
     r"trained_critic.*value",
 )
 

@@ -59,12 +59,12 @@ def test_the_last_batch_is_completed_by_rows_of_no_weight(tmp_path):
 def test_truncation_keeps_the_end_and_is_reported(tiny, caplog):
     task, _ = pipeline.load_task(settings=tiny | {"data.max_input_len": 8})
     rows = [
-        {"inputs": "red cat " * 20, "targets": "cat"},
+        {"inputs": "red cat " * 20, "targets": "red cat " * 30},
         *[{"inputs": "cat", "targets": "cat"}] * 3,
     ]
     (batch,) = make_input_fn(task, rows, "eval", batch_size=4)({})
     assert batch["inputs"][0].numpy().tolist() == [*task.vocabulary.encode("red cat " * 20)[:7], 1]
-    assert "inputs truncated 25%" in caplog.text
+    assert "inputs truncated 25%" in caplog.text and "targets truncated 25%" in caplog.text
     assert "Most targets equal their inputs" in caplog.text
 
 

@@ -111,6 +111,28 @@ def test_remap_moves_each_row_with_its_token(trained, tmp_path):
         checkpoint("average", trained, "--checkpoint", output, "--output", tmp_path / "mean")
 
 
+@pytest.mark.parametrize(
+    ("settings", "table"),
+    [
+        ({"model.tie_embeddings": False}, "logits/weights"),
+        ({"model.share_embeddings": False}, "decoder/embeddings/weights"),
+    ],
+)
+def test_remap_moves_the_rows_of_a_second_table_too(tiny, tmp_path, settings, table):
+    path, source, output = tmp_path / "new.model", tmp_path / "old", tmp_path / "new"
+    path.write_bytes(train_pieces(["red cat", "catdog zoo", "red catdog"] * 9, 30, newline=False))
+    settings = tiny | settings | {"train.steps": 1, "runtime.eager": True}
+    pipeline.train(source, PAIRS, settings=settings)
+    checkpoint("remap", source, "--output", output, "--new_vocab", path)
+    old, new = (
+        dict(zip(task.vocabulary.tokens(), tensors(prefix)[table], strict=True))
+        for task, prefix in map(pipeline.load_task, (source, output))
+    )
+    assert len(old.keys() & new.keys()) > 8
+    for token in old.keys() & new.keys():
+        np.testing.assert_array_equal(new[token], old[token])
+
+
 def test_another_vocabulary_of_the_same_size_is_caught(trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "copy")
     original = (folder / "vocab.model").read_bytes()

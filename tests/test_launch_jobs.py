@@ -248,6 +248,7 @@ def test_the_accelerator_decides_runtime_and_image(name, runtime, image):
         ("--image tpu-vm-tf-2.15.1-se --accelerator_type v3-32", "is not for pods"),
         ("--image tpu-vm-tf-2.15.1-se --accelerator_type v6e-8", "lacks PJRT"),
         ("--image tpu-vm-tf-2.17.0-se", "needs --runtime distribute"),
+        ("--image tpu-vm-tf-2.15.1-pjrt", "needs --runtime distribute"),
         ("--image tpu-vm-tf-2.14.0", "older than 2.15.1"),
         ("--image tpu-ubuntu2204-base", "not one of the TensorFlow images"),
         ("--num_shards 4", "Leave out runtime.num_shards"),

@@ -144,7 +144,9 @@ def test_an_exported_t5_has_the_tensors_and_config_of_the_hubs(model, tmp_path):
 
 def test_an_exported_pegasus_reads_back_with_the_originals_scores(tmp_path):
     source = shared("reference/upstream/pegasus")
-    export(source, tmp_path, "--format=huggingface")
+    export(source, tmp_path, "--format=huggingface", "--max_decode_len=100", "--beam_size=3")
+    generation = json.loads((tmp_path / "generation_config.json").read_text())
+    assert (generation["max_new_tokens"], generation["num_beams"]) == (100, 3)
     settings = EAGER | {"vocab.newline": True}
     scores = pipeline.score(tmp_path, read_jsonl(source / "examples.jsonl"), settings=settings)
     wanted = [

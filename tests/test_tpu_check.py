@@ -35,6 +35,11 @@ class ScalarMetric(Line):
         return {**super().measure(context, batch), "mean_y": Mean(tf.reduce_mean(batch["y"]))}
 
 
+class ScalarOutput(Line):
+    def predict(self, context, batch):
+        return {**super().predict(context, batch), "mean_x": tf.reduce_mean(batch["x"])}
+
+
 class Masked(Line):
     def measure(self, context, batch):
         positive = tf.boolean_mask(batch["y"], batch["y"] > 0, name="positives")
@@ -63,6 +68,7 @@ class Strings(Line):
     ("task", "message"),
     [
         (ScalarMetric, r"'mean_y' has the shape \(\), but needs a batch axis"),
+        (ScalarOutput, r"'mean_x' has the shape \(\): no batch axis"),
         (Masked, r"shape of the op 'positives/.*test_tpu_check.py:\d+\) depends on the data"),
         (Counted, r"shape of the op 'stateless_random_normal.* depends on the data"),
         (CallsPython, r"'clean_up' \(EagerPyFunc, made at .*test_tpu_check.py:\d+\) calls Python"),
