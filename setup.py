@@ -30,12 +30,14 @@ setup(
         "sentencepiece>=0.2",
         "tensorboard",
         "tensorflow-datasets",
+        # Later ones need protobuf 6 without saying so. TensorFlow 2.15 and 2.18 have less.
+        "tensorflow-metadata<1.18",
         "tokenizers",
         "tqdm",
     ],
     extras_require={
-        # Later tensorflow-metadata and pyarrow need a protobuf and a NumPy that 2.15 refuses.
-        "estimator": ["tensorflow==2.15.*", "tensorflow-metadata==1.17.1", "pyarrow<23"],
+        # A later pyarrow needs a NumPy that 2.15 refuses.
+        "estimator": ["tensorflow==2.15.*", "pyarrow<23"],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],

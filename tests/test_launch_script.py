@@ -107,8 +107,8 @@ def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
     ("tfds", "estimator", "wanted"),
     [
         (False, True, []),
-        (True, False, ["tensorflow-datasets"]),
-        (True, True, ["tensorflow-datasets", "tensorflow-metadata"]),
+        (True, False, ["tensorflow-datasets", "tensorflow-metadata<1.18"]),
+        (True, True, ["tensorflow-datasets", "tensorflow-metadata<1.18"]),
     ],
 )
 def test_the_wheel_never_asks_for_another_tensorflow(tmp_path, tfds, estimator, wanted):
