@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from seqsmith.launch.wheel import build_wheel
+from seqsmith.model_fns.factory import has_estimator
 from seqsmith.pipeline.checkpoints import write_tensors
 from tests.cloud.harness import AWKWARD, MODEL_DIR, PLACE, cloud_fixture  # noqa: F401
 from tests.support import PAIRS, ROOT, tensors, write_jsonl
@@ -73,6 +74,8 @@ def test_from_the_staged_wheel_to_a_finished_run_that_the_next_job_resumes(cloud
     flags = ["--train_data", data, "--task", "own_task:Length"]
     flags += ["--init_checkpoint", folder / "start"]
     flags += ["--extra_package", folder / "own_task.py", "--extra_package", write_wheel(folder)]
+    # This environment stands for the image's, and pip may fetch nothing that it lacks.
+    flags += [] if has_estimator() else ["--image=tpu-vm-tf-2.18.0-se", "--runtime=distribute"]
     for steps in (2, 3):
         assert cloud.submit(*flags, "--train_steps", steps)[0] == 0
         move_to_this_machine(cloud)
