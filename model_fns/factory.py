@@ -212,9 +212,10 @@ class ModelFn:
         step = tf.compat.v1.train.get_or_create_global_step()
         trainer = Trainer(self.task, variables, step, recipe)
         trained = trainer.train(batch, shard)
+        saved = trainer.saved_variables()
         if model_dir:
-            require_resumable(model_dir, trainer.saved_variables())
-        hook = ChunkHook(trained, trainer.saved_variables(), self.observer)
+            require_resumable(model_dir, saved)
+        hook = ChunkHook(trained, saved, self.observer)
         loss = trained.scalars["loss"]
         return {
             # On NaN, Estimator would raise before our hook can name the step.

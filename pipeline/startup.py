@@ -34,14 +34,19 @@ def show_our_logs() -> None:
 
 
 def import_tensorflow(*, verbose: bool) -> None:
-    """Imports it without its noise."""
+    """Imports it, without its noise unless `verbose`, and exits if it is too old."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if verbose:
-        import tensorflow as tf
+    if not verbose:
+        _import_quietly()
+    import tensorflow as tf
 
-        _require_supported(tf.__version__)
-        tf.get_logger().setLevel(logging.INFO)
-        return
+    # pip only warns when a later install takes TensorFlow below what we asked for.
+    if tuple(map(int, tf.__version__.split(".")[:2])) < _OLDEST_TENSORFLOW:
+        sys.exit(f"error: TensorFlow {tf.__version__} is too old: pip install 'tensorflow>=2.15.1'")
+    tf.get_logger().setLevel(logging.INFO if verbose else logging.CRITICAL)
+
+
+def _import_quietly() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -52,16 +57,8 @@ def import_tensorflow(*, verbose: bool) -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-    _require_supported(tf.__version__)
-    tf.get_logger().setLevel(logging.CRITICAL)
     for name in ("absl", "sacrebleu"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def _require_supported(version: str) -> None:
-    """pip only warns when a later install takes TensorFlow below what we asked for."""
-    if tuple(map(int, version.split(".")[:2])) < _OLDEST_TENSORFLOW:
-        sys.exit(f"error: TensorFlow {version} is too old: pip install 'tensorflow>=2.15.1'")
 
 
 def keep_off_the_cloud(arguments: str) -> None:

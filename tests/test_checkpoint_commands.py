@@ -24,6 +24,11 @@ def scores(source, rows=PAIRS[:3]):
     ]
 
 
+def rows_by_token(folder, table):
+    task, prefix = pipeline.load_task(folder)
+    return dict(zip(task.vocabulary.tokens(), tensors(prefix)[table], strict=True))
+
+
 @pytest.fixture(autouse=True)
 def _the_input_is_unchanged(trained):
     before = contents(trained)
@@ -94,10 +99,7 @@ def test_remap_moves_each_row_with_its_token(trained, tmp_path):
     path, output = tmp_path / "new.model", tmp_path / "new"
     path.write_bytes(train_pieces(["red cat", "catdog zoo", "red catdog"] * 9, 30, newline=False))
     counts = checkpoint("remap", trained, "--output", output, "--new_vocab", path)
-    old, new = (
-        dict(zip(task.vocabulary.tokens(), tensors(prefix)["embeddings/weights"], strict=True))
-        for task, prefix in map(pipeline.load_task, (trained, output))
-    )
+    old, new = (rows_by_token(folder, "embeddings/weights") for folder in (trained, output))
     assert counts["tokens_copied"] == len(old.keys() & new.keys()) > 8
     for token in old.keys() & new.keys():
         np.testing.assert_array_equal(new[token], old[token])
@@ -124,10 +126,7 @@ def test_remap_moves_the_rows_of_a_second_table_too(tiny, tmp_path, settings, ta
     settings = tiny | settings | {"train.steps": 1, "runtime.eager": True}
     pipeline.train(source, PAIRS, settings=settings)
     checkpoint("remap", source, "--output", output, "--new_vocab", path)
-    old, new = (
-        dict(zip(task.vocabulary.tokens(), tensors(prefix)[table], strict=True))
-        for task, prefix in map(pipeline.load_task, (source, output))
-    )
+    old, new = (rows_by_token(folder, table) for folder in (source, output))
     assert len(old.keys() & new.keys()) > 8
     for token in old.keys() & new.keys():
         np.testing.assert_array_equal(new[token], old[token])
