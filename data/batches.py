@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_cached, report
-from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch, Encoder, parse
+from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch, RowEncoder, parse
 from seqsmith.data.readers import Data
 from seqsmith.data.streams import STREAM_START, Places, ordered_places, training_places
 
@@ -196,7 +196,7 @@ class EstimatorInput:
 
 
 def make_input_fn(
-    task: Encoder,
+    task: RowEncoder,
     data: Data,
     mode: str,
     *,

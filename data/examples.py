@@ -16,13 +16,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.features import (
-    Encoder,
-    Feature,
-    needed_features,
-    segments_of,
-    serialize,
-)
+from seqsmith.data.features import Feature, RowEncoder, needed_features, segments_of, serialize
 from seqsmith.data.formats.records import serialized_records
 from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import (
@@ -87,7 +81,7 @@ class Examples:
         return [_shard_path(self.folder, shard) for shard in range(len(self.shard_sizes))]
 
 
-def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose) -> Examples:
+def encode_in_order(encoder: RowEncoder, data: Data, folder: str, purpose: Purpose) -> Examples:
     """Encodes every row into one file in `folder`. The first bad row raises `InputError`."""
     features, stream = features_for(encoder, purpose), _stream(encoder, purpose)
     digest, count, rows = hashlib.sha256(), 0, 0
@@ -128,7 +122,9 @@ def encode_in_order(encoder: Encoder, data: Data, folder: str, purpose: Purpose)
     return Examples(folder, features, [count], digest.hexdigest(), rates, made_from, stream)
 
 
-def features_for(encoder: Encoder, purpose: Purpose, *, packed: bool = False) -> dict[str, Feature]:
+def features_for(
+    encoder: RowEncoder, purpose: Purpose, *, packed: bool = False
+) -> dict[str, Feature]:
     """Of the examples that are stored: rows, packed rows, or the blocks of a stream."""
     features = needed_features(encoder, targets=purpose != "predict")
     if stream := _stream(encoder, purpose):
@@ -136,12 +132,12 @@ def features_for(encoder: Encoder, purpose: Purpose, *, packed: bool = False) ->
     return packed_features(features) if packed else features
 
 
-def _stream(encoder: Encoder, purpose: Purpose) -> Stream | None:
+def _stream(encoder: RowEncoder, purpose: Purpose) -> Stream | None:
     return encoder._stream() if purpose in ("train", "evaluate") else None
 
 
 def encode_cached(
-    encoder: Encoder,
+    encoder: RowEncoder,
     data: Data,
     *,
     training: bool,
@@ -190,7 +186,7 @@ def report(examples: Examples, data: Data) -> None:
         log.warning("Most targets equal their inputs. Check the two column names.")
 
 
-def _source_key(encoder: Encoder, data: Data, layout: list[object]) -> str | None:
+def _source_key(encoder: RowEncoder, data: Data, layout: list[object]) -> str | None:
     """Names the result before it is computed; None if that cannot be done safely."""
     paths, encoding = source_files(data), encoder._encoding_key()
     if not paths or encoding is None:

@@ -50,7 +50,7 @@ class Feature:
             raise InputError(f"A padded feature has the shape (max length,), not {self.shape}.")
 
 
-class Encoder(Protocol):
+class RowEncoder(Protocol):
     """The part of a task that data needs."""
 
     def features(self) -> Mapping[str, Feature]: ...
@@ -71,7 +71,7 @@ def segments_of(name: str) -> str:
     return f"{name}/segments"
 
 
-def needed_features(encoder: Encoder, *, targets: bool) -> dict[str, Feature]:
+def needed_features(encoder: RowEncoder, *, targets: bool) -> dict[str, Feature]:
     return {name: f for name, f in encoder.features().items() if targets or not f.target}
 
 

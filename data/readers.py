@@ -14,7 +14,7 @@ from seqsmith.data.formats import binary_tables, records, tables
 from seqsmith.data.formats.aligned import line_files, read_aligned_lines, refuse_a_table
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
-from seqsmith.data.row import Row, sound
+from seqsmith.data.row import Row, checked_row
 
 Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
@@ -22,14 +22,14 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Sifted:
+class SkipBadRows:
     """Data whose bad rows are passed over. `skipped` has each one's error, by its place from 0."""
 
     data: Plain
     skipped: dict[int, str] = field(default_factory=dict)
 
 
-Data = Plain | Sifted
+Data = Plain | SkipBadRows
 
 
 _READERS: dict[str, Callable[[str], Iterator[Row | InputError]]] = {
@@ -97,7 +97,7 @@ def absolute_source(source: str) -> str:
 
 
 def source_name(data: Data) -> str:
-    if isinstance(data, Sifted):
+    if isinstance(data, SkipBadRows):
         return source_name(data.data)
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)
@@ -125,15 +125,15 @@ def read_rows(data: Data) -> Iterator[Row]:
 
 def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
     """`function` of each row. Of sifted data, a row that it refuses is never read again."""
-    if not isinstance(data, Sifted):
-        yield from (function(sound(row)) for row in _read(data))
+    if not isinstance(data, SkipBadRows):
+        yield from (function(checked_row(row)) for row in _read(data))
         return
     number = -1
     for number, row in enumerate(_read(data.data)):
         if number in data.skipped:
             continue
         try:
-            result = function(sound(row))
+            result = function(checked_row(row))
         except InputError as error:
             data.skipped[number] = str(error)
         else:
@@ -168,17 +168,17 @@ def _read(data: Plain) -> Iterator[Row | InputError]:
 
 def skip_count(data: Data) -> dict[str, int]:
     """For a command's result."""
-    return {"skipped_rows": len(data.skipped)} if isinstance(data, Sifted) else {}
+    return {"skipped_rows": len(data.skipped)} if isinstance(data, SkipBadRows) else {}
 
 
 def skipped_rows(data: Data) -> dict[int, str]:
-    return dict(sorted(data.skipped.items())) if isinstance(data, Sifted) else {}
+    return dict(sorted(data.skipped.items())) if isinstance(data, SkipBadRows) else {}
 
 
 def first_rows(data: Data, count: int | None) -> Data:
     """All of them if `count` is None."""
     if count is None:
         return data
-    if isinstance(data, Sifted):
-        return Sifted(cast(Plain, list(itertools.islice(_read(data.data), count))))
+    if isinstance(data, SkipBadRows):
+        return SkipBadRows(cast(Plain, list(itertools.islice(_read(data.data), count))))
     return list(itertools.islice(read_rows(data), count))

@@ -123,7 +123,7 @@ class Row(Mapping[str, Any]):
         return InputError(f"{self.place}: {problem}")
 
 
-def sound(row: Row | InputError) -> Row:
+def checked_row(row: Row | InputError) -> Row:
     """A reader yields an error in place of a bad row, so that it can go on after it."""
     if isinstance(row, InputError):
         raise row

@@ -13,12 +13,7 @@ from seqsmith.pipeline import inference, pegasus_flags, training
 from seqsmith.pipeline.flags import Command
 from seqsmith.pipeline.imports import imported
 from seqsmith.pipeline.pegasus_outputs import evaluate_and_write
-from seqsmith.pipeline.settings import (
-    Settings,
-    parse_assignments,
-    read_settings_file,
-    typed,
-)
+from seqsmith.pipeline.settings import Settings, parse_assignments, read_settings_file, typed
 
 Results = Iterator[Mapping[str, Any]]
 

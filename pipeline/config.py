@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import Data, Sifted
+from seqsmith.data.readers import Data, SkipBadRows
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import VocabConfig
 from seqsmith.model_fns.decoding import DecodeConfig
@@ -89,7 +89,9 @@ class FilesConfig(Section):
 
     def read(self, data: Data) -> Data:
         """The same data, as these settings have it read."""
-        return Sifted(data) if self.skip_bad_rows and not isinstance(data, Sifted) else data
+        return (
+            SkipBadRows(data) if self.skip_bad_rows and not isinstance(data, SkipBadRows) else data
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

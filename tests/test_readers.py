@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.data.formats import text_lines
-from seqsmith.data.readers import Sifted, map_rows, read_rows
+from seqsmith.data.readers import SkipBadRows, map_rows, read_rows
 from tests.support import PAIRS, shared
 from tests.task_cases import BERT
 
@@ -115,7 +115,7 @@ def test_a_quoted_tsv_is_known_with_one_column_or_an_early_bad_row(tmp_path):
     (path := tmp_path / "a.tsv").write_text('inputs\n"Dear Bob\nplease call"\nsecond\n')
     assert [row["inputs"] for row in read_rows(path)] == ["Dear Bob\nplease call", "second"]
     path.write_text(table([("short",), *ROWS], delimiter="\t"))
-    assert texts(Sifted(path)) == ROWS
+    assert texts(SkipBadRows(path)) == ROWS
 
 
 @pytest.mark.parametrize(("file", "count"), [("MRPC/train", 3668), ("RTE/test", 3000)])
@@ -146,7 +146,9 @@ def test_merged_cells_fill_their_rows_and_no_error_passes_for_text(tmp_path):
         book.active.append(row)
     book.active.merge_cells("B2:B3")
     book.save(path)
-    pairs = map_rows(lambda row: (row.text("inputs"), row.text("targets")), data := Sifted(path))
+    pairs = map_rows(
+        lambda row: (row.text("inputs"), row.text("targets")), data := SkipBadRows(path)
+    )
     assert list(pairs) == [("a", "both"), ("b", "both")]
     assert "row 4: column 'targets' holds the spreadsheet's error #REF!" in data.skipped[2]
 

@@ -10,7 +10,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute, list_names
 from seqsmith.data.formats.records import read_tfds
 from seqsmith.data.formats.tables import read_unquoted_tsv
-from seqsmith.data.row import Row, sound
+from seqsmith.data.row import Row, checked_row
 
 TFDS = "tfds"
 _BINARY, _ENTAILS = ("0", "1"), ("entailment", "not_entailment")
@@ -85,7 +85,7 @@ def read_split(task: GlueTask, data_dir: str, split: str) -> list[Row] | None:
     header = _COLA_COLUMNS if task.name == "CoLA" and not is_test else ()
     return [
         _renamed(row, _index(row, number), task.texts, None if is_test else row[task.target])
-        for number, row in enumerate(map(sound, read_unquoted_tsv(found or path, header)))
+        for number, row in enumerate(map(checked_row, read_unquoted_tsv(found or path, header)))
     ]
 
 

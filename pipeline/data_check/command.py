@@ -8,7 +8,7 @@ from typing import Any
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
-from seqsmith.data.readers import Sifted, read_rows, source_name, split_format
+from seqsmith.data.readers import SkipBadRows, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding import MAX_LENGTH
@@ -38,7 +38,7 @@ _UNITS = {"pieces": "words", "amino_acids": "residues"}
 
 def command(arguments: Arguments) -> Results:
     options, given = arguments.options, dict(arguments.settings)
-    data, eval_data = Sifted(options["data"]), options.get("eval_data")
+    data, eval_data = SkipBadRows(options["data"]), options.get("eval_data")
     if checkpoint := options.get("checkpoint"):
         given["warm_start.checkpoint"] = _any_step(checkpoint)
     if not (sample := list(itertools.islice(read_rows(data), SAMPLED))):
@@ -79,7 +79,9 @@ def _task_name(named: str | None, source: Source | None) -> str:
     return name
 
 
-def _ruler(task: str, given: Settings, source: Source | None, data: Sifted, first: Row) -> Ruler:
+def _ruler(
+    task: str, given: Settings, source: Source | None, data: SkipBadRows, first: Row
+) -> Ruler:
     kind, vocab = TASKS[task], given.get("vocab.file")
     is_described = source or given.get("warm_start.preset")
     defaults = described(given, source, None) if is_described else {}
@@ -147,7 +149,7 @@ def _targets(tally: Tally) -> dict[str, Any]:
     return {"values": tally.values} if tally.value_count else {}
 
 
-def _findings(tally: Tally, ruler: Ruler, data: Sifted) -> dict[str, Any]:
+def _findings(tally: Tally, ruler: Ruler, data: SkipBadRows) -> dict[str, Any]:
     """Only those that can apply, so that a 0 means that something was looked for."""
     columns, findings = ruler.columns, tally.findings
     findings.update(repeats(tally, data))
