@@ -8,9 +8,9 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from seqsmith.launch import commands, gcloud
+from seqsmith.launch import gcloud, gcloud_arguments
 from seqsmith.launch.errors import Denied, LaunchError, NotFound
-from seqsmith.launch.job import Job, bucket_of
+from seqsmith.launch.job import TpuJob, bucket_of
 
 log = logging.getLogger(__name__)
 
@@ -61,14 +61,14 @@ def bucket_access(
     return True if True in answers else None if None in answers else False
 
 
-def _bindings(line: commands.Line) -> Bindings | None:
+def _bindings(line: gcloud_arguments.Line) -> Bindings | None:
     try:
         return gcloud.ask(line).get("bindings", [])
     except Denied:
         return None
 
 
-def require_access(job: Job) -> None:
+def require_access(job: TpuJob) -> None:
     """Refuses a job whose account lacks a role, and warns where that cannot be told."""
     project_id = job.tpu.project
     try:
@@ -76,22 +76,24 @@ def require_access(job: Job) -> None:
     except Denied:
         log.warning("Cannot tell which account the TPU runs as, so its access is not checked.")
         return
-    project = _bindings(commands.project_policy(project_id))
+    project = _bindings(gcloud_arguments.project_policy(project_id))
     own, needs = bucket_of(job.model_dir), []
     for bucket in dict.fromkeys([own, *job.buckets]):
         try:
-            policy = _bindings(commands.bucket_policy(bucket))
+            policy = _bindings(gcloud_arguments.bucket_policy(bucket))
         except NotFound:
             raise LaunchError(
                 f"There is no bucket {bucket}. Check its name, or create it."
             ) from None
         answer = bucket_access(policy, project, project_id, account, write=bucket == own)
         verb, roles = ("write to", _WRITERS) if bucket == own else ("read", _READERS)
-        needs.append((answer, f"{verb} {bucket}", commands.grant(bucket, account, roles[0])))
+        needs.append(
+            (answer, f"{verb} {bucket}", gcloud_arguments.grant(bucket, account, roles[0]))
+        )
     if not job.keep:
         member = f"serviceAccount:{account}"
         answer = None if project is None else _holds(project, [member], _DELETERS)
-        grant = commands.grant(project_id, account, _DELETERS[0])
+        grant = gcloud_arguments.grant(project_id, account, _DELETERS[0])
         needs.append((answer, "delete the TPU when the job ends", grant))
 
     def listed(wanted: bool | None) -> str:
@@ -110,5 +112,5 @@ def require_access(job: Job) -> None:
 
 
 def _default_account(project: str) -> str:
-    number = gcloud.ask(commands.describe_project(project))["projectNumber"]
+    number = gcloud.ask(gcloud_arguments.describe_project(project))["projectNumber"]
     return f"{number}-compute@developer.gserviceaccount.com"

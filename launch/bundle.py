@@ -5,9 +5,9 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from seqsmith.launch import commands
+from seqsmith.launch import gcloud_arguments
 from seqsmith.launch.errors import LaunchError
-from seqsmith.launch.job import NOT_IN_OBJECT_NAMES, RECORD, Job, job_file
+from seqsmith.launch.job import NOT_IN_OBJECT_NAMES, RECORD, TpuJob, job_file
 from seqsmith.launch.script import startup_script
 
 Files = Mapping[str, Path | bytes]
@@ -54,7 +54,7 @@ class Bundle:
         self._put(place, files)
         return job_file(self._model_dir, place)
 
-    def seal(self, job: Job, code: Files) -> Job:
+    def seal(self, job: TpuJob, code: Files) -> TpuJob:
         """The job with its fingerprint. `code` holds the settings, which name the inputs."""
         fingerprint = _digest({**code, "": repr(job).encode()})
         job = dataclasses.replace(job, fingerprint=fingerprint)
@@ -62,14 +62,14 @@ class Bundle:
         self._put("", {RECORD: job.record().to_json().encode()})
         return job
 
-    def script_path(self, job: Job) -> Path:
+    def script_path(self, job: TpuJob) -> Path:
         return self.folder / job.code / _SCRIPT
 
-    def upload_command(self) -> commands.Line:
-        return commands.upload(str(self.folder), self._model_dir)
+    def upload_command(self) -> gcloud_arguments.Line:
+        return gcloud_arguments.upload(str(self.folder), self._model_dir)
 
-    def create_command(self, job: Job) -> commands.Line:
-        return commands.create(job, str(self.script_path(job)))
+    def create_command(self, job: TpuJob) -> gcloud_arguments.Line:
+        return gcloud_arguments.create(job, str(self.script_path(job)))
 
     def _put(self, place: str, files: Files) -> None:
         for name, content in files.items():

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 from typing import Any
 
-from seqsmith.launch.commands import Line
 from seqsmith.launch.errors import AlreadyExists, Denied, GcloudError, LaunchError, NoRoom, NotFound
+from seqsmith.launch.gcloud_arguments import Line
 
 _QUESTION_SECONDS = 300
 _SLOW_VERBS = {"create", "delete", "rsync"}

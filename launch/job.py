@@ -81,7 +81,7 @@ class Tpu:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TpuJob:
     """Everything that the commands and the script are made from.
 
     Attributes:

@@ -3,7 +3,7 @@
 import logging
 from time import sleep
 
-from seqsmith.launch import commands, gcloud
+from seqsmith.launch import gcloud, gcloud_arguments
 from seqsmith.launch.access import require_access
 from seqsmith.launch.bundle import Bundle
 from seqsmith.launch.errors import (
@@ -14,7 +14,7 @@ from seqsmith.launch.errors import (
     NoRoom,
     NotFound,
 )
-from seqsmith.launch.job import LABEL, Job, Tpu
+from seqsmith.launch.job import LABEL, Tpu, TpuJob
 from seqsmith.launch.status import (
     Resources,
     Status,
@@ -47,7 +47,11 @@ def delete(tpu: Tpu, resources: Resources) -> None:
     while resources and resources.fingerprint == fingerprint:
         log.info("Deleting %s.", tpu.name)
         try:
-            gcloud.run(commands.delete(commands.QUEUE if resources.queue else commands.NODE, tpu))
+            gcloud.run(
+                gcloud_arguments.delete(
+                    gcloud_arguments.QUEUE if resources.queue else gcloud_arguments.NODE, tpu
+                )
+            )
             return
         except NotFound:
             return
@@ -60,7 +64,7 @@ def delete(tpu: Tpu, resources: Resources) -> None:
             sleep(_POLL_SECONDS if resources.is_changing else 0)
 
 
-def submit(job: Job, bundle: Bundle) -> Status:
+def submit(job: TpuJob, bundle: Bundle) -> Status:
     """Stages the job and creates its TPU, unless it is already under way or done."""
     tpu = job.tpu
     before = look(tpu, job.model_dir)
@@ -94,7 +98,7 @@ def submit(job: Job, bundle: Bundle) -> Status:
     return status
 
 
-def _require_sole_writer(job: Job) -> None:
+def _require_sole_writer(job: TpuJob) -> None:
     record = read_record(job.model_dir)
     if record and record.exit_status is None and record.tpu != job.tpu:
         other = look(record.tpu)
@@ -105,7 +109,7 @@ def _require_sole_writer(job: Job) -> None:
             )
 
 
-def _create(job: Job, bundle: Bundle) -> None:
+def _create(job: TpuJob, bundle: Bundle) -> None:
     log.info("Asking for a %s named %s. This can take minutes.", job.accelerator.name, job.tpu.name)
     try:
         gcloud.run(bundle.create_command(job))
@@ -124,7 +128,7 @@ def _require_accepted(status: Status) -> None:
 class Watcher:
     """Shows a job's log, and recreates its TPU after a preemption."""
 
-    def __init__(self, job: Job, bundle: Bundle, max_restarts: int) -> None:
+    def __init__(self, job: TpuJob, bundle: Bundle, max_restarts: int) -> None:
         self.restarts = 0
         self._job, self._bundle, self._max_restarts = job, bundle, max_restarts
         self._shown = ""

@@ -7,8 +7,8 @@ goes on by itself. Users' text enters it only through `shlex.quote`.
 import shlex
 import string
 
-from seqsmith.launch import commands
-from seqsmith.launch.job import LABEL, LOG, RECORD, Job, job_file
+from seqsmith.launch import gcloud_arguments
+from seqsmith.launch.job import LABEL, LOG, RECORD, TpuJob, job_file
 
 SETTINGS, MODULES = "settings.yaml", "modules"
 """Within the job's code folder."""
@@ -132,7 +132,7 @@ fi
 """)
 
 
-def startup_script(job: Job) -> str:
+def startup_script(job: TpuJob) -> str:
     tpu, log = job.tpu, job_file(job.model_dir, LOG)
     train = ["env", *(f"{key}={value}" for key, value in job.environment.items())]
     train += ["env/bin/python", "-m", "seqsmith.pipeline", "train", f"--config=code/{SETTINGS}"]
@@ -140,17 +140,19 @@ def startup_script(job: Job) -> str:
     lines = {
         "train": train,
         "packages": [f"./code/{package}" for package in job.packages],
-        "download": commands.download(job_file(job.model_dir, job.code), "code"),
-        "fetch_log": commands.copy(log, "log.txt"),
-        "send_log": commands.copy("sent.txt", log),
-        "send_record": commands.copy("job.json", job_file(job.model_dir, RECORD)),
-        "state": commands.describe(commands.NODE, tpu, "state"),
-        "label": commands.describe(commands.NODE, tpu, f"labels.{LABEL}"),
+        "download": gcloud_arguments.download(job_file(job.model_dir, job.code), "code"),
+        "fetch_log": gcloud_arguments.copy(log, "log.txt"),
+        "send_log": gcloud_arguments.copy("sent.txt", log),
+        "send_record": gcloud_arguments.copy("job.json", job_file(job.model_dir, RECORD)),
+        "state": gcloud_arguments.describe(gcloud_arguments.NODE, tpu, "state"),
+        "label": gcloud_arguments.describe(gcloud_arguments.NODE, tpu, f"labels.{LABEL}"),
         "record_start": [job.record().to_json().removesuffix("null}")],
     }
     # An image's gcloud may be too old for queued resources. The TPU itself is what costs money.
-    kinds = [commands.QUEUE, commands.NODE] if job.queued else [commands.NODE]
-    deletions = (shlex.join(commands.delete(kind, tpu, wait=False)) for kind in kinds)
+    kinds = (
+        [gcloud_arguments.QUEUE, gcloud_arguments.NODE] if job.queued else [gcloud_arguments.NODE]
+    )
+    deletions = (shlex.join(gcloud_arguments.delete(kind, tpu, wait=False)) for kind in kinds)
     return _SCRIPT.substitute(
         {name: shlex.join(line) for name, line in lines.items()},
         delete=" ||\n    ".join(deletions),

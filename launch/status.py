@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from seqsmith.launch import commands, gcloud
+from seqsmith.launch import gcloud, gcloud_arguments
 from seqsmith.launch.errors import NotFound
 from seqsmith.launch.job import LABEL, LOG, MODEL_DIR_KEY, RECORD, Record, Tpu, job_file
 
@@ -125,24 +125,24 @@ def find_resources(tpu: Tpu) -> Resources:
     node: dict[str, Any] = {}
     queue: dict[str, Any] = {}
     with contextlib.suppress(NotFound):
-        node = gcloud.ask(commands.describe(commands.NODE, tpu))
+        node = gcloud.ask(gcloud_arguments.describe(gcloud_arguments.NODE, tpu))
     if not node or node.get("queuedResource"):
         with contextlib.suppress(NotFound):
-            queue = gcloud.ask(commands.describe(commands.QUEUE, tpu))
+            queue = gcloud.ask(gcloud_arguments.describe(gcloud_arguments.QUEUE, tpu))
     return Resources(node, queue)
 
 
 def read_record(model_dir: str) -> Record | None:
     path = job_file(model_dir, RECORD)
     try:
-        return Record.from_json(gcloud.run(commands.read(path)), path)
+        return Record.from_json(gcloud.run(gcloud_arguments.read(path)), path)
     except NotFound:
         return None
 
 
 def read_log(model_dir: str) -> str:
     try:
-        return gcloud.run(commands.read(job_file(model_dir, LOG)))
+        return gcloud.run(gcloud_arguments.read(job_file(model_dir, LOG)))
     except NotFound:
         return ""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from seqsmith.launch import commands, gcloud, lifecycle
+from seqsmith.launch import gcloud, gcloud_arguments, lifecycle
 from seqsmith.launch.errors import LaunchError
 from seqsmith.launch.job import Tpu, checked_model_dir
 from seqsmith.launch.status import Status, find_resources, look, read_log, recall
@@ -21,7 +21,7 @@ def named_tpu(flags: Mapping[str, Any]) -> Tpu:
     if missing := [name for name, value in place.items() if value is None]:
         advice = "Give " + " and ".join(f"--{name}" for name in missing)
         try:
-            configured = gcloud.ask(commands.configuration())
+            configured = gcloud.ask(gcloud_arguments.configuration())
         except LaunchError as error:
             raise LaunchError(f"{advice}, since gcloud cannot be asked: {error}") from None
         for name in missing:

@@ -12,12 +12,12 @@ from typing import Any
 
 import yaml
 
-from seqsmith.launch import commands, lifecycle
+from seqsmith.launch import gcloud_arguments, lifecycle
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.launch.bundle import Bundle
 from seqsmith.launch.errors import JobFailed, LaunchError
 from seqsmith.launch.images import choose_image
-from seqsmith.launch.job import Job, Tpu, checked_model_dir
+from seqsmith.launch.job import Tpu, TpuJob, checked_model_dir
 from seqsmith.launch.packages import Package, open_package, require_shipped
 from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
@@ -40,7 +40,7 @@ def command(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
     accelerator = parse_accelerator(options["accelerator_type"])
     model_dir = checked_model_dir(arguments.settings.get("train.model_dir"))
     runtime = accelerator.runtime(arguments.settings.get("runtime.name"))
-    job = Job(
+    job = TpuJob(
         tpu=named_tpu(options),
         accelerator=accelerator,
         image=choose_image(accelerator, runtime, options.get("image")),
@@ -94,7 +94,7 @@ def _runtime_settings(given: Settings, tpu: Tpu, accelerator: Accelerator, name:
     return decided
 
 
-def _check(settings: Settings, job: Job, packages: Sequence[Package]) -> None:
+def _check(settings: Settings, job: TpuJob, packages: Sequence[Package]) -> None:
     from seqsmith.pipeline.tpu.check import check  # Slow to import, and not always needed.
 
     # First, so that the code that is checked is the code that is shipped.
@@ -102,7 +102,7 @@ def _check(settings: Settings, job: Job, packages: Sequence[Package]) -> None:
     check(settings, job.task, job.accelerator)
 
 
-def _pack(job: Job, settings: Settings, packages: Sequence[Package], bundle: Bundle) -> Job:
+def _pack(job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: Bundle) -> TpuJob:
     staged = Staging(settings, bundle)
     extras = staged.extras | ({"estimator"} if job.image.has_estimator else set())
     wheel, content = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
@@ -121,9 +121,11 @@ def _pack(job: Job, settings: Settings, packages: Sequence[Package], bundle: Bun
     return bundle.seal(job, code)
 
 
-def _dry_run(job: Job, bundle: Bundle) -> str:
+def _dry_run(job: TpuJob, bundle: Bundle) -> str:
     script = bundle.script_path(job)
-    deletion = commands.delete(commands.QUEUE if job.queued else commands.NODE, job.tpu)
+    deletion = gcloud_arguments.delete(
+        gcloud_arguments.QUEUE if job.queued else gcloud_arguments.NODE, job.tpu
+    )
     parts = {
         "Stage the code, the settings and the inputs": shlex.join(bundle.upload_command()),
         "Create the TPU, which starts the job": shlex.join(bundle.create_command(job)),
@@ -134,7 +136,7 @@ def _dry_run(job: Job, bundle: Bundle) -> str:
     return "\n\n".join(f"### {title}\n{text.rstrip()}" for title, text in parts.items())
 
 
-def _watch(job: Job, bundle: Bundle, max_restarts: int) -> Iterator[Mapping[str, Any]]:
+def _watch(job: TpuJob, bundle: Bundle, max_restarts: int) -> Iterator[Mapping[str, Any]]:
     watcher = lifecycle.Watcher(job, bundle, max_restarts)
     try:
         status = watcher.watch()

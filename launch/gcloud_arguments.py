@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
-from seqsmith.launch.job import FOLDER, LABEL, MODEL_DIR_KEY, Job, Tpu
+from seqsmith.launch.job import FOLDER, LABEL, MODEL_DIR_KEY, Tpu, TpuJob
 
 Line = list[str]
 
@@ -24,7 +24,7 @@ def _about(kind: str, verb: str, tpu: Tpu, *flags: str) -> Line:
     return ["gcloud", "compute", "tpus", kind, verb, tpu.name, *place, *flags, "--quiet"]
 
 
-def create(job: Job, script_path: str) -> Line:
+def create(job: TpuJob, script_path: str) -> Line:
     if job.queued:
         flags = [f"--node-id={job.tpu.name}", f"--runtime-version={job.image.name}"]
     else:
