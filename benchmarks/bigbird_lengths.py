@@ -12,11 +12,11 @@ os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true", "TF_ENABLE_O
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
-from seqsmith.model_fns.weights import create_variables
 
 SIZES = {"num_encoder_layers": 2, "num_decoder_layers": 1, "vocab_size": 1000}
 

@@ -1,11 +1,11 @@
 """Tasks, networks, and the factory that turns a task into an Estimator `model_fn`."""
 
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.factory import make_model_fn
-from seqsmith.model_fns.measures import Loss, Mean
-from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.warm_start import get_assignment_map_from_checkpoint
-from seqsmith.model_fns.weights import Weight
 
 __all__ = [
     "Context",

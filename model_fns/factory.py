@@ -11,11 +11,16 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
-from seqsmith.model_fns.carried import create_carried
-from seqsmith.model_fns.measures import Measures
-from seqsmith.model_fns.reporting import ChunkHook, Observer, summary_host_call
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import (
+from seqsmith.model_fns.core.measures import Measures
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.weights import (
+    create_external_variables,
+    create_variables,
+    local_variable,
+)
+from seqsmith.model_fns.step.carried import create_carried
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import (
     Recipe,
     Trainer,
     Variables,
@@ -23,14 +28,13 @@ from seqsmith.model_fns.steps import (
     predict_batch,
     require_device,
 )
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.step.summaries import ChunkHook, Observer, summary_host_call
 from seqsmith.model_fns.warm_start import (
     WarmStart,
     plan_warm_start,
     require_resumable,
     require_same_source,
 )
-from seqsmith.model_fns.weights import create_borrowed, create_variables, local_variable
 from seqsmith.optimizers.config import OptimizerConfig, with_defaults
 
 log = logging.getLogger(__name__)
@@ -158,7 +162,7 @@ class ModelFn:
             weights, seed=recipe.seed, freeze=recipe.optimizer.freeze, loaded=loaded
         )
         borrowed = None if mode == estimator.ModeKeys.PREDICT else self.task._borrowed()
-        variables |= create_borrowed(borrowed)
+        variables |= create_external_variables(borrowed)
         if mode != estimator.ModeKeys.PREDICT:
             require_device(self.task, recipe)
             shard = Shard.of_tpu_estimator() if recipe.on_tpu else Shard.of_strategy()

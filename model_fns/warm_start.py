@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.weights import CARRIED, Weight
+from seqsmith.model_fns.core.weights import CARRIED, Weight
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data, map_rows
 from seqsmith.data.vocabulary import Vocabulary
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.causal_lm import CausalLMTask
 from seqsmith.model_fns.tasks.labelling import ClassificationTask, RegressionTask
 from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask

@@ -6,17 +6,17 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data, SkipBadRows
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import VocabConfig
-from seqsmith.model_fns.decoding import DecodeConfig
+from seqsmith.model_fns.decoding.search import DecodeConfig
 from seqsmith.model_fns.factory import PRECISIONS
-from seqsmith.model_fns.losses import LossConfig
-from seqsmith.model_fns.masking import MaskingConfig
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
 from seqsmith.model_fns.networks.recurrent import StreamConfig
-from seqsmith.model_fns.rewards.config import RewardConfig
-from seqsmith.model_fns.tasks.built_in import DataConfig
+from seqsmith.model_fns.objectives.losses import LossConfig
+from seqsmith.model_fns.objectives.masking import MaskingConfig
+from seqsmith.model_fns.tasks.base import DataConfig
 from seqsmith.model_fns.tasks.distillation import DistillConfig
 from seqsmith.model_fns.tasks.labelling import HeadsConfig
 from seqsmith.model_fns.tasks.pretraining import PretrainConfig
+from seqsmith.model_fns.tasks.rewards.config import RewardConfig
 from seqsmith.optimizers.config import OptimizerConfig
 
 

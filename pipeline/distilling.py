@@ -7,9 +7,9 @@ import math
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
+from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.networks.config import PRESETS
-from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation, DistillConfig
 from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.built_in import TASKS, make_task

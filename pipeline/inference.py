@@ -16,7 +16,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_in_order, report
 from seqsmith.data.readers import Data, first_rows, skipped_rows
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.core.task import Task
 from seqsmith.pipeline import checkpoints, history, memory
 from seqsmith.pipeline.config import FilesConfig, RuntimeConfig
 from seqsmith.pipeline.distilling import with_teacher

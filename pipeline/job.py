@@ -11,12 +11,12 @@ from seqsmith.data.examples import Purpose, features_for
 from seqsmith.data.features import Feature
 from seqsmith.data.readers import Data
 from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import NOT_SEQ2SEQ, PRESETS
-from seqsmith.model_fns.steps import Recipe
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.step.steps import Recipe
 from seqsmith.model_fns.tasks.pretraining import PretrainingTask
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
-from seqsmith.model_fns.weights import Weight
 from seqsmith.pipeline import shrinking
 from seqsmith.pipeline.built_in import SEQ2SEQ, TASKS, layered, make_task, texts_of
 from seqsmith.pipeline.config import TASK_SECTIONS, Config, WarmStartConfig

@@ -10,7 +10,7 @@ import numpy as np
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline import checkpoints
 from seqsmith.pipeline.job import Job, Path, TaskChoice, named_source, resolve_job

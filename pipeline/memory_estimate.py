@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seqsmith.data.examples import Purpose, features_for
+from seqsmith.model_fns.core.weights import Weight, frozen_names
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation
 from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.model_fns.tasks.wrapper import unwrapped
-from seqsmith.model_fns.weights import Weight, frozen_names
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, eval_batch_size

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.reporting import NonFiniteError
+from seqsmith.model_fns.step.summaries import NonFiniteError
 from seqsmith.pipeline import checkpoints, history
 from seqsmith.pipeline.history import Evaluation
 from seqsmith.pipeline.json_lines import to_json

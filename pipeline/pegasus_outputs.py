@@ -13,8 +13,8 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
+from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.text_metrics import TextMetrics, is_repetitive
 from seqsmith.pipeline.inference import Session
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.readers import Data
-from seqsmith.model_fns.reporting import Chunk, write_scalars
+from seqsmith.model_fns.step.summaries import Chunk, write_scalars
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline import history
 from seqsmith.pipeline.evaluation import evaluate_checkpoint

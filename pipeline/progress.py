@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from tqdm import tqdm
 
-from seqsmith.model_fns.reporting import DIAGNOSTIC
+from seqsmith.model_fns.step.summaries import DIAGNOSTIC
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.rewards.config import OWN, RewardConfig, RewardFunction
-from seqsmith.model_fns.steps import require_device
-from seqsmith.model_fns.tasks.rewarded import Rewarded
+from seqsmith.model_fns.step.steps import require_device
+from seqsmith.model_fns.tasks.rewards.config import OWN, RewardConfig, RewardFunction
+from seqsmith.model_fns.tasks.rewards.rewarded import Rewarded
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline.job import Job
 

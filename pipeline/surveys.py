@@ -5,7 +5,7 @@ import math
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data, map_rows, read_rows, source_name
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.labelling import MAX_LABELS, HeadsConfig, LabellingTask, label_of
 from seqsmith.model_fns.tasks.masked_lm import NEXT_SENTENCE, MaskedLMTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask

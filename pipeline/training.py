@@ -14,11 +14,11 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, report
 from seqsmith.data.readers import Data, absolute_source, first_rows, skip_count, source_name
-from seqsmith.model_fns.rewards.config import RewardFunction
-from seqsmith.model_fns.steps import measured_names
-from seqsmith.model_fns.tasks.built_in import WEIGHTLESS
+from seqsmith.model_fns.core.weights import frozen_names
+from seqsmith.model_fns.step.steps import measured_names
+from seqsmith.model_fns.tasks.base import WEIGHTLESS
+from seqsmith.model_fns.tasks.rewards.config import RewardFunction
 from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start
-from seqsmith.model_fns.weights import frozen_names
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe

@@ -11,9 +11,9 @@ import tensorflow as tf
 from seqsmith.data import Row
 from seqsmith.data.batches import EstimatorInput
 from seqsmith.model_fns import Context, Task
-from seqsmith.model_fns.context import Pass
+from seqsmith.model_fns.core.context import Pass
+from seqsmith.model_fns.core.weights import CARRIED
 from seqsmith.model_fns.networks.config import PRESETS
-from seqsmith.model_fns.weights import CARRIED
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
 from seqsmith.optimizers.selector import select_rule

@@ -12,7 +12,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, Pass
 from seqsmith.model_fns.networks import heads
 from seqsmith.pipeline.checkpoints import write_tensors
 from tests.support import hub_folder, results, shared, tensors

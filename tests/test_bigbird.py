@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
-from seqsmith.model_fns.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, Pass
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention, random_plan
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer

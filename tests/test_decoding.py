@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
-from seqsmith.model_fns.context import Context, Pass
-from seqsmith.model_fns.decoding import DecodeConfig, generate
-from seqsmith.model_fns.weights import create_variables
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.weights import create_variables
+from seqsmith.model_fns.decoding.search import DecodeConfig, generate
 
 
 class Chain:

@@ -16,12 +16,12 @@ from tensorflow.python.eager.context import context as eager_context
 from seqsmith import pipeline
 from seqsmith.data import files
 from seqsmith.data.ordering import by_length, in_order
-from seqsmith.model_fns import losses
-from seqsmith.model_fns.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.grid import RealTokens
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import Recipe, Trainer, predict_batch
-from seqsmith.model_fns.weights import create_variables
+from seqsmith.model_fns.objectives import losses
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import Recipe, Trainer, predict_batch
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.pipeline import machine, training
 from seqsmith.pipeline.config import RuntimeConfig

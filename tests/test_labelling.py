@@ -9,7 +9,7 @@ import pytest
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.formats.glue import TASKS, find_task, read_split
-from seqsmith.model_fns import label_metrics
+from seqsmith.model_fns.metrics.labels import classification_metrics, regression_metrics
 from seqsmith.pipeline.distilling import new_job
 from tests.support import read_jsonl, results, shared, tensors
 from tests.task_cases import BERT, CASES, LABELLED
@@ -48,11 +48,11 @@ def test_two_heads_learn_and_their_losses_are_weighted_means(model):
 def test_metrics_follow_their_formulas():
     pairs = [(1, 1)] * 4 + [(0, 0)] * 3 + [(0, 1)] * 2 + [(1, 0)]
     mcc = (4 * 3 - 2 * 1) / (6 * 5 * 5 * 4) ** 0.5
-    assert label_metrics.of_classes(pairs, 2) == pytest.approx({"f1": 8 / 11, "mcc": mcc})
-    assert label_metrics.of_classes(pairs, 3)["f1"] == pytest.approx((8 / 11 + 6 / 9) / 2)
-    found = label_metrics.of_values([(1, 1), (2, 10), (2, 100), (5, 1000)])
+    assert classification_metrics(pairs, 2) == pytest.approx({"f1": 8 / 11, "mcc": mcc})
+    assert classification_metrics(pairs, 3)["f1"] == pytest.approx((8 / 11 + 6 / 9) / 2)
+    found = regression_metrics([(1, 1), (2, 10), (2, 100), (5, 1000)])
     assert found["spearman"] == pytest.approx(np.corrcoef([1, 2.5, 2.5, 4], [1, 2, 3, 4])[0, 1])
-    assert np.isnan(label_metrics.of_values([(1, 2), (3, 2)])["pearson"])
+    assert np.isnan(regression_metrics([(1, 2), (3, 2)])["pearson"])
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from seqsmith.data import InputError
 from seqsmith.data.readers import read_rows
 from seqsmith.data.vocabularies.symbols import build_symbols
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.context import Context, Pass
-from seqsmith.model_fns.masking import MaskingConfig, draw_masks
-from seqsmith.model_fns.weights import create_variables
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.weights import create_variables
+from seqsmith.model_fns.objectives.masking import MaskingConfig, draw_masks
 from tests.support import PAIRS, ROOT, read_jsonl, shared, tensors
 from tests.task_cases import SMALL
 

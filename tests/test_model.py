@@ -8,13 +8,14 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
-from seqsmith.model_fns import Loss, Mean, losses
-from seqsmith.model_fns.context import Context, Pass
-from seqsmith.model_fns.measures import Measures
+from seqsmith.model_fns import Loss, Mean
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.measures import Measures
+from seqsmith.model_fns.core.weights import create_variables
+from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
 from seqsmith.model_fns.networks.positions import relative_buckets
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
-from seqsmith.model_fns.text_metrics import TextMetrics, is_repetitive
-from seqsmith.model_fns.weights import create_variables
+from seqsmith.model_fns.objectives import losses
 from tests.support import read_jsonl, shared
 
 

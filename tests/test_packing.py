@@ -7,7 +7,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError, examples
 from seqsmith.data.batches import Feed, training_batches
-from seqsmith.model_fns.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, Pass
 from tests.support import (
     PAIRS,
     POINTS,

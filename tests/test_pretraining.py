@@ -14,7 +14,7 @@ from seqsmith.data import InputError
 from seqsmith.data.corruption import choose_sentences, choose_spans
 from seqsmith.data.examples import encode_cached
 from seqsmith.data.row import Row
-from seqsmith.model_fns.text_metrics import words
+from seqsmith.model_fns.metrics.text import words
 from seqsmith.pipeline.job import resolve_job
 from seqsmith.pipeline.settings import typed
 from tests.support import PAIRS, shared

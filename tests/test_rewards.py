@@ -11,13 +11,13 @@ from rouge_score.rouge_scorer import RougeScorer
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.launch.accelerators import parse_accelerator
-from seqsmith.model_fns.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
-from seqsmith.model_fns.rewards.rollouts import roll_out
-from seqsmith.model_fns.rewards.scores import token_rouge
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import Trainer
-from seqsmith.model_fns.weights import create_variables
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import Trainer
+from seqsmith.model_fns.tasks.rewards.rollouts import roll_out
+from seqsmith.model_fns.tasks.rewards.scores import token_rouge
 from seqsmith.pipeline.job import resolve_job
 from seqsmith.pipeline.rewarding import with_reward
 from seqsmith.pipeline.settings import typed

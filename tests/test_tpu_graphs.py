@@ -14,11 +14,11 @@ from seqsmith import pipeline
 from seqsmith.data.batches import Feed, training_batches
 from seqsmith.data.examples import encode_cached
 from seqsmith.launch.accelerators import parse_accelerator
-from seqsmith.model_fns.context import Context, Pass
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import Trainer
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.weights import create_variables
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import Trainer
 from seqsmith.model_fns.warm_start import plan_warm_start
-from seqsmith.model_fns.weights import create_variables
 from seqsmith.pipeline.checkpoints import write_tensors
 from seqsmith.pipeline.runtimes import select
 from seqsmith.pipeline.tpu.check import tpu_job

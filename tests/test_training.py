@@ -11,7 +11,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, make_input_fn
 from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns import Loss
-from seqsmith.model_fns.decoding import DecodeConfig
+from seqsmith.model_fns.decoding.search import DecodeConfig
 from seqsmith.pipeline import checkpoints, history
 from seqsmith.pipeline.config import EvalConfig
 from tests.support import (

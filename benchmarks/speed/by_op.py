@@ -16,9 +16,9 @@ import tensorflow as tf
 
 from seqsmith.data.batches import Feed, training_batches
 from seqsmith.data.examples import encode_cached
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import Trainer, predict_batch
-from seqsmith.model_fns.weights import create_variables
+from seqsmith.model_fns.core.weights import create_variables
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import Trainer, predict_batch
 from seqsmith.pipeline.distilling import new_job
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.runtimes.grappler import session_config

@@ -11,9 +11,9 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.positions import mask_bias
-from seqsmith.model_fns.shapes import shape_of
 
 LONGEST_FULL = 512
 """Up to this length BigBird uses full attention."""

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.grid import Grid
 from seqsmith.model_fns.networks.layers import Layers, project
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.positions import mask_bias
 from seqsmith.model_fns.networks.recurrent import Read, Recurrent, State
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.weights import Weight
 
 _POSITIONS = "decoder/relative_keys"
 _FIRST_LIFETIME = 0.1

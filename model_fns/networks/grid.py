@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import shape_of
 
 # Fewer distinct sizes mean fewer kernels for oneDNN to build and keep.
 _TOKEN_MULTIPLE = 16

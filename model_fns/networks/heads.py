@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.layers import ACTIVATIONS, Layers, project
 from seqsmith.model_fns.networks.transformer import Output
-from seqsmith.model_fns.weights import Weight
 
 HEADS = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
 """The scopes of their weights."""

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.grid import Grid
-from seqsmith.model_fns.networks.layers import KeysValues, Layers, shares_of
+from seqsmith.model_fns.networks.layers import KeysValues, Layers, attention_weights
 from seqsmith.model_fns.networks.positions import mask_bias
 from seqsmith.model_fns.networks.transformer import Output, Transformer
-from seqsmith.model_fns.shapes import shape_of
 
 
 class State(NamedTuple):
@@ -106,7 +106,7 @@ class IncrementalDecoder:
 
         def attend_to_memory(memory: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
             return has_input * layers.attend(
-                y, scope, memory, lambda q, k, v: shares_of(q @ k, state.memory_bias) @ v
+                y, scope, memory, lambda q, k, v: attention_weights(q @ k, state.memory_bias) @ v
             )
 
         for scope, before, memory in itertools.zip_longest(self._scopes, state.past, state.memory):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.grid import Grid
-from seqsmith.model_fns.shapes import shape_of
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "relu": tf.nn.relu,
@@ -37,7 +37,7 @@ def project(x: tf.Tensor, kernel: tf.Tensor, *, transposed: bool = False) -> tf.
     return tf.reshape(flat, [*shape_of(x)[:-1], flat.shape[-1]])
 
 
-def shares_of(scores: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+def attention_weights(scores: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     """Attention's softmax, in float32."""
     return tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias), scores.dtype)
 
@@ -97,7 +97,7 @@ class Layers:
         if callable(pattern):
             mixed = pattern(queries, *seen)
         else:
-            shares = shares_of(tf.matmul(queries, seen.keys, transpose_b=True), pattern)
+            shares = attention_weights(tf.matmul(queries, seen.keys, transpose_b=True), pattern)
             shared = (0, 1) if self.config.dropout_style == "pegasus" else ()
             shares = self.context.dropout(
                 shares, self.config.dropout, f"{scope}/shares", shared_axes=shared

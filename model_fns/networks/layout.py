@@ -1,7 +1,7 @@
 """The Transformer's weights. Their names are PEGASUS's, so its checkpoints load as they are."""
 
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import TARGET_SPACES, ModelConfig
-from seqsmith.model_fns.weights import Weight
 
 
 def transformer_weights(config: ModelConfig) -> dict[str, Weight]:

@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.layers import project
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.recurrent import Read, Recurrent, State
-from seqsmith.model_fns.weights import Weight
 
 # So that a cell starts out remembering.
 _FORGET_BIAS = 1.0

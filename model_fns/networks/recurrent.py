@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import MAX_LENGTH
-from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.decoding.search import MAX_LENGTH
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import project
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.weights import Weight
 
 State = Mapping[str, tf.Tensor]
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL, block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.grid import Grid, grid_of
@@ -19,7 +20,6 @@ from seqsmith.model_fns.networks.positions import (
     same_segment,
     sinusoids,
 )
-from seqsmith.model_fns.shapes import shape_of
 
 START_IDS = {"pad": 0, "zeros": 0, "bos": 2}
 

@@ -13,16 +13,16 @@ import tensorflow as tf
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.decoding.prompting import continued
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
-from seqsmith.model_fns.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.prompting import continued
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.tasks.built_in import GeneratingTask, count_unknown, loss_weights
-from seqsmith.model_fns.weights import Weight
+from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
+from seqsmith.model_fns.tasks.base import GeneratingTask, count_unknown, loss_weights
 
 
 @dataclass(frozen=True, kw_only=True)

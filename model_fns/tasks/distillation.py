@@ -8,11 +8,11 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
 from seqsmith.data.settings import Section, setting
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Loss, Mean
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.weights import CARRIED, ExternalWeights
 from seqsmith.model_fns.tasks.wrapper import Wrapper
-from seqsmith.model_fns.weights import CARRIED, Borrowed
 
 _SCOPE = "teacher/"
 
@@ -79,8 +79,8 @@ class Distillation(Wrapper):
         soft = Loss(total, weight, coefficient=(1 - balance) * temperature**2)
         return means | {"distillation_loss": soft}
 
-    def _borrowed(self) -> Borrowed:
-        return Borrowed(self._checkpoint, _SCOPE, self.taught_by.weights())
+    def _borrowed(self) -> ExternalWeights:
+        return ExternalWeights(self._checkpoint, _SCOPE, self.taught_by.weights())
 
     def _why_not_packed(self) -> str | None:
         return self.inner._why_not_packed() or self.taught_by._why_not_packed()

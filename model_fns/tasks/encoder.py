@@ -12,9 +12,9 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
-from seqsmith.model_fns.tasks.built_in import BuiltInTask, DataConfig, count_unknown
+from seqsmith.model_fns.tasks.base import BuiltInTask, DataConfig, count_unknown
 
 _NAMES = ("input_ids", "input_mask", "segment_ids")
 _SHORTEST = 5

@@ -12,15 +12,20 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Section, setting
-from seqsmith.model_fns import label_metrics
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.metrics.labels import (
+    CLASSIFICATION_METRICS,
+    REGRESSION_METRICS,
+    classification_metrics,
+    regression_metrics,
+)
 from seqsmith.model_fns.networks import heads
 from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import DataConfig, loss_weights
+from seqsmith.model_fns.tasks.base import DataConfig, loss_weights
 from seqsmith.model_fns.tasks.encoder import EncoderTask
-from seqsmith.model_fns.weights import Weight
 
 MAX_LABELS = 100_000
 # Spreadsheets and pandas turn a whole number into this.
@@ -106,7 +111,7 @@ class LabellingTask(EncoderTask):
 
     @property
     def corpus_metrics(self) -> tuple[str, ...]:  # type: ignore[override]
-        names = {"label": label_metrics.OF_CLASSES, "value": label_metrics.OF_VALUES}
+        names = {"label": CLASSIFICATION_METRICS, "value": REGRESSION_METRICS}
         return tuple(name for target in self._columns for name in names[target])
 
     def features(self) -> Mapping[str, Feature]:
@@ -187,8 +192,8 @@ class LabellingTask(EncoderTask):
                 classes.append((int(wanted["label"]), predicted))
             if "value" in wanted:
                 values.append((wanted["value"], result.get("value", result["prediction"])))
-        metrics = label_metrics.of_classes(classes, len(self.heads.labels)) if classes else {}
-        return metrics | (label_metrics.of_values(values) if values else {})
+        metrics = classification_metrics(classes, len(self.heads.labels)) if classes else {}
+        return metrics | (regression_metrics(values) if values else {})
 
 
 @dataclass(frozen=True, kw_only=True)

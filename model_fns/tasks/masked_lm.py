@@ -12,17 +12,17 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
-from seqsmith.model_fns import losses, masking
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.masking import Masked, MaskingConfig
-from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.shapes import padded_to, shape_of
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks import heads
 from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.shapes import padded_to, shape_of
-from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import loss_weights
+from seqsmith.model_fns.objectives import losses, masking
+from seqsmith.model_fns.objectives.masking import Masked, MaskingConfig
+from seqsmith.model_fns.tasks.base import loss_weights
 from seqsmith.model_fns.tasks.encoder import EncoderTask, whole_numbers
-from seqsmith.model_fns.weights import Weight
 
 NEXT_SENTENCE = "next_sentence_labels"
 _GIVEN = {"masked_lm_positions": "int32", "masked_lm_ids": "int32", "masked_lm_weights": "float32"}

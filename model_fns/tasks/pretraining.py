@@ -15,10 +15,10 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.row import Integers, Row
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns.tasks.built_in import DataConfig
+from seqsmith.model_fns.metrics.text import sentences, words
+from seqsmith.model_fns.tasks.base import DataConfig
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.text_pairs import TextPair
-from seqsmith.model_fns.text_metrics import sentences, words
 
 _PEGASUS_SENTENCE_MASK = 2
 _PEGASUS_HYBRID_IDS = {"random": 5, "lead": 6, "rouge": 7}

@@ -15,21 +15,21 @@ import tensorflow as tf
 from seqsmith.data.features import Batch, Feature, segments_of
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns import masking
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import generate
-from seqsmith.model_fns.masking import MaskingConfig
-from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.decoding.search import generate
+from seqsmith.model_fns.metrics.text import TEXT_METRICS, TextMetrics
 from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
 from seqsmith.model_fns.networks.heads import masked_lm_weights
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
-from seqsmith.model_fns.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.tasks.built_in import DataConfig, GeneratingTask, count_unknown
+from seqsmith.model_fns.objectives import masking
+from seqsmith.model_fns.objectives.masking import MaskingConfig
+from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
+from seqsmith.model_fns.tasks.base import DataConfig, GeneratingTask, count_unknown
 from seqsmith.model_fns.tasks.text_pairs import TextPair, has_ids, texts_of
-from seqsmith.model_fns.text_metrics import TEXT_METRICS, TextMetrics
-from seqsmith.model_fns.weights import Weight
 
 log = logging.getLogger(__name__)
 

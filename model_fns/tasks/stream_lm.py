@@ -18,18 +18,18 @@ from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
 from seqsmith.data.vocabulary import EOS, PAD
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import generate
-from seqsmith.model_fns.measures import Mean
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.weights import CARRIED, Weight
+from seqsmith.model_fns.decoding.search import generate
 from seqsmith.model_fns.networks.cached import CachedTransformer
 from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.lstm import Lstm
 from seqsmith.model_fns.networks.recurrent import Continuation, Recurrent, StreamConfig
 from seqsmith.model_fns.networks.transformer import Output, Tokens
-from seqsmith.model_fns.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.task import Prediction
-from seqsmith.model_fns.tasks.built_in import WEIGHTLESS, DataConfig, GeneratingTask, count_unknown
-from seqsmith.model_fns.weights import CARRIED, Weight
+from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
+from seqsmith.model_fns.tasks.base import WEIGHTLESS, DataConfig, GeneratingTask, count_unknown
 
 _OF_OTHER_NETWORKS = (
     *("positions", "max_positions", "token_types", "relative_buckets", "relative_max_distance"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from seqsmith.data.row import Integers, Row
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
-from seqsmith.model_fns.tasks.built_in import DataConfig
+from seqsmith.model_fns.tasks.base import DataConfig
 
 
 class TextPair:

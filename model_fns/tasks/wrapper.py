@@ -9,10 +9,10 @@ import tensorflow as tf
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Loss, Mean
-from seqsmith.model_fns.task import Prediction, Task
-from seqsmith.model_fns.weights import Weight
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.task import Prediction, Task
+from seqsmith.model_fns.core.weights import Weight
 
 
 class Wrapper(Task):

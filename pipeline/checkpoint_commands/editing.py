@@ -12,7 +12,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.decoding import MAX_LENGTH
+from seqsmith.model_fns.decoding.search import MAX_LENGTH
 from seqsmith.model_fns.networks.transformer import START_IDS
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline import checkpoints

@@ -11,8 +11,8 @@ from seqsmith.data.formats.headers import SAMPLED
 from seqsmith.data.readers import SkipBadRows, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
-from seqsmith.model_fns.decoding import MAX_LENGTH
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.decoding.search import MAX_LENGTH
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.labelling import ClassificationTask
 from seqsmith.pipeline.built_in import TASKS, layered
 from seqsmith.pipeline.commands import Arguments, Results

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import EOS, PAD
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.encoder import EncoderTask, whole_numbers
 from seqsmith.model_fns.tasks.labelling import ClassificationTask, LabellingTask, label_of
 from seqsmith.model_fns.tasks.pretraining import PretrainingTask

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.tasks.built_in import BuiltInTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.encoder import EncoderTask
 from seqsmith.model_fns.tasks.labelling import LabellingTask
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask

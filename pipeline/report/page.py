@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from seqsmith.model_fns.reporting import DIAGNOSTIC
+from seqsmith.model_fns.step.summaries import DIAGNOSTIC
 from seqsmith.pipeline.report.charts import MOST_POINTS, Curve, chart, swatch
 from seqsmith.pipeline.report.markup import Markup, facts, join, note, number, table, tag
 from seqsmith.pipeline.report.run import Run

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqsmith.data.row import Row
-from seqsmith.model_fns.task import Task
+from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.tasks.labelling import LabellingTask, label_of
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.wrapper import unwrapped

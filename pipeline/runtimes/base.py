@@ -10,8 +10,8 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.ordering import in_order, sorted_copy
-from seqsmith.model_fns.reporting import Observer
-from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.step.summaries import Observer
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.config import Config
 from seqsmith.pipeline.job import Job

@@ -10,14 +10,14 @@ import tensorflow as tf
 from seqsmith.data.batches import Feed, ordered_batches, training_batches
 from seqsmith.data.examples import Examples
 from seqsmith.data.features import Batch
-from seqsmith.model_fns.carried import create_carried
-from seqsmith.model_fns.measures import Measures
-from seqsmith.model_fns.reporting import Chunk, Observer, require_finite
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import Trainer, evaluate_batch, is_sound, predict_batch
-from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.core.measures import Measures
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.weights import create_external_variables, create_variables, first_value
+from seqsmith.model_fns.step.carried import create_carried
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, is_sound, predict_batch
+from seqsmith.model_fns.step.summaries import Chunk, Observer, require_finite
 from seqsmith.model_fns.warm_start import WarmStart
-from seqsmith.model_fns.weights import create_borrowed, create_variables, first_value
 from seqsmith.pipeline.checkpoints import read_tensors
 from seqsmith.pipeline.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Runtime, Start
@@ -54,7 +54,7 @@ class DistributeRuntime(Runtime):
         """All that `measure` reads."""
         borrowed = self.job.task._borrowed()
         with self._strategy.scope():
-            more = create_borrowed(borrowed)
+            more = create_external_variables(borrowed)
         if borrowed:
             _restore(borrowed.checkpoint, {n: more[borrowed.scope + n] for n in borrowed.weights})
         return self._variables | more

@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from seqsmith.data.batches import EstimatorInput
 from seqsmith.data.examples import Examples
+from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn, require_estimator
-from seqsmith.model_fns.reporting import Observer
-from seqsmith.model_fns.task import Prediction
+from seqsmith.model_fns.step.summaries import Observer
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.runtimes.grappler import session_config
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, needed_features
-from seqsmith.model_fns.steps import predict_batch
+from seqsmith.model_fns.step.steps import predict_batch
 from seqsmith.pipeline.loading import Model
 
 

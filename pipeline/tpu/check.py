@@ -9,8 +9,8 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
+from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.factory import has_estimator
-from seqsmith.model_fns.task import Task
 from seqsmith.model_fns.tasks.wrapper import unwrapped
 from seqsmith.pipeline.built_in import TASKS
 from seqsmith.pipeline.commands import Arguments

@@ -12,10 +12,10 @@ from tensorflow.compiler.xla.service import hlo_pb2
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch
-from seqsmith.model_fns.carried import create_carried
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.steps import Trainer, evaluate_batch, predict_batch
-from seqsmith.model_fns.weights import create_borrowed, create_variables
+from seqsmith.model_fns.core.weights import create_external_variables, create_variables
+from seqsmith.model_fns.step.carried import create_carried
+from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, predict_batch
 from seqsmith.pipeline.job import Job
 
 _PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
@@ -30,7 +30,7 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
     task, recipe = job.task, dataclasses.replace(job.recipe(), micro_batch_size=micro_batch_size)
     with _hollow_variables():
         variables = create_variables(task.weights(), seed=0, freeze=recipe.optimizer.freeze)
-        variables |= create_borrowed(None if mode == "predict" else task._borrowed())
+        variables |= create_external_variables(None if mode == "predict" else task._borrowed())
         if mode != "predict":
             variables |= create_carried(
                 task, rows * (job.config.runtime.num_shards or 1), saved=True

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
-from seqsmith.model_fns.rewards.config import RewardConfig, RewardFunction
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.text_metrics import TextMetrics
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.metrics.text import TextMetrics
+from seqsmith.model_fns.tasks.rewards.config import RewardConfig, RewardFunction
 
 
 def token_rouge(predicted: tf.Tensor, reference: tf.Tensor, kind: str, measure: str) -> tf.Tensor:

@@ -33,7 +33,7 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class Borrowed:
+class ExternalWeights:
     """Weights that are never trained or saved, but read from `checkpoint` at every start.
 
     A task finds each under `scope` followed by its name in the checkpoint.
@@ -93,7 +93,7 @@ def create_variables(
     }
 
 
-def create_borrowed(borrowed: Borrowed | None) -> dict[str, tf.Variable]:
+def create_external_variables(borrowed: ExternalWeights | None) -> dict[str, tf.Variable]:
     """Zeros for the runtime to fill. In a graph they are local, so that no saver sees them."""
     if borrowed is None:
         return {}

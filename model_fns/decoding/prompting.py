@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import NEVER, DecodeConfig, generate
-from seqsmith.model_fns.decoding_loop import Decoder
-from seqsmith.model_fns.shapes import padded_to
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import padded_to
+from seqsmith.model_fns.decoding.loop import Decoder
+from seqsmith.model_fns.decoding.search import NEVER, DecodeConfig, generate
 
 
 class _State(NamedTuple):

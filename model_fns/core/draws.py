@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.core.shapes import shape_of
 
 _PHILOX = 1
 _WORDS_PER_BLOCK = 4

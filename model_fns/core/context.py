@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError, nearest
-from seqsmith.model_fns.draws import hashed_words, mask_from_stock, philox_words, stock_of_masks
-from seqsmith.model_fns.measures import Mean
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.weights import random_key
+from seqsmith.model_fns.core.draws import (
+    hashed_words,
+    mask_from_stock,
+    philox_words,
+    stock_of_masks,
+)
+from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.core.weights import random_key
 
 _MAX_DRAWS_PER_SITE = 1 << 20
 

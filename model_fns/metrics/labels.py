@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-OF_CLASSES = ("f1", "mcc")
-OF_VALUES = ("pearson", "spearman")
+CLASSIFICATION_METRICS = ("f1", "mcc")
+REGRESSION_METRICS = ("pearson", "spearman")
 
 
-def of_classes(pairs: Sequence[tuple[int, int]], classes: int) -> dict[str, float]:
+def classification_metrics(pairs: Sequence[tuple[int, int]], classes: int) -> dict[str, float]:
     """`f1` is that of the second class of two; of more, the mean over those that occur."""
     from sklearn.metrics import f1_score, matthews_corrcoef
 
@@ -22,11 +22,11 @@ def of_classes(pairs: Sequence[tuple[int, int]], classes: int) -> dict[str, floa
         return {"f1": float(f1), "mcc": float(matthews_corrcoef(wanted, predicted))}
 
 
-def of_values(pairs: Sequence[tuple[float, float]]) -> dict[str, float]:
+def regression_metrics(pairs: Sequence[tuple[float, float]]) -> dict[str, float]:
     """Both are NaN if either side is constant."""
     from scipy.stats import pearsonr, spearmanr
 
     sides = np.transpose(pairs)
     if not (np.isfinite(sides).all() and np.ptp(sides, 1).all()):
-        return dict.fromkeys(OF_VALUES, math.nan)
+        return dict.fromkeys(REGRESSION_METRICS, math.nan)
     return {"pearson": float(pearsonr(*sides)[0]), "spearman": float(spearmanr(*sides)[0])}

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from seqsmith.model_fns.steps import Trained, is_sound
-from seqsmith.model_fns.weights import local_variable
+from seqsmith.model_fns.core.weights import local_variable
+from seqsmith.model_fns.step.steps import Trained, is_sound
 
 DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)?|activations/.*")
 """The names of a step's scalars that are not its task's losses and metrics."""

@@ -11,9 +11,9 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature, needed_features
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Mean
-from seqsmith.model_fns.weights import Borrowed, Weight
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.weights import ExternalWeights, Weight
 
 Prediction = Mapping[str, np.ndarray]
 """One row of what `Task.predict` or `Task.score` returned."""
@@ -64,7 +64,7 @@ class Task(abc.ABC):
         """The task whose weights a teacher's checkpoint holds, if this one is distilled."""
         return self
 
-    def _borrowed(self) -> Borrowed | None:
+    def _borrowed(self) -> ExternalWeights | None:
         """Weights that `measure` needs beside its own."""
         return None
 

@@ -6,10 +6,10 @@ B batch, N = B x samples, T time, V vocabulary. Rewards are float32 [N].
 import tensorflow as tf
 
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.rewards import critic
-from seqsmith.model_fns.rewards.rollouts import Rollouts, gumbel
-from seqsmith.model_fns.shapes import padded_to, shape_of
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import padded_to, shape_of
+from seqsmith.model_fns.tasks.rewards import critic
+from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, gumbel
 
 
 def reinforce(rollouts: Rollouts, advantages: tf.Tensor) -> tf.Tensor:

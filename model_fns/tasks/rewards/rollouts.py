@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns import losses
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding import DecodeConfig, generate
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.decoding.search import DecodeConfig, generate
 from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
-from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.objectives import losses
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 
 

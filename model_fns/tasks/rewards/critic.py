@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from seqsmith.model_fns.context import Context
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.layers import project
-from seqsmith.model_fns.weights import Weight
 
 VALUE, CONTROL_VARIATE = "critic_value", "critic_relax"
 """The scopes of the two kinds."""

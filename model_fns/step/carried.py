@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from seqsmith.data.features import EXAMPLE_WEIGHT, Batch
 from seqsmith.data.streams import STREAM_START
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.weights import CARRIED, local_variable
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.weights import CARRIED, local_variable
+from seqsmith.model_fns.step.shards import Shard
 
 
 def create_carried(task: Task, rows: int, *, saved: bool) -> dict[str, tf.Variable]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.core.shapes import shape_of
 
 # Making room and leaving rows out both copy the model's state, so neither is done at each token.
 _TOKENS_RESERVED_AT_ONCE = 16

@@ -11,11 +11,11 @@ from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, Vocabulary
-from seqsmith.model_fns.decoding import MAX_LENGTH, DecodeConfig
-from seqsmith.model_fns.losses import LossConfig
+from seqsmith.model_fns.core.task import Prediction, Task
+from seqsmith.model_fns.decoding.search import MAX_LENGTH, DecodeConfig
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import HEADS
-from seqsmith.model_fns.task import Prediction, Task
+from seqsmith.model_fns.objectives.losses import LossConfig
 
 _WEIGHT = "loss_weight"
 WEIGHTLESS = "rows that add nothing to the loss"

@@ -10,13 +10,13 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import Vocabulary
-from seqsmith.model_fns import losses
-from seqsmith.model_fns.context import Context, Offered
-from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.core.context import Context, Offered
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.shapes import padded_to, shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import masked_lm_logits
 from seqsmith.model_fns.networks.transformer import Output
-from seqsmith.model_fns.shapes import padded_to, shape_of
+from seqsmith.model_fns.objectives import losses
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from seqsmith.model_fns import losses
-from seqsmith.model_fns.context import Context, Offered
-from seqsmith.model_fns.losses import sum_where
-from seqsmith.model_fns.measures import Loss, Mean
+from seqsmith.model_fns.core.context import Context, Offered
+from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.networks.positions import same_segment
 from seqsmith.model_fns.networks.transformer import Output, Tokens
+from seqsmith.model_fns.objectives import losses
+from seqsmith.model_fns.objectives.losses import sum_where
 
 
 def next_token_means(

@@ -16,13 +16,13 @@ from seqsmith.data.features import (
     segments_of,
 )
 from seqsmith.data.streams import STREAM_START
-from seqsmith.model_fns.carried import Carried
-from seqsmith.model_fns.context import Context, Pass
-from seqsmith.model_fns.measures import Measures
-from seqsmith.model_fns.shapes import shape_of
-from seqsmith.model_fns.shards import Shard
-from seqsmith.model_fns.task import Task
-from seqsmith.model_fns.weights import CARRIED, create_borrowed
+from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.measures import Measures
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.weights import CARRIED, create_external_variables
+from seqsmith.model_fns.step.carried import Carried
+from seqsmith.model_fns.step.shards import Shard
 from seqsmith.optimizers.clipping import ClippingOptimizer, tensor_norms
 from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.optimizers.rule import read_step
@@ -250,7 +250,7 @@ def measured_names(task: Task) -> list[str]:
     with tf.Graph().as_default():
         slot = tf.compat.v1.placeholder
         weights = {name: slot(tf.float32, weight.shape) for name, weight in task.weights().items()}
-        weights |= _read(create_borrowed(task._borrowed()))
+        weights |= _read(create_external_variables(task._borrowed()))
         batch = {name: slot(f.dtype, (None, *f.shape)) for name, f in task.features().items()}
         state = {CARRIED + k: slot(tf.float32, (None, *x)) for k, x in task._carried().items()}
         measures = _measure(task, weights, _checked(task, batch, targets=True) | state, Pass())

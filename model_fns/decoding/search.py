@@ -8,9 +8,9 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.decoding_loop import Decoded, Decoder, Search, run_shrinking, run_static
-from seqsmith.model_fns.shapes import shape_of
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.decoding.loop import Decoded, Decoder, Search, run_shrinking, run_static
 
 MAX_LENGTH = 65_536
 NEVER = -1e30

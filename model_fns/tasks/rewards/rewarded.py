@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 import tensorflow as tf
 
 from seqsmith.data.features import Batch
-from seqsmith.model_fns.context import Context
-from seqsmith.model_fns.measures import Loss, Mean
-from seqsmith.model_fns.rewards import critic, estimators, scores
-from seqsmith.model_fns.rewards.config import RewardConfig, RewardFunction
-from seqsmith.model_fns.rewards.rollouts import Rollouts, repeated, roll_out
-from seqsmith.model_fns.shapes import padded_to
+from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.measures import Loss, Mean
+from seqsmith.model_fns.core.shapes import padded_to
+from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.tasks.rewards import critic, estimators, scores
+from seqsmith.model_fns.tasks.rewards.config import RewardConfig, RewardFunction
+from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, repeated, roll_out
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.wrapper import Wrapper
-from seqsmith.model_fns.weights import Weight
 
 
 class Rewarded(Wrapper):

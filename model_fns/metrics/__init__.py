@@ -1,0 +1,1 @@
+"""Metrics that are computed on the host, from all predictions."""

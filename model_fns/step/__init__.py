@@ -1,0 +1,1 @@
+"""The training, evaluation and prediction step of one shard."""
