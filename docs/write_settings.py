@@ -6,9 +6,9 @@ import pathlib
 import typing
 from typing import Any
 
-from seqsmith.pipeline.config import Config
-from seqsmith.pipeline.flags import TRAIN_FLAGS, without
-from seqsmith.pipeline.pegasus_flags import OF_TRAIN
+from seqsmith.pipeline.cli.flags import TRAIN_FLAGS, without
+from seqsmith.pipeline.cli.pegasus_flags import OF_TRAIN
+from seqsmith.pipeline.config.sections import Config
 
 PAGE = pathlib.Path(__file__).with_name("settings.md")
 # PEGASUS's flags are no plain shorthands: they choose its schedule too.

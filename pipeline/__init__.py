@@ -6,12 +6,18 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqsmith.pipeline.inference import evaluate, predict, score
-    from seqsmith.pipeline.loading import load_task
-    from seqsmith.pipeline.serving.predictor import Predictor
-    from seqsmith.pipeline.training import train
+    from seqsmith.pipeline.inference.api import evaluate, predict, score
+    from seqsmith.pipeline.inference.predictor import Predictor
+    from seqsmith.pipeline.jobs.loading import load_task
+    from seqsmith.pipeline.training.prepare import train
 
 __all__ = ["Predictor", "evaluate", "load_task", "predict", "score", "train"]
+_MODULE_OF = {
+    **dict.fromkeys(("evaluate", "predict", "score"), "inference.api"),
+    "Predictor": "inference.predictor",
+    "load_task": "jobs.loading",
+    "train": "training.prepare",
+}
 
 if "tensorflow" not in sys.modules:
     # It leaves its fastest CPU kernels off on some processors, and decides when it is imported.
@@ -22,6 +28,4 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, since `seqsmith --help` must not wait for TensorFlow.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"train": "training", "load_task": "loading", "Predictor": "serving.predictor"}
-    module = homes.get(name, "inference")
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -1,3 +1,3 @@
-from seqsmith.pipeline.cli import main
+from seqsmith.pipeline.cli.entry import main
 
 main()

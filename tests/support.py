@@ -1,9 +1,9 @@
 """What several test files share."""
 
-import importlib
 import json
 import os
 import pathlib
+import pkgutil
 import random
 import subprocess
 import sys
@@ -15,9 +15,9 @@ import tensorflow as tf
 from seqsmith.data import Feature
 from seqsmith.model_fns import Loss, Mean, Task, Weight
 from seqsmith.model_fns.factory import has_estimator
-from seqsmith.pipeline.cli import COMMANDS, parse_flags
-from seqsmith.pipeline.commands import Arguments
-from seqsmith.pipeline.formats import huggingface
+from seqsmith.pipeline.checkpoints.huggingface.folder import HubUnreachable, download
+from seqsmith.pipeline.cli.arguments import Arguments
+from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
 
 ROOT = pathlib.Path(__file__).parent.parent
 RUNTIMES = ["estimator", "distribute"] if has_estimator() else ["distribute"]
@@ -46,8 +46,8 @@ def shared(relative):
 
 def hub_folder(model):
     try:
-        return pathlib.Path(huggingface.download(f"hf:{model}"))
-    except huggingface.HubUnreachable as error:
+        return pathlib.Path(download(f"hf:{model}"))
+    except HubUnreachable as error:
         unavailable(str(error))
 
 
@@ -100,11 +100,9 @@ def results(*words, settings=None):
     words = command(*words, settings=settings)[3:]
     name = next(name for name in COMMANDS if name.split() == words[: len(name.split())])
     chosen = COMMANDS[name]
-    module, _, function = chosen.function.partition(":")
     arguments = Arguments.of(chosen, parse_flags(chosen, words[len(name.split()) :]))
-    return list(
-        getattr(importlib.import_module(f"seqsmith.pipeline.{module}"), function)(arguments)
-    )
+    function = pkgutil.resolve_name(f"seqsmith.pipeline.cli.commands.{chosen.function}")
+    return list(function(arguments))
 
 
 def contents(folder):

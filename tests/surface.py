@@ -17,12 +17,12 @@ from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
 from seqsmith.optimizers.selector import select_rule
-from seqsmith.pipeline.built_in import TASKS
-from seqsmith.pipeline.cli import COMMANDS
-from seqsmith.pipeline.config import Config
-from seqsmith.pipeline.job import resolve_job
-from seqsmith.pipeline.rewarding import with_reward
-from seqsmith.pipeline.settings import typed
+from seqsmith.pipeline.cli.entry import COMMANDS
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.sections import Config
+from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.jobs.reward import with_reward
+from seqsmith.pipeline.jobs.task_settings import TASKS
 from tests.task_cases import BERT, CASES, DOCUMENTS, STREAM, TEXT_TO_TEXT
 
 FILE = pathlib.Path(__file__).with_suffix(".txt")

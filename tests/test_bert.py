@@ -14,7 +14,7 @@ from seqsmith.data import InputError, Row
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.core.context import Context, Pass
 from seqsmith.model_fns.networks import heads
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import hub_folder, results, shared, tensors
 
 FAST = {"runtime.name": "distribute", "runtime.eager": True}

@@ -12,7 +12,7 @@ from seqsmith.model_fns.core.context import Context, Pass
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention, random_plan
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import read_jsonl, results, shared, tensors
 
 

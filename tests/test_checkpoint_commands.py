@@ -8,8 +8,8 @@ import pytest
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.vocabulary import train_pieces
-from seqsmith.pipeline.checkpoint_commands.remapping import match_tokens
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.remapping import match_tokens
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import PAIRS, POINTS, Line, contents, read_jsonl, results, shared, tensors
 
 

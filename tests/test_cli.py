@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from seqsmith.pipeline import cli
+from seqsmith.pipeline.cli import entry
 from tests.support import PAIRS, POINTS, ROOT, command, run, write_jsonl
 
 
@@ -85,7 +85,7 @@ def test_bad_input_exits_with_2_and_no_traceback(tmp_path):
 )
 def test_usage_errors(words, message, capsys):
     with pytest.raises(SystemExit, match="2"):
-        cli.main(words.split())
+        entry.main(words.split())
     assert message in capsys.readouterr().err
 
 

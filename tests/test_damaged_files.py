@@ -8,7 +8,7 @@ import pytest
 
 from seqsmith.data import InputError
 from seqsmith.data.vocabulary import load_pieces, read_pieces
-from seqsmith.pipeline.loading import open_model
+from seqsmith.pipeline.jobs.loading import open_model
 from tests.support import ROOT, contents, results, shared
 
 DAMAGE = {

@@ -11,11 +11,11 @@ from seqsmith import pipeline
 from seqsmith.data import Feature, InputError
 from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns import Loss, Task, Weight
-from seqsmith.pipeline.checkpoints import write_tensors
-from seqsmith.pipeline.distilling import new_job
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.jobs.teacher import new_job
 from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
-from seqsmith.pipeline.settings import typed
-from seqsmith.pipeline.training import complete
+from seqsmith.pipeline.training.prepare import complete
 from tests.support import (
     PAIRS,
     POINTS,

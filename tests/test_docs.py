@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
-from seqsmith.pipeline.cli import COMMANDS, parse_flags
-from seqsmith.pipeline.commands import Arguments
+from seqsmith.pipeline.cli.arguments import Arguments
+from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
 from tests.support import ROOT, RUNTIMES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.model_fns.factory import has_estimator
-from seqsmith.pipeline.config import RuntimeConfig
+from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.runtimes import select
 from tests.support import (
     PAIRS,

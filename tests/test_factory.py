@@ -8,7 +8,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, make_input_fn
 from seqsmith.model_fns import make_model_fn
 from seqsmith.optimizers import OptimizerConfig
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import PAIRS, POINTS, Line, contents, needs_estimator, summaries, tensors
 
 pytestmark = needs_estimator

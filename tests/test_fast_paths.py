@@ -23,9 +23,10 @@ from seqsmith.model_fns.objectives import losses
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Recipe, Trainer, predict_batch
 from seqsmith.optimizers import OptimizerConfig
-from seqsmith.pipeline import machine, training
-from seqsmith.pipeline.config import RuntimeConfig
+from seqsmith.pipeline.config.sections import RuntimeConfig
+from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.grappler import function_options
+from seqsmith.pipeline.training import prepare
 from tests.support import PAIRS, POINTS, Line
 
 DEEP = {"model.num_encoder_layers": 2, "model.num_decoder_layers": 3}
@@ -207,7 +208,7 @@ def test_bfloat16_is_chosen_where_it_is_faster_and_kept(tmp_path, tiny, monkeypa
         return stored["config"]["train"]["precision"]
 
     assert precision("narrow", True, **tiny) == "float32"
-    monkeypatch.setattr(training, "_NARROWEST_FASTER_IN_BFLOAT16", 16)
+    monkeypatch.setattr(prepare, "_NARROWEST_FASTER_IN_BFLOAT16", 16)
     assert precision("plain", False, **tiny) == "float32"
     assert precision("own", True, POINTS, Line()) == "float32"
     assert precision("fast", True, **tiny) == "bfloat16"

@@ -16,7 +16,7 @@ from hypothesis import strategies
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import ROOT, hub_folder, needs_estimator, results, shared, tensors
 
 ROWS = [

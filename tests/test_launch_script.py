@@ -14,7 +14,7 @@ import yaml
 
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.model_fns.factory import has_estimator
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.cloud.harness import AWKWARD, MODEL_DIR, PLACE, cloud_fixture  # noqa: F401
 from tests.support import PAIRS, ROOT, tensors, write_jsonl
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from seqsmith.data.readers import read_rows
 from seqsmith.launch.bundle import Bundle
-from seqsmith.pipeline.checkpoints import write_tensors
-from seqsmith.pipeline.formats.detect import open_source
-from seqsmith.pipeline.model_dir import Manifest, ModelDir
-from seqsmith.pipeline.settings import read_settings_file
+from seqsmith.pipeline.checkpoints.families.detect import open_source
+from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
+from seqsmith.pipeline.config.parsing import read_settings_file
 from seqsmith.pipeline.tpu.staging import Staging
 from tests.cloud.harness import AWKWARD, cloud_fixture  # noqa: F401
 from tests.support import PAIRS, write_jsonl

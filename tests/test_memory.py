@@ -7,7 +7,9 @@ import pytest
 
 from seqsmith import pipeline
 from seqsmith.data.errors import InputError
-from seqsmith.pipeline import inference, machine, training
+from seqsmith.pipeline.inference import api
+from seqsmith.pipeline.runtimes import machine
+from seqsmith.pipeline.training import prepare
 from tests.support import PAIRS, POINTS, Line
 
 GB = 10**9
@@ -17,9 +19,9 @@ STARTED = {"step": 0}
 
 @pytest.fixture(autouse=True)
 def _small_machine_that_takes_no_step(monkeypatch):
-    monkeypatch.setattr(machine, "memory", lambda: machine.Memory(2 * GB))
-    monkeypatch.setattr(training, "make_runtime", lambda *_: SimpleNamespace(name="no"))
-    monkeypatch.setattr(training, "Policy", lambda *_: SimpleNamespace(run=lambda *_: STARTED))
+    monkeypatch.setattr(machine, "memory", lambda: machine.HostMemory(2 * GB))
+    monkeypatch.setattr(prepare, "make_runtime", lambda *_: SimpleNamespace(name="no"))
+    monkeypatch.setattr(prepare, "TrainingLoop", lambda *_: SimpleNamespace(run=lambda *_: STARTED))
 
 
 @pytest.fixture
@@ -80,7 +82,7 @@ def test_an_own_task_is_judged_by_its_features_and_only_on_a_cpu(tmp_path, monke
 def test_beams_count_in_prediction_but_not_in_scoring(trained, caplog):
     settings = {"decode.beam_size": 256, "decode.max_decode_len": 512, "eval.batch_size": 32}
     for purpose in ("score", "predict"):
-        with inference.opened(trained, PAIRS, None, settings, purpose=purpose):
+        with api.opened(trained, PAIRS, None, settings, purpose=purpose):
             assert ("Give --batch_size" in caplog.text) == (purpose == "predict")
 
 

@@ -15,8 +15,8 @@ from seqsmith.data.corruption import choose_sentences, choose_spans
 from seqsmith.data.examples import encode_cached
 from seqsmith.data.row import Row
 from seqsmith.model_fns.metrics.text import words
-from seqsmith.pipeline.job import resolve_job
-from seqsmith.pipeline.settings import typed
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.jobs.job import resolve_job
 from tests.support import PAIRS, shared
 from tests.task_cases import TEXT_TO_TEXT
 

@@ -12,7 +12,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.model_fns.core.context import Context, Pass
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import hub_folder, read_jsonl, shared, tensors
 
 

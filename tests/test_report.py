@@ -10,11 +10,11 @@ from seqsmith import pipeline
 from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
 from seqsmith.model_fns.tasks.wrapper import Wrapper
-from seqsmith.pipeline.job import resolve_job
-from seqsmith.pipeline.model_dir import SAMPLES, Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.model_dir import SAMPLES, Manifest, ModelDir
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.jobs.job import resolve_job
 from seqsmith.pipeline.report import axes
-from seqsmith.pipeline.report.samples import Sampler
-from seqsmith.pipeline.settings import typed
+from seqsmith.pipeline.training.samples import Sampler
 from tests.support import PAIRS, POINTS, Line, contents, read_jsonl, results, write_jsonl
 from tests.task_cases import CASES
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
-from seqsmith.pipeline.serving.text import GraphVocabulary
+from seqsmith.pipeline.export.graph_vocabulary import GraphVocabulary
 from tests.support import PAIRS, POINTS, Line, hub_folder, read_jsonl, results, shared
 
 needs_text = pytest.mark.skipif(

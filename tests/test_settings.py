@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqsmith.data import InputError
-from seqsmith.pipeline.cli import parse_flags
-from seqsmith.pipeline.commands import Arguments
-from seqsmith.pipeline.flags import COMMANDS
-from seqsmith.pipeline.settings import (
+from seqsmith.pipeline.cli.arguments import Arguments
+from seqsmith.pipeline.cli.entry import parse_flags
+from seqsmith.pipeline.cli.flags import COMMANDS
+from seqsmith.pipeline.config.parsing import (
     build_config,
     parse_assignments,
     read_settings_file,

@@ -15,8 +15,8 @@ from seqsmith.data import InputError
 from seqsmith.data.batches import Feed, ordered_batches, training_batches
 from seqsmith.data.examples import encode_cached
 from seqsmith.model_fns.core.context import Context, Pass
-from seqsmith.pipeline.job import resolve_job
-from seqsmith.pipeline.settings import typed
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.jobs.job import resolve_job
 from tests.support import PAIRS, assert_same_tensors, read_jsonl, results, tensors
 from tests.task_cases import STREAM
 

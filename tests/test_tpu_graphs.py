@@ -19,7 +19,7 @@ from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer
 from seqsmith.model_fns.warm_start import plan_warm_start
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from seqsmith.pipeline.runtimes import select
 from seqsmith.pipeline.tpu.check import tpu_job
 from seqsmith.pipeline.tpu.graphs import estimator_graph

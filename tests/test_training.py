@@ -12,8 +12,9 @@ from seqsmith.data import InputError, make_input_fn
 from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns import Loss
 from seqsmith.model_fns.decoding.search import DecodeConfig
-from seqsmith.pipeline import checkpoints, history
-from seqsmith.pipeline.config import EvalConfig
+from seqsmith.pipeline.checkpoints import history
+from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
+from seqsmith.pipeline.config.sections import EvalConfig
 from tests.support import (
     PAIRS,
     POINTS,
@@ -33,7 +34,7 @@ def fit(folder, steps, task=None, data=POINTS, eval_data=None, **sections):
 
 
 def saved_steps(folder):
-    return [step for step, _ in checkpoints.list_checkpoints(str(folder))]
+    return [step for step, _ in list_checkpoints(str(folder))]
 
 
 @pytest.fixture(scope="module")
@@ -276,7 +277,7 @@ def test_a_step_that_is_not_finite_is_named_and_never_saved(tmp_path, runtime, p
     with pytest.raises(FloatingPointError, match=f"At step {bad} "):
         fit(tmp_path, 13, Poisoned(part), train=train, runtime=devices)
     assert bad - loop < max(saved_steps(tmp_path), default=0) <= bad
-    for _, prefix in checkpoints.list_checkpoints(str(tmp_path)):
+    for _, prefix in list_checkpoints(str(tmp_path)):
         assert all(np.isfinite(x).all() for x in tensors(prefix).values())
 
 

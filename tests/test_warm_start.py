@@ -9,7 +9,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.model_fns import Weight, get_assignment_map_from_checkpoint
 from seqsmith.model_fns.warm_start import plan_warm_start
-from seqsmith.pipeline.checkpoints import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import POINTS, Line, read_jsonl, tensors
 
 STORED = {"bert/a/kernel": (2, 3), "bert/b/kernel": (3, 4), "bert/b/gamma": (4,), "pooler": (2,)}

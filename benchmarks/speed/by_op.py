@@ -19,11 +19,11 @@ from seqsmith.data.examples import encode_cached
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer, predict_batch
-from seqsmith.pipeline.distilling import new_job
-from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.config.parsing import parse_assignments
+from seqsmith.pipeline.jobs.job import Job
+from seqsmith.pipeline.jobs.teacher import new_job
 from seqsmith.pipeline.runtimes.grappler import session_config
-from seqsmith.pipeline.settings import parse_assignments
-from seqsmith.pipeline.training import complete
+from seqsmith.pipeline.training.prepare import complete
 
 v1 = tf.compat.v1
 _STEPS, _UNSTEADY_STEPS = 8, 2

@@ -12,7 +12,7 @@ from seqsmith.model_fns.tasks.labelling import ClassificationTask, LabellingTask
 from seqsmith.model_fns.tasks.pretraining import PretrainingTask
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
-from seqsmith.pipeline.config import Config
+from seqsmith.pipeline.config.sections import Config
 
 Content = str | tuple[int, ...]
 """A text, or a record's token ids without their padding."""

@@ -6,8 +6,8 @@ from seqsmith.model_fns.step.summaries import DIAGNOSTIC
 from seqsmith.pipeline.report.charts import MOST_POINTS, Curve, chart, swatch
 from seqsmith.pipeline.report.markup import Markup, facts, join, note, number, table, tag
 from seqsmith.pipeline.report.run import Run
-from seqsmith.pipeline.report.samples import PARTS
 from seqsmith.pipeline.report.style import STYLE
+from seqsmith.pipeline.training.samples import PARTS
 
 OPENING = '<!DOCTYPE html>\n<html lang="en" data-generator="seqsmith report">\n'
 """How every report starts, and so how an earlier one is known."""

@@ -11,11 +11,17 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.warm_start import REPORT
-from seqsmith.pipeline import history
-from seqsmith.pipeline.config import Config
-from seqsmith.pipeline.model_dir import EVALUATIONS, MANIFEST, METRICS, SAMPLES, ModelDir
-from seqsmith.pipeline.report.samples import PARTS, Sample
-from seqsmith.pipeline.settings import build_config
+from seqsmith.pipeline.checkpoints import history
+from seqsmith.pipeline.checkpoints.model_dir import (
+    EVALUATIONS,
+    MANIFEST,
+    METRICS,
+    SAMPLES,
+    ModelDir,
+)
+from seqsmith.pipeline.config.parsing import build_config
+from seqsmith.pipeline.config.sections import Config
+from seqsmith.pipeline.training.samples import PARTS, Sample
 
 Record = dict[str, Any]
 """An int under `step`, and a float under every other name: NaN where the file has null."""

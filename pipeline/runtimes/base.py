@@ -13,8 +13,8 @@ from seqsmith.data.ordering import in_order, sorted_copy
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.step.summaries import Observer
 from seqsmith.model_fns.warm_start import WarmStart
-from seqsmith.pipeline.config import Config
-from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.config.sections import Config
+from seqsmith.pipeline.jobs.job import Job
 
 _DEFAULT_EVAL_BATCH_SIZE = 16
 

@@ -18,8 +18,8 @@ from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, is_sound, predict_batch
 from seqsmith.model_fns.step.summaries import Chunk, Observer, require_finite
 from seqsmith.model_fns.warm_start import WarmStart
-from seqsmith.pipeline.checkpoints import read_tensors
-from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.checkpoints.tensors import read_tensors
+from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Runtime, Start
 from seqsmith.pipeline.runtimes.grappler import function_options
 

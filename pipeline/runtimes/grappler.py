@@ -11,8 +11,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from seqsmith.pipeline.config import RuntimeConfig
-from seqsmith.pipeline.machine import runs_on_cpu
+from seqsmith.pipeline.config.sections import RuntimeConfig
+from seqsmith.pipeline.runtimes.machine import runs_on_cpu
 
 
 def session_config(runtime: RuntimeConfig) -> tf.compat.v1.ConfigProto:

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.factory import has_estimator, require_estimator
-from seqsmith.pipeline.config import RuntimeConfig
-from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.config.sections import RuntimeConfig
+from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Runtime
 from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
 from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime

@@ -4,26 +4,24 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
-from seqsmith.launch.accelerators import Accelerator, parse_accelerator
+from seqsmith.launch.accelerators import Accelerator
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.tasks.wrapper import unwrapped
-from seqsmith.pipeline.built_in import TASKS
-from seqsmith.pipeline.commands import Arguments
-from seqsmith.pipeline.config import FilesConfig, WarmStartConfig
-from seqsmith.pipeline.distilling import new_job
-from seqsmith.pipeline.job import Job, TaskChoice
-from seqsmith.pipeline.rewarding import with_reward
+from seqsmith.pipeline.config.parsing import Settings, section_of
+from seqsmith.pipeline.config.sections import FilesConfig, WarmStartConfig
+from seqsmith.pipeline.jobs.job import Job, TaskChoice
+from seqsmith.pipeline.jobs.reward import with_reward
+from seqsmith.pipeline.jobs.task_settings import TASKS
+from seqsmith.pipeline.jobs.teacher import new_job
 from seqsmith.pipeline.runtimes.base import eval_batch_size
-from seqsmith.pipeline.settings import Settings, section_of
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
-from seqsmith.pipeline.training import check_choices, complete, encode_for
+from seqsmith.pipeline.training.prepare import check_choices, complete, encode_for
 
 log = logging.getLogger(__name__)
 
@@ -44,31 +42,15 @@ _NEVER_CHECKED = (
 )
 
 
-def command(arguments: Arguments) -> Iterator[dict[str, Any]]:
-    options = arguments.options
-    if options.get("install_compiler"):
-        if arguments.settings or options.keys() - {"install_compiler", "verbose"}:
-            raise InputError("Give --install_compiler alone, then run the check.")
-        yield {"compiler": compiler.install()}
-        return
-    if not options.get("accelerator_type"):
-        raise InputError("Say which TPU to check for, such as --accelerator_type v3-8.")
-    accelerator = parse_accelerator(options["accelerator_type"])
-    findings, problem = _examine(arguments.settings, options.get("task"), accelerator)
-    yield findings
-    if problem:
-        raise InputError(problem)
-
-
 def check(settings: Settings, task: TaskChoice, accelerator: Accelerator) -> dict[str, Any]:
     """The findings; or `InputError` if the job cannot work. The model directory is not touched."""
-    findings, problem = _examine(settings, task, accelerator)
+    findings, problem = examine(settings, task, accelerator)
     if problem:
         raise InputError(problem)
     return findings
 
 
-def _examine(
+def examine(
     given: Settings, task: TaskChoice, accelerator: Accelerator
 ) -> tuple[dict[str, Any], str | None]:
     """The findings, and a message if a step does not fit."""

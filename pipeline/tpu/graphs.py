@@ -10,7 +10,7 @@ from tensorflow.python.tpu import tpu_system_metadata
 
 from seqsmith.data.examples import Examples
 from seqsmith.model_fns.warm_start import WarmStart
-from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Start
 from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
 

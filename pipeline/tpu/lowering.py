@@ -16,7 +16,7 @@ from seqsmith.model_fns.core.weights import create_external_variables, create_va
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, predict_batch
-from seqsmith.pipeline.job import Job
+from seqsmith.pipeline.jobs.job import Job
 
 _PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
 _STATIC = "A TPU needs static shapes: multiply by a mask rather than select with it."

@@ -12,12 +12,12 @@ from seqsmith.data.formats import records
 from seqsmith.data.readers import extra_for, source_files, split_format
 from seqsmith.launch.bundle import Bundle, plain_name
 from seqsmith.launch.job import bucket_of
-from seqsmith.pipeline import checkpoints
-from seqsmith.pipeline.formats import huggingface
-from seqsmith.pipeline.formats.companions import CONFIG_FILES
-from seqsmith.pipeline.formats.detect import canonical_name, open_source
-from seqsmith.pipeline.model_dir import MANIFEST
-from seqsmith.pipeline.settings import Settings
+from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
+from seqsmith.pipeline.checkpoints.families.detect import canonical_name, open_source
+from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX
+from seqsmith.pipeline.checkpoints.model_dir import MANIFEST
+from seqsmith.pipeline.checkpoints.tensors import checkpoint_files
+from seqsmith.pipeline.config.parsing import Settings
 
 # From the key of each checkpoint to the key of the file that may describe it.
 _CONFIG_KEYS = {
@@ -113,7 +113,7 @@ class Staging:
     def checkpoint(self, key: str) -> str:
         """One checkpoint, however many its folder has, with its config and its vocabulary."""
         name = canonical_name(self._given[key])
-        if name.startswith(huggingface.PREFIX):
+        if name.startswith(HUB_PREFIX):
             return name
         if not files.is_local(name):
             return self._remote(name)
@@ -121,7 +121,7 @@ class Staging:
         prefix = source.location
         if source.format == "huggingface":
             return self._together(_matching(prefix, _HUGGING_FACE_FILES))
-        paths = checkpoints.checkpoint_files(prefix)
+        paths = checkpoint_files(prefix)
         paths += _matching(os.path.dirname(prefix), _COMPANIONS)
         # Wherever it was found here, on the TPU it lies beside the checkpoint.
         vocabulary = source.settings.get("vocab.file")

@@ -14,7 +14,7 @@ import threading
 
 import pytest
 
-from seqsmith.pipeline import cli
+from seqsmith.pipeline.cli import entry, startup
 from tests.cloud import quick
 from tests.cloud.service import Refusal, Service
 
@@ -94,7 +94,7 @@ class Cloud(Service):
         """The exit status, stdout and stderr of `seqsmith tpu ...`."""
         self._capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
-            cli.main(["tpu", *map(str, words)])
+            entry.main(["tpu", *map(str, words)])
         return (stop.value.code, *self._capsys.readouterr())
 
     def submit(self, *words, accelerator="v3-8"):
@@ -169,8 +169,8 @@ def serving(folder, monkeypatch, capsys):
     monkeypatch.setattr("seqsmith.launch.lifecycle.sleep", lambda seconds: None)
     monkeypatch.setattr(sys, "path", list(sys.path))
     # The commands run inside the test process, whose logging and TensorFlow are set up already.
-    monkeypatch.setattr(cli.startup, "show_our_logs", lambda: None)
-    monkeypatch.setattr(cli.startup, "import_tensorflow", lambda verbose: None)
+    monkeypatch.setattr(startup, "show_our_logs", lambda: None)
+    monkeypatch.setattr(startup, "import_tensorflow", lambda verbose: None)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
         yield cloud

@@ -1,1 +1,0 @@
-"""The `seqsmith checkpoint` commands. None changes its input."""

@@ -1,0 +1,27 @@
+"""The evaluations of a run. The best checkpoint and the early stop follow from them alone."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from seqsmith.pipeline.config.sections import EvalConfig
+
+Evaluation = dict[str, Any]
+_LOWER_IS_BETTER = re.compile("loss|perplexity|bits_per|error|_rate$")
+
+
+def best(evaluations: Sequence[Evaluation], config: EvalConfig) -> Evaluation | None:
+    """The earliest evaluation that none beats. One without a finite value never wins."""
+    higher = config.higher_is_better
+    if higher is None:
+        higher = not _LOWER_IS_BETTER.search(config.metric)
+    scored = [e for e in evaluations if e.get(config.metric) is not None]
+    finite = [e for e in scored if math.isfinite(e[config.metric])]
+    return (max if higher else min)(finite, key=lambda e: e[config.metric], default=None)
+
+
+def out_of_patience(evaluations: Sequence[Evaluation], config: EvalConfig) -> bool:
+    leader = best(evaluations, config)
+    since = sum(leader is None or e["step"] > leader["step"] for e in evaluations)
+    return config.patience is not None and since >= config.patience

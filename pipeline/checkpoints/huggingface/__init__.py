@@ -1,0 +1,1 @@
+"""The Hugging Face hub, and the files of a transformers folder."""

@@ -1,0 +1,225 @@
+"""A model directory: its files, and changing them so that a crash at any moment loses nothing."""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.model_fns.step.summaries import NonFiniteError
+from seqsmith.pipeline.checkpoints import history
+from seqsmith.pipeline.checkpoints.history import Evaluation
+from seqsmith.pipeline.checkpoints.tensors import (
+    DamagedCheckpoint,
+    checkpoint_files,
+    list_checkpoints,
+    require_readable_path,
+    verify_checkpoint,
+    write_tensors,
+)
+from seqsmith.pipeline.config.parsing import Settings, build_config, nested, typed
+from seqsmith.pipeline.json_lines import to_json
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MANIFEST = "seqsmith.json"
+VOCABULARY = "vocab.model"
+METRICS = "metrics.jsonl"
+EVALUATIONS = "evaluations.jsonl"
+SAMPLES = "evaluation_samples.jsonl"
+CHECKPOINT_LIST = "checkpoint"
+_CHECKPOINT = "model.ckpt"
+_LEFTOVER = re.compile(r"(.*\.)?[0-9a-f]{32}\.partial")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a run is. `fingerprints` identify its data and vocabulary by content."""
+
+    task: str
+    settings: Settings
+    fingerprints: dict[str, str]
+
+
+class ModelDir:
+    """Reading changes nothing. Only the holder of `locked()` may call the methods that write."""
+
+    def __init__(self, path: str) -> None:
+        self.path = files.absolute(path)
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def checkpoint(self, step: int) -> str:
+        return self.file(f"{_CHECKPOINT}-{step}")
+
+    def steps(self) -> list[int]:
+        listed = list_checkpoints(self.path)
+        return [step for step, prefix in listed if prefix == self.checkpoint(step)]
+
+    def has_manifest(self) -> bool:
+        return tf.io.gfile.exists(self.file(MANIFEST))
+
+    def manifest(self) -> Manifest:
+        path = self.file(MANIFEST)
+        stored = files.read_json_object(path)
+        if stored.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has the format version {stored.get('format_version')}, and this Seqsmith "
+                f"reads version {FORMAT_VERSION}. Upgrade Seqsmith."
+            )
+        kinds = {"task": str, "config": dict, "fingerprints": dict}
+        if not all(isinstance(stored.get(key), kind) for key, kind in kinds.items()):
+            raise InputError(f"{path} is damaged: it must hold {', '.join(kinds)}.")
+        settings = typed(stored["config"]) | {"train.model_dir": self.path}
+        if settings.get("vocab.file"):
+            settings["vocab.file"] = self.file(VOCABULARY)
+        return Manifest(stored["task"], settings, stored["fingerprints"])
+
+    def read_records(self, name: str) -> list[dict[str, Any]]:
+        """The lines of a JSON Lines file that have a `step`: not one that a crash cut short."""
+        records = []
+        if tf.io.gfile.exists(self.file(name)):
+            for line in files.read_bytes(self.file(name)).split(b"\n"):
+                with contextlib.suppress(ValueError, RecursionError):
+                    records.append(json.loads(line))
+        return [x for x in records if isinstance(x, dict) and isinstance(x.get("step"), int)]
+
+    def newest_sound_step(self) -> int | None:
+        """None if there is no checkpoint. Passes over damaged ones, with a warning."""
+        return self._first_sound(self.steps()[::-1])
+
+    def preferred_step(self) -> int:
+        """The best checkpoint if the run was evaluated, else the newest."""
+        steps = self.steps()[::-1]
+        config = build_config(self.manifest().settings).eval
+        leader = history.best(
+            [e for e in self.read_records(EVALUATIONS) if e["step"] in steps], config
+        )
+        if leader:
+            steps.sort(key=lambda step: step != leader["step"])
+        step = self._first_sound(steps)
+        if step is None:
+            raise InputError(f"{self.path} has no checkpoint yet. Train first.")
+        if step != max(steps) and leader and step == leader["step"]:
+            log.info(
+                "Using step %d, the best by %s; the newest is %d.", step, config.metric, max(steps)
+            )
+        return step
+
+    def _first_sound(self, steps: Sequence[int]) -> int | None:
+        require_readable_path(self.path)
+        for step in steps:
+            try:
+                verify_checkpoint(self.checkpoint(step))
+                return step
+            except DamagedCheckpoint as error:
+                log.warning("%s. Falling back to another.", str(error).rstrip("."))
+        if steps:
+            raise InputError(f"Every checkpoint in {self.path} is damaged. Restore it from a copy.")
+        return None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the directory, and keeps other trainers out of it if it is local."""
+        existed = tf.io.gfile.exists(self.path)
+        try:
+            tf.io.gfile.makedirs(self.path)
+            if not tf.io.gfile.isdir(self.path):
+                raise InputError(f"{self.path} is a file. Choose a folder for --model_dir.")
+        except tf.errors.OpError as error:
+            raise InputError(f"Cannot make the model directory: {error.message}") from None
+        if not files.is_local(self.path):
+            yield
+            return
+        # The kernel drops a lock on the folder itself when its holder dies, however it dies.
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                existed = True
+                raise InputError(
+                    f"Another process is training in {self.path}. Stop it, or use another folder."
+                ) from None
+            except OSError as error:
+                log.warning("Cannot lock %s (%s): start no second run in it.", self.path, error)
+            yield
+        finally:
+            if not existed and not os.listdir(self.path):
+                os.rmdir(self.path)
+            os.close(descriptor)
+
+    def write_manifest(self, manifest: Manifest, vocabulary: bytes | None) -> None:
+        settings = manifest.settings | {"train.model_dir": None}
+        if vocabulary is not None:
+            files.write_atomically(self.file(VOCABULARY), vocabulary)
+            settings["vocab.file"] = VOCABULARY
+        stored = {"format_version": FORMAT_VERSION, "task": manifest.task}
+        stored |= {"config": nested(settings), "fingerprints": manifest.fingerprints}
+        files.write_json(self.file(MANIFEST), stored)
+
+    def rewind(self, step: int) -> None:
+        """Clears away what a crash left after the checkpoint at `step`."""
+        for name in filter(_LEFTOVER.fullmatch, files.list_names(self.path)):
+            path = self.file(name)
+            (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
+        for later in (s for s in self.steps() if s > step):
+            tf.io.gfile.makedirs(self.file("damaged"))
+            for path in checkpoint_files(self.checkpoint(later)):
+                aside = self.file(f"damaged/{os.path.basename(path)}")
+                tf.io.gfile.rename(path, aside, overwrite=True)
+        # A line of metrics is about the update that starts at its step.
+        for name, last in ((METRICS, step - 1), (EVALUATIONS, step), (SAMPLES, step)):
+            if tf.io.gfile.exists(self.file(name)):
+                self.write_records(name, [r for r in self.read_records(name) if r["step"] <= last])
+        self._write_state()
+
+    def write_records(self, name: str, records: Sequence[Evaluation]) -> None:
+        files.write_atomically(self.file(name), "".join(to_json(r) + "\n" for r in records))
+
+    def append_records(self, name: str, records: Sequence[Mapping[str, Any]]) -> None:
+        with tf.io.gfile.GFile(self.file(name), "a") as file:
+            file.write("".join(to_json(record) + "\n" for record in records))
+
+    def save(self, step: int, tensors: Mapping[str, np.ndarray]) -> None:
+        for name, value in tensors.items():
+            if not np.isfinite(value).all():
+                raise NonFiniteError(
+                    f"By step {step}, {name} is not finite, so no checkpoint was written. "
+                    "Lower the learning rate."
+                )
+        try:
+            write_tensors(self.checkpoint(step), tensors)
+        except tf.errors.OpError as error:
+            reason = error.message.strip().splitlines()[-1]
+            raise OSError(
+                f"Cannot write the checkpoint of step {step}: {reason}\n"
+                "Earlier checkpoints are whole. Make room, then run the same command again."
+            ) from None
+        self._write_state()
+
+    def rotate(self, keep: int, best_step: int | None) -> None:
+        """Removes all but the `keep` newest checkpoints and the best."""
+        for step in self.steps()[:-keep]:
+            if step != best_step:
+                for path in checkpoint_files(self.checkpoint(step)):
+                    tf.io.gfile.remove(path)
+        self._write_state()
+
+    def _write_state(self) -> None:
+        """The file that Estimator reads. Its paths are relative, so that the folder can move."""
+        if names := [f"{_CHECKPOINT}-{step}" for step in self.steps()]:
+            lines = [f'model_checkpoint_path: "{names[-1]}"\n']
+            lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
+            files.write_atomically(self.file(CHECKPOINT_LIST), "".join(lines))

@@ -1,0 +1,87 @@
+"""Name-based TensorFlow checkpoints as dicts of arrays."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+
+_INDEX = re.compile(r"(?P<prefix>.+?(?:-(?P<step>\d+))?)\.index")
+
+
+class DamagedCheckpoint(InputError):
+    """A checkpoint's files are missing, cut short or fail their checksums."""
+
+
+def require_readable_path(path: str) -> None:
+    """TensorFlow takes a checkpoint's path as a pattern, and offers no way to escape it."""
+    if found := re.search(r"\[.*\]|\\", path):
+        raise InputError(
+            f"TensorFlow cannot read checkpoints from a path that holds {found[0]}: rename {path}."
+        )
+
+
+def list_checkpoints(folder: str) -> list[tuple[int, str]]:
+    """(step in the name, prefix) of each checkpoint in a folder, oldest first."""
+    matches = filter(None, map(_INDEX.fullmatch, files.list_names(folder)))
+    return sorted((int(m["step"] or 0), os.path.join(folder, m["prefix"])) for m in matches)
+
+
+def checkpoint_files(prefix: str) -> list[str]:
+    """The index first, since without it the others are no checkpoint."""
+    folder, name = os.path.split(prefix)
+    parts = [n for n in files.list_names(folder) if n.startswith(f"{name}.")]
+    return [os.path.join(folder, n) for n in sorted(parts, key=lambda n: not n.endswith(".index"))]
+
+
+def read_tensors(
+    prefix: str, names: Iterable[str] | None = None
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the named tensors, or all, one at a time. Each is checked against its checksum."""
+    try:
+        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+        for name in sorted(reader.get_variable_to_shape_map()) if names is None else names:
+            yield name, reader.get_tensor(name)
+    except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
+        reason = str(getattr(error, "message", error)).splitlines()[0]
+        raise DamagedCheckpoint(f"The checkpoint {prefix} is damaged: {reason}") from None
+
+
+def verify_checkpoint(prefix: str) -> None:
+    if not sum(1 for _ in read_tensors(prefix)):
+        raise DamagedCheckpoint(f"The checkpoint {prefix} is damaged: it holds no tensor.")
+
+
+def checkpoint_fingerprint(prefix: str) -> str:
+    """Identifies the content without reading it: the index holds each tensor's checksum."""
+    return files.digest(f"{prefix}.index")[:16]
+
+
+def stored_step(prefix: str) -> int | None:
+    """The checkpoint's `global_step`, if it has one."""
+    if not tf.compat.v1.train.NewCheckpointReader(prefix).has_tensor("global_step"):
+        return None
+    return int(dict(read_tensors(prefix, ["global_step"]))["global_step"])
+
+
+def write_tensors(prefix: str, tensors: Mapping[str, np.ndarray]) -> None:
+    """Writes a checkpoint. Its index appears last, so it is complete or invisible."""
+    folder, name = os.path.split(prefix)
+    tensors = dict(sorted(tensors.items()))  # So that equal tensors give equal files.
+    with files.scratch_folder(folder) as scratch:
+        # A graph of its own, because this is also called from inside Estimator's.
+        with tf.Graph().as_default(), tf.device("/CPU:0"):
+            slots = [tf.compat.v1.placeholder(np.asarray(t).dtype) for t in tensors.values()]
+            save = tf.raw_ops.SaveV2(
+                prefix=os.path.join(scratch, name),
+                tensor_names=list(tensors),
+                shape_and_slices=[""] * len(tensors),
+                tensors=slots,
+            )
+            with tf.compat.v1.Session() as session:
+                session.run(save, dict(zip(slots, tensors.values(), strict=True)))
+        files.publish(scratch, folder, last=f"{name}.index")

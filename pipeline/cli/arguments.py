@@ -1,0 +1,64 @@
+"""A parsed command line, divided into settings and options."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.pipeline.cli import pegasus_flags
+from seqsmith.pipeline.cli.flags import Command
+from seqsmith.pipeline.config.parsing import Settings, parse_assignments, read_settings_file, typed
+
+Results = Iterator[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The settings that a command line gives, and its flags that are no settings."""
+
+    settings: Settings
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, command: Command, values: Mapping[str, Any]) -> "Arguments":
+        """A config file is overridden by flags, and those by `--set`."""
+        keys = {name: flag.key for name, flag in command.flags.items() if flag.key}
+        training = "train_data" in command.flags
+        line = pegasus_flags.overridden(values, training=training)
+        line |= typed({keys[name]: value for name, value in values.items() if name in keys})
+        line |= parse_assignments(values.get("set", ()))
+        settings = read_settings_file(values["config"]) if "config" in values else {}
+        if line.keys() & {"train.steps", "train.epochs"}:
+            settings |= {"train.steps": None, "train.epochs": None}
+        settings |= line
+        if training:
+            settings = pegasus_flags.implied(values, settings) | settings
+        return cls(settings, {name: x for name, x in values.items() if name not in keys})
+
+    def count(self, flag: str, least: int, most: int, default: int = 0) -> int:
+        """The value of a flag that is a whole number, and no setting."""
+        text = self.options.get(flag, str(default))
+        if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+            raise InputError(
+                f"--{flag} is {text!r}, but must be a whole number, {least} to {most:,}."
+            )
+        return int(text)
+
+    def new_output(self) -> str:
+        """`--output`, which must not hold anything yet."""
+        path = files.absolute(self.options["output"])
+        if tf.io.gfile.exists(path) and (files.list_names(path) or not tf.io.gfile.isdir(path)):
+            raise InputError(f"{path} exists, and is never overwritten. Choose another --output.")
+        return path
+
+    def new_file(self) -> str:
+        if tf.io.gfile.isdir(path := self.new_output()):
+            raise InputError(f"{path} is a folder. Name a new file as --output.")
+        return path
+
+    def for_inference(self) -> tuple[tuple[str, str], dict[str, Any]]:
+        keywords = {"task": self.options.get("task"), "settings": self.settings}
+        return (self.options["checkpoint"], self.options["data"]), keywords

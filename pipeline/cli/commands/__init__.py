@@ -1,0 +1,1 @@
+"""The function behind each command. Each yields the results to print."""

@@ -1,0 +1,168 @@
+"""The commands that write a new checkpoint: convert, strip, average, remap and extend."""
+
+import dataclasses
+import fnmatch
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.data.vocabulary import VocabConfig, Vocabulary
+from seqsmith.model_fns.decoding.search import MAX_LENGTH
+from seqsmith.model_fns.networks.transformer import START_IDS
+from seqsmith.model_fns.warm_start import checkpoint_shapes
+from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
+from seqsmith.pipeline.checkpoints.families.detect import names_a_source, open_source
+from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.remapping import match_tokens, remapped
+from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, read_tensors, write_tensors
+from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.jobs.job import Job, resolve_job
+from seqsmith.pipeline.jobs.loading import Model, open_model
+
+_TABLES = (
+    "embeddings/weights",
+    "decoder/embeddings/weights",
+    "logits/weights",
+    "masked_lm/output_bias",
+)
+_POSITIONS = "embeddings/positions"
+
+
+def _open(arguments: Arguments, name: str | None = None) -> Model:
+    options = arguments.options
+    return open_model(name or options["checkpoint"], options.get("task"), arguments.settings)
+
+
+def _write(
+    output: str, job: Job, step: int | None, weights: Mapping[str, np.ndarray]
+) -> dict[str, Any]:
+    """A model directory with weights alone."""
+    folder, step = ModelDir(output), step or 0
+    tf.io.gfile.makedirs(output)
+    folder.write_manifest(job.manifest(), job.vocabulary.model if job.vocabulary else None)
+    folder.save(step, {**weights, "global_step": np.asarray(step, np.int64)})
+    return {"output": output, "step": step, "parameters": sum(x.size for x in weights.values())}
+
+
+def _resized(job: Job, **sizes: Any) -> Job:
+    return job.with_sections(model=dataclasses.replace(job.config.model, **sizes))
+
+
+def convert(arguments: Arguments) -> Results:
+    output, model = arguments.new_output(), _open(arguments)
+    yield _write(output, model.job, model.step, dict(model.weights()))
+
+
+def strip(arguments: Arguments) -> Results:
+    """Keeps the format, and so needs to know nothing of the model."""
+    output, source = arguments.new_output(), open_source(arguments.options["checkpoint"], None)
+    if source.format == "huggingface":
+        raise InputError("A Hugging Face folder holds no optimizer slots to drop.")
+    prefix, beside = source.location, ModelDir(os.path.dirname(source.location))
+    stored = [name for name, _ in tf.train.list_variables(prefix)]
+    wanted = {*checkpoint_shapes(prefix), "global_step"}
+    # Only these small slots tell which target space a tensor2tensor model uses.
+    kept = [name for name in stored if name in wanted or "/target_space_embedding/" in name]
+    tensors = dict(read_tensors(prefix, kept))
+
+    tf.io.gfile.makedirs(output)
+    vocabulary = source.settings.get("vocab.file")
+    if source.task:
+        manifest = Manifest(source.task, source.settings, beside.manifest().fingerprints)
+        ModelDir(output).write_manifest(
+            manifest, files.read_bytes(vocabulary) if vocabulary else None
+        )
+    else:
+        names = files.list_names(beside.path)
+        paths = [beside.file(name) for p in CONFIG_FILES for name in fnmatch.filter(names, p)]
+        for path in filter(None, [*paths, vocabulary]):
+            tf.io.gfile.copy(path, os.path.join(output, os.path.basename(path)), overwrite=True)
+    write_tensors(os.path.join(output, os.path.basename(prefix)), tensors)
+    yield {"output": output, "kept": len(kept), "dropped": len(stored) - len(kept)}
+
+
+def average(arguments: Arguments) -> Results:
+    output, names = arguments.new_output(), arguments.options["checkpoint"]
+    if len(names) == 1:
+        found = [prefix for _, prefix in list_checkpoints(files.absolute(names[0]))]
+        if len(found) < 2:
+            raise InputError(
+                f"{names[0]} holds {len(found)} checkpoint(s). Give a folder with two or more, or "
+                "repeat --checkpoint."
+            )
+        names = found[-arguments.count("last", 2, len(found), len(found)) :]
+    elif "last" in arguments.options:
+        raise InputError("--last chooses among one folder's checkpoints. Give --checkpoint once.")
+    models = [_open(arguments, name) for name in names]
+    newest = max(models[::-1], key=lambda model: model.step or 0)
+    sums: dict[str, np.ndarray] = {}
+    for model in models:
+        _require_alike(model, newest)
+    for name, value in (pair for model in models for pair in model.weights()):
+        sums[name] = sums.get(name, 0) + value.astype(np.float64)
+    means = {name: (sums.pop(name) / len(models)).astype(np.float32) for name in list(sums)}
+    yield _write(output, newest.job, newest.step, means) | {"averaged": [m.name for m in models]}
+
+
+def _require_alike(one: Model, other: Model) -> None:
+    ours, theirs = one.job.manifest(), other.job.manifest()
+    differing = [
+        key
+        for key, value in ours.settings.items()
+        if key.startswith(("model.", "vocab."))
+        and not key.startswith(("model.dropout", "vocab.file"))
+        if theirs.settings.get(key) != value
+    ]
+    if differing or ours.fingerprints != theirs.fingerprints:
+        what = ", ".join(differing) or "their vocabularies"
+        raise InputError(f"{one.name} and {other.name} differ in {what}, so cannot be averaged.")
+
+
+def remap(arguments: Arguments) -> Results:
+    output, model = arguments.new_output(), _open(arguments)
+    if model.job.vocabulary is None:
+        raise InputError("Only a built-in task's model has a vocabulary to remap.")
+    config, new, size = _new_vocabulary(arguments.options["new_vocab"], model.job.config.vocab)
+    old_tokens = model.job.vocabulary.tokens()
+    rows, weights = match_tokens(old_tokens, new.tokens()), dict(model.weights())
+    rows += [[]] * (size - new.size)
+    # The decoder starts from this id, whichever token has it now.
+    start = START_IDS[model.job.config.model.decoder_start]
+    if model.job.config.model.num_decoder_layers:
+        rows[start] = [start]
+    weights |= {name: remapped(weights[name], rows) for name in _TABLES if name in weights}
+    job = _resized(model.job, vocab_size=size).with_sections(vocab=config)
+    job = dataclasses.replace(job, vocabulary=new)
+    copied = len(set(old_tokens) & set(new.tokens()))
+    counts = {"tokens_copied": copied, "tokens_new": new.size - copied}
+    yield _write(output, job, model.step, weights) | counts
+
+
+def _new_vocabulary(name: str, old: VocabConfig) -> tuple[VocabConfig, Vocabulary, int]:
+    """Of a file in the old layout, or of a checkpoint. The number is the rows of its table."""
+    path = files.absolute(name)
+    if names_a_source(name):
+        job = resolve_job({}, None, open_source(name, None))
+        assert job.vocabulary is not None and job.config.model.vocab_size is not None
+        return job.config.vocab, job.vocabulary, job.config.model.vocab_size
+    # Line breaks stay <n> only if the new vocabulary has that piece.
+    config = dataclasses.replace(old, file=path, newline=False if old.newline is False else None)
+    vocabulary = Vocabulary(files.read_bytes(path), config)
+    return config, vocabulary, vocabulary.size
+
+
+def extend(arguments: Arguments) -> Results:
+    output, model = arguments.new_output(), _open(arguments)
+    network = model.job.config.model
+    if model.job.vocabulary is None or network.positions != "learned":
+        raise InputError("This model has no learned positions. Just raise --max_input_len.")
+    length = arguments.count("max_positions", network.max_positions + 1, MAX_LENGTH)
+    weights = dict(model.weights())
+    # Repeating the table keeps what it has learned about neighbours (Longformer, section 5).
+    weights[_POSITIONS] = weights[_POSITIONS][np.arange(length) % network.max_positions]
+    yield _write(output, _resized(model.job, max_positions=length), model.step, weights)

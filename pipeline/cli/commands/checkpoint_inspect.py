@@ -1,0 +1,76 @@
+"""`seqsmith checkpoint inspect`, which needs neither the weights nor a vocabulary."""
+
+import contextlib
+import dataclasses
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.networks.heads import every_head
+from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.warm_start import checkpoint_shapes
+from seqsmith.pipeline.checkpoints.families.detect import open_source
+from seqsmith.pipeline.checkpoints.source import Source
+from seqsmith.pipeline.checkpoints.tensors import DamagedCheckpoint, stored_step
+from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.config.parsing import build_config, section_of
+from seqsmith.pipeline.config.sections import WarmStartConfig
+from seqsmith.pipeline.jobs import shrinking
+from seqsmith.pipeline.jobs.job import match_weights, resolve_job
+from seqsmith.pipeline.jobs.task_settings import SEQ2SEQ, TASKS
+from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows
+
+
+def inspect(arguments: Arguments) -> Results:
+    given, options = arguments.settings, arguments.options
+    source = open_source(options["checkpoint"], given.get("warm_start.model_config"))
+    found: dict[str, Any] = {"format": source.format, "location": source.location}
+    found |= {"task": source.task, **_training_state(source), "tensors": len(source.shapes)}
+    found["parameters"] = sum(map(math.prod, source.shapes.values()))
+    found |= dict.fromkeys(("architecture", "vocabulary", "warm_start"))
+    start, weights = section_of(WarmStartConfig, given), None
+    config = vocabulary = None
+    if options.get("task", SEQ2SEQ) not in TASKS:
+        weights = resolve_job(given, options["task"], source).task.weights()
+    elif source.settings:
+        settings = source.settings | given | shrinking.shrunk_depths(start, source)
+        # No shape depends on the number of heads, where that is unknown.
+        unknown = settings.get("model.num_heads", 0) is None
+        config = build_config(settings | ({"model.num_heads": 1} if unknown else {}))
+        model, weights = config.model, transformer_weights(config.model)
+        heads = every_head(model, len(config.heads.labels))
+        weights |= {name: weight for name, weight in heads.items() if name in source.shapes}
+        found["architecture"] = dataclasses.asdict(model) | ({"num_heads": None} if unknown else {})
+        if config.vocab.file:
+            vocabulary = Vocabulary(files.read_bytes(config.vocab.file), config.vocab)
+            found["vocabulary"] = {"file": config.vocab.file, "layout": config.vocab.layout}
+            found["vocabulary"] |= {"ids": vocabulary.size, "fingerprint": vocabulary.fingerprint}
+    if weights:
+        try:
+            plan = match_weights(weights, source, start)
+            found["warm_start"] = {"loaded": len(plan.assignment_map), "new": plan.new}
+            found["warm_start"] |= {"unused": plan.unused, "share_of_parameters_loaded": plan.share}
+        except InputError as error:
+            found["warm_start"] = {"refused": str(error).splitlines()}
+    if config and vocabulary:
+        try:
+            embedding_rows(config, vocabulary, source, given)
+        except InputError as error:
+            found["warm_start"].setdefault("refused", []).append(str(error))
+    if options.get("tensors"):
+        found["shapes"] = source.shapes
+    yield found
+
+
+def _training_state(source: Source) -> dict[str, int | None]:
+    state: dict[str, int | None] = {"step": None, "slots": 0}
+    if source.format != "huggingface":
+        names = {name for name, _ in tf.train.list_variables(source.location)}
+        state["slots"] = len(names - set(checkpoint_shapes(source.location)) - {"global_step"})
+        with contextlib.suppress(DamagedCheckpoint):
+            state["step"] = stored_step(source.location)
+    return state

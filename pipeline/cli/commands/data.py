@@ -1,0 +1,77 @@
+"""The `seqsmith data` commands."""
+
+import logging
+import os
+
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.data.readers import read_rows, skip_count
+from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.config.parsing import build_config
+from seqsmith.pipeline.data_check.check import check_data
+from seqsmith.pipeline.data_check.summary import readable_summary
+from seqsmith.pipeline.inference import api
+from seqsmith.pipeline.jobs.task_settings import SEQ2SEQ, TASKS, texts_of
+from seqsmith.pipeline.json_lines import to_json
+
+log = logging.getLogger(__name__)
+
+
+def check(arguments: Arguments) -> Results:
+    options = {name: arguments.options.get(name) for name in ("task", "checkpoint", "eval_data")}
+    result = check_data(arguments.options["data"], arguments.settings, **options)
+    log.info("%s", readable_summary(result))
+    yield result
+
+
+def vocab(arguments: Arguments) -> Results:
+    config, output = build_config(arguments.settings), arguments.new_file()
+    task = arguments.options.get("task", SEQ2SEQ)
+    if task not in TASKS:
+        raise InputError(f"--task is {task!r}, but must be one of {', '.join(TASKS)}.")
+    data = config.files.read(arguments.options["data"])
+    model = build_vocabulary(texts_of(task, data, config), config.vocab)
+    tf.io.gfile.makedirs(os.path.dirname(output))
+    files.write_atomically(output, model)
+    vocabulary = Vocabulary(model, config.vocab)
+    yield {
+        "output": output,
+        "pieces": vocabulary.pieces,
+        "ids": vocabulary.size,
+        **skip_count(data),
+    }
+
+
+def distil(arguments: Arguments) -> Results:
+    """Sequence-level distillation (Kim and Rush, 2016, arXiv:1606.07947)."""
+    output, counts = arguments.new_file(), dict.fromkeys(("rows", "empty", "cut_off"), 0)
+    (checkpoint, data), keywords = arguments.for_inference()
+    folder, name = os.path.split(output)
+    if not name.endswith(".jsonl"):
+        raise InputError(f"The output is JSON Lines, so {name} must end in .jsonl.")
+    with (
+        api.opened(checkpoint, data, **keywords, purpose="predict") as session,
+        files.scratch_folder(folder) as scratch,
+    ):
+        task = session.model.job.task
+        if not isinstance(task, Seq2SeqTask):
+            raise InputError("Only a seq2seq model's decodes can become a training file.")
+        if task.data.inputs_column == task.data.targets_column:
+            raise InputError(
+                f"Inputs and decodes would both be written as {task.data.inputs_column!r}. "
+                "Name the decodes' column with --targets_column."
+            )
+        with tf.io.gfile.GFile(os.path.join(scratch, name), "w") as file:
+            rows = read_rows(session.data)
+            for result, row in zip(session.each_row(score=False), rows, strict=True):
+                pair = {task.data.inputs_column: task.pair(row).input_text()}
+                file.write(to_json(pair | {task.data.targets_column: result["prediction"]}) + "\n")
+                counts["rows"] += 1
+                counts["empty"] += not result["prediction"].strip()
+                counts["cut_off"] += result["cut_off"]
+        files.publish(scratch, folder, last=name)
+    yield {"output": output, **counts, **skip_count(session.data)}

@@ -1,0 +1,56 @@
+"""The commands `train`, `evaluate`, `predict` and `score`."""
+
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.pipeline.cli import pegasus_flags
+from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.inference import api
+from seqsmith.pipeline.inference.pegasus_outputs import evaluate_and_write
+from seqsmith.pipeline.jobs.imports import imported
+from seqsmith.pipeline.training import prepare
+
+
+def train(arguments: Arguments) -> Results:
+    options, reward = arguments.options, None
+    if name := options.get("reward_function"):
+        reward = imported("--reward_function", name)
+        if reward is None:
+            raise InputError(f"--reward_function {name}: that module has no such function.")
+    yield prepare.train(task=options.get("task"), reward=reward, settings=arguments.settings)
+
+
+def evaluate(arguments: Arguments) -> Results:
+    options, settings = arguments.options, arguments.settings
+    split = "test" if options.get("evaluate_test") else "dev"
+    patterns = pegasus_flags.parse_overrides(options.get("param_overrides", ""))
+    if not (data := options.get("data") or patterns.get(f"{split}_pattern")):
+        raise InputError(f"This command needs --data, or {split}_pattern in --param_overrides.")
+    if "/" in (tag := f"{options.get('eval_tag', '')}.{split}"):
+        raise InputError("--eval_tag becomes part of a file's name, so it cannot hold a slash.")
+    name, folder = options.get("checkpoint") or options["model_dir"], options.get("output_dir")
+    if not folder and (named := options.get("model_dir")):
+        folder = named if tf.io.gfile.isdir(named) else os.path.dirname(files.absolute(named))
+
+    def one(checkpoint: str) -> dict[str, Any]:
+        task = options.get("task")
+        with api.opened(checkpoint, data, task, settings, purpose="evaluate") as session:
+            if folder:
+                return evaluate_and_write(session, files.absolute(folder), tag)
+            return session.evaluate()
+
+    yield from api.follow(name, settings, one) if options.get("wait") else [one(name)]
+
+
+def predict(arguments: Arguments) -> Results:
+    paths, keywords = arguments.for_inference()
+    return api.predict(*paths, **keywords)
+
+
+def score(arguments: Arguments) -> Results:
+    paths, keywords = arguments.for_inference()
+    return api.score(*paths, **keywords)

@@ -1,0 +1,171 @@
+"""The `seqsmith` command: flags in, JSON on stdout, everything else on stderr."""
+
+import difflib
+import importlib.metadata
+import os
+import pkgutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from absl import flags
+
+from seqsmith.launch.errors import LaunchError
+from seqsmith.pipeline.cli import startup
+from seqsmith.pipeline.cli.flags import COMMANDS as LOCAL_COMMANDS
+from seqsmith.pipeline.cli.flags import Command
+from seqsmith.pipeline.cli.tpu_flags import COMMANDS as TPU_COMMANDS
+from seqsmith.pipeline.json_lines import to_json
+
+COMMANDS = LOCAL_COMMANDS | TPU_COMMANDS
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_HELP = {"-h", "--help", "-help", "help"}
+
+
+class _UsageError(Exception):
+    pass
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        _require_text(words)
+        if words == ["--version"]:
+            print(importlib.metadata.version("seqsmith"))
+            sys.exit(0)
+        name = next((n for n in COMMANDS if n.split() == words[: len(n.split())]), None)
+        if name is None:
+            _no_command(words)
+        rest = words[len(name.split()) :]
+        if _HELP & set(rest[:1]) or {"-h", "--help"} & set(rest):
+            print(_command_help(name))
+            sys.exit(0)
+        values = parse_flags(COMMANDS[name], rest)
+    except _UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    sys.exit(_run(COMMANDS[name], values))
+
+
+def _require_text(words: Iterable[str]) -> None:
+    """Python passes on the bytes that it cannot decode, and TensorFlow's paths cannot hold them."""
+    for word in words:
+        try:
+            word.encode()
+        except UnicodeError:
+            encoding = sys.getfilesystemencoding()
+            fix = "Retype it, or rename the file" if encoding == "utf-8" else "Set PYTHONUTF8=1"
+            raise _UsageError(f"{os.fsencode(word)!r} is not {encoding} text. {fix}.") from None
+
+
+def _no_command(words: list[str]) -> NoReturn:
+    group = [name for name in COMMANDS if words and name.startswith(f"{words[0]} ")]
+    rest = words[1:] if group else words
+    if rest and rest[0] not in _HELP:
+        typed = " ".join(words[: 2 if group else 1])
+        raise _UsageError(
+            f"There is no command {typed!r}.{_hint(typed, COMMANDS)} See seqsmith --help."
+        )
+    lines = [f"  {name:<20}{COMMANDS[name].summary}" for name in group or COMMANDS]
+    text = ["usage: seqsmith COMMAND [flags]", "", *lines, "", "For flags: seqsmith COMMAND --help"]
+    print("\n".join(text), file=sys.stdout if rest else sys.stderr)
+    sys.exit(0 if rest else BAD_INPUT)
+
+
+def _hint(word: str, choices: Iterable[str]) -> str:
+    matches = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def _command_help(name: str) -> str:
+    command = COMMANDS[name]
+    needed = "".join(f" --{flag} {command.flags[flag].value}" for flag in command.required)
+    lines = [f"  {f'--{n} {flag.value}':<30}{flag.help}" for n, flag in command.flags.items()]
+    return "\n".join([f"usage: seqsmith {name}{needed} [flags]", "", command.summary, "", *lines])
+
+
+def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
+    """The flags that were given: text, a list of texts, or a boolean for a switch."""
+    parser = flags.FlagValues()
+    for name, flag in command.flags.items():
+        define: Any = flags.DEFINE_multi_string if flag.repeats else flags.DEFINE_string
+        (define if flag.value else flags.DEFINE_bool)(name, None, flag.help, flag_values=parser)
+    try:
+        _, *stray = parser(["seqsmith", *words])
+    except flags.UnrecognizedFlagError as error:
+        hint = _hint(f"--{error.flagname}", (f"--{name}" for name in command.flags))
+        raise _UsageError(f"There is no flag --{error.flagname}.{hint}") from None
+    except flags.Error as error:
+        raise _UsageError(str(error)) from None
+    if stray and not (command.takes_rest and parser[command.takes_rest].present):
+        raise _UsageError(f"{stray[0]!r} belongs to no flag. Quote a value that holds spaces.")
+    for name, flag in command.flags.items():
+        # Of other flags the last counts, but this would leave a file out unnoticed.
+        if flag.value == "DATA" and parser[name].present > 1:
+            raise _UsageError(f"--{name} takes one source. Join the files first.")
+    values = {name: parser[name].value for name in command.flags if parser[name].present}
+    if stray and command.takes_rest:
+        values[command.takes_rest] = [*(values[command.takes_rest] or ()), *stray]
+    given = {n for name, x in values.items() if x for n in (name, command.flags[name].instead_of)}
+    if missing := [f"--{name}" for name in command.required if name not in given]:
+        raise _UsageError(f"This command needs {' and '.join(missing)}.")
+    return values
+
+
+def _run(command: Command, values: dict[str, Any]) -> int:
+    verbose = values.get("verbose", False)
+    startup.show_our_logs()
+    try:
+        if command.tensorflow:
+            startup.import_tensorflow(verbose=verbose)
+        _print_results(command, values)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Interrupted.", file=sys.stderr)
+        return getattr(stop, "exit_status", INTERRUPTED)
+    except Exception as error:
+        if verbose or (failure := _explain(error)) is None:
+            raise
+        status, message = failure
+        print(f"error: {message}", file=sys.stderr)
+        return status
+    return 0
+
+
+def _print_results(command: Command, values: dict[str, Any]) -> None:
+    arguments: Any = values
+    if command.tensorflow:
+        from seqsmith.pipeline.cli.arguments import Arguments
+
+        arguments = Arguments.of(command, values)
+        startup.keep_off_the_cloud(str(arguments))
+    run = pkgutil.resolve_name(f"seqsmith.pipeline.cli.commands.{command.function}")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    for result in run(arguments):
+        print(result if isinstance(result, str) else to_json(result), flush=True)
+
+
+def _explain(error: Exception) -> tuple[int, str] | None:
+    """The exit status and message for a failure that is no bug of ours or of the user's task."""
+    if isinstance(error, LaunchError):
+        return BAD_INPUT, str(error)
+    if isinstance(error, OSError | FloatingPointError):
+        return FAILED, str(error)
+    import tensorflow as tf
+
+    from seqsmith.data.errors import InputError
+
+    if isinstance(error, InputError):
+        return BAD_INPUT, str(error)
+    if not isinstance(error, tf.errors.OpError):
+        return None
+    lines = [line for line in error.message.splitlines() if line.strip() and line[0] not in " \t"]
+    reason = (lines or [type(error).__name__])[-1]
+    if "OOM" in error.message:
+        reason = "Out of memory. Lower --micro_batch_size, or --set train.recompute=true."
+    elif isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
+        reason = f"A worker or the storage was lost. Run the same command to go on. ({reason})"
+    return FAILED, f"{reason}\nRun with --verbose for TensorFlow's whole report."

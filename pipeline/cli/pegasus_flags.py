@@ -1,0 +1,68 @@
+"""What the flags of PEGASUS's train.py and evaluate.py mean here."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from seqsmith.data.errors import InputError, nearest
+from seqsmith.pipeline.checkpoints.families.pegasus import KEEPS_NEWLINES, PARAMETERS, SAMPLING
+from seqsmith.pipeline.config.parsing import Settings, typed
+
+log = logging.getLogger(__name__)
+
+OF_TRAIN = ("param_overrides", "train_init_checkpoint", "train_warmup_steps")
+_SHARED = PARAMETERS | SAMPLING | {"vocab_filename": "vocab.file"}
+_TRAINING = {
+    "train_pattern": "train.data",
+    "batch_size": "train.batch_size",
+    "train_steps": "train.steps",
+    "learning_rate": "optimizer.learning_rate",
+}
+_EVALUATION = {"batch_size": "eval.batch_size"}
+_NAMES = (
+    *_SHARED,
+    *_TRAINING,
+    "dev_pattern",
+    "test_pattern",
+    "encoder_type",
+    "eval_max_predictions",
+)
+
+
+def parse_overrides(text: str) -> dict[str, str]:
+    """Reads `name=value,name=value`."""
+    overrides = {}
+    for item in filter(str.strip, text.split(",")):
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not equals:
+            raise InputError(f"--param_overrides: write {item!r} as name=value.")
+        if name not in _NAMES:
+            raise InputError(f"--param_overrides has no name {name!r}.{nearest(name, _NAMES)}")
+        overrides[name] = value
+    return overrides
+
+
+def overridden(values: Mapping[str, Any], *, training: bool) -> Settings:
+    """The settings in `--param_overrides`. Each command passes over the other's, as upstream."""
+    overrides = parse_overrides(values.get("param_overrides", ""))
+    keys = _SHARED | (_TRAINING if training else _EVALUATION)
+    settings = typed({keys[name]: value for name, value in overrides.items() if name in keys})
+    if kind := overrides.get("encoder_type"):
+        if kind not in KEEPS_NEWLINES:
+            raise InputError(
+                f"encoder_type is {kind!r}, but must be {' or '.join(KEEPS_NEWLINES)}."
+            )
+        settings["vocab.newline"] = KEEPS_NEWLINES[kind]
+    if "eval_max_predictions" in overrides and not training:
+        log.warning("eval_max_predictions is not applied: every row is evaluated.")
+    return settings
+
+
+def implied(values: Mapping[str, Any], given: Settings) -> Settings:
+    """What train.py would do unasked, if any of its flags is used."""
+    if not values.keys() & OF_TRAIN:
+        return {}
+    has_network = any(map(given.get, ("warm_start.checkpoint", "distill.teacher")))
+    describes_one = "hidden_size" in parse_overrides(values.get("param_overrides", ""))
+    preset = {"warm_start.preset": "pegasus-large"} if describes_one and not has_network else {}
+    return {"optimizer.schedule": "pegasus"} | preset

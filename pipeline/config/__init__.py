@@ -1,0 +1,1 @@
+"""The sections of settings, and parsing values into them."""

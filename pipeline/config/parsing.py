@@ -1,0 +1,186 @@
+"""Settings as a flat dict from `section.key` to value: read, typed, layered, made a `Config`."""
+
+import dataclasses
+import functools
+import io
+import json
+import numbers
+import os
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import yaml
+
+from seqsmith.data.errors import InputError, nearest
+from seqsmith.data.formats.text_lines import read_lines
+from seqsmith.pipeline.config.sections import Config
+
+Settings = dict[str, Any]
+Part = TypeVar("Part")
+
+_SECTIONS = typing.get_type_hints(Config)
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_NULLS = ("null", "none", "~", "")
+_YAML_NULLS = ("null", "Null", "NULL", "~")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_MAX_FILE_CHARACTERS = 1_000_000
+
+
+@functools.cache
+def setting_types() -> dict[str, Any]:
+    return {
+        f"{name}.{field.name}": field.type
+        for name, section in _SECTIONS.items()
+        for field in dataclasses.fields(section)
+    }
+
+
+def typed(settings: Mapping[str, Any] | None) -> Settings:
+    """Flattens sections, refuses unknown keys, and turns text into each key's own type."""
+    types, result = setting_types(), {}
+    for key, value in _flattened(settings or {}):
+        if key in _SECTIONS:
+            raise InputError(f"{key} is a section: give it keys, as `name: value` with the space.")
+        if key not in types:
+            same_name = [k for k in types if k.partition(".")[2] == key.rpartition(".")[2]]
+            hint = f" Did you mean {same_name[0]!r}?" if same_name else nearest(key, types)
+            raise InputError(f"There is no setting {key!r}.{hint}")
+        result[key] = _convert(key, value, types[key])
+    return result
+
+
+def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{key}.{inner}", item) for inner, item in value.items())
+        elif value or key not in _SECTIONS:
+            yield str(key), value
+
+
+def _convert(key: str, value: Any, kind: Any) -> Any:
+    if typing.get_origin(kind) is tuple:
+        return tuple(_convert(key, item, str) for item in _items(value))
+    if options := typing.get_args(kind):
+        if value is None or (isinstance(value, str) and value.lower() in _NULLS):
+            return None
+        kind = options[0]
+    try:
+        if kind is str:
+            return os.fspath(value).encode().decode()  # Refuses half a surrogate pair.
+        if kind is bool:
+            return _BOOLEANS[str(value).strip().lower()]
+        if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+            raise TypeError
+        if kind is float:
+            return float(value)
+        # 1e5 is a whole number too, but a large seed must not pass through a float.
+        if float(value).is_integer():
+            return int(str(value)) if str(value).isdigit() else int(float(value))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        pass
+    shown = repr(value) if isinstance(value, str | numbers.Real | None) else type(value).__name__
+    raise InputError(f"{key} is {shown}, but must be {_KINDS[kind]}.")
+
+
+def _items(value: Any) -> list[Any]:
+    """A list, a JSON list in text, or one item. Commas split nothing: patterns hold them."""
+    if isinstance(value, str) and value.startswith(('["', "[]")):
+        try:
+            return list(json.loads(value))
+        except (ValueError, RecursionError):
+            raise InputError(f"{value} is not a JSON list. Double each backslash.") from None
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value] if value else []
+
+
+def parse_assignments(assignments: Iterable[str]) -> Settings:
+    """Reads `section.key=value` strings. A list's key may be repeated, and its items add up."""
+    result: Settings = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip() or key.strip() in _SECTIONS:
+            raise InputError(f"--set {assignment}: write it as section.key=value.")
+        ((key, value),) = typed({key.strip(): text}).items()
+        result[key] = result.get(key, ()) + value if isinstance(value, tuple) else value
+    return result
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every scalar as text, so that `1e-3`, `no` and `007` mean what their key needs."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, value in node.value:
+            if (
+                isinstance(value, yaml.ScalarNode)
+                and not value.style
+                and value.value in _YAML_NULLS
+            ):
+                value.value = ""
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is repeated", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_scalar(self, node: Any) -> str:
+        # JSON escapes an emoji as two halves.
+        halves = str(super().construct_scalar(node)).encode("utf-16", "surrogatepass")
+        return halves.decode("utf-16", "surrogatepass")
+
+
+def read_settings_file(path: str) -> Settings:
+    """Reads YAML, or JSON."""
+    text = io.StringIO()
+    for line in read_lines(path):
+        text.write(line)
+        if text.tell() > _MAX_FILE_CHARACTERS:
+            raise InputError(f"{path} is over {_MAX_FILE_CHARACTERS:,} characters: not a config.")
+    whole = text.getvalue()
+    # YAML holds all of JSON but its tabs.
+    whole = whole.replace("\t", " ") if whole.lstrip().startswith("{") else whole
+    try:
+        content = yaml.load(whole, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        unseen = "\nIt holds a no-break space: type a plain one." * ("\xa0" in whole)
+        raise InputError(f"{path} is not valid YAML: {error}{unseen}") from None
+    if not isinstance(content or {}, Mapping):
+        raise InputError(f"{path} must hold sections, such as `train:`, each with its keys.")
+    try:
+        return typed(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def only(settings: Mapping[str, Any], sections: Iterable[str]) -> Settings:
+    return {key: value for key, value in settings.items() if key.partition(".")[0] in sections}
+
+
+def section_of(kind: type[Part], settings: Mapping[str, Any]) -> Part:
+    """One section of a `Config`. Keys that `settings` lacks take their defaults."""
+    name = next(name for name, other in _SECTIONS.items() if other is kind)
+    values = {key.partition(".")[2]: value for key, value in only(settings, [name]).items()}
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def build_config(settings: Mapping[str, Any]) -> Config:
+    return Config(**{name: section_of(kind, settings) for name, kind in _SECTIONS.items()})
+
+
+def settings_of(config: Config) -> Settings:
+    return dict(_flattened(dataclasses.asdict(config)))
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Settings]:
+    sections: dict[str, Settings] = {}
+    for key, value in settings.items():
+        section, _, name = key.partition(".")
+        sections.setdefault(section, {})[name] = value
+    return sections

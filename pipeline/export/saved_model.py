@@ -1,0 +1,43 @@
+"""Writing a model as a SavedModel."""
+
+import os
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.export.graph_vocabulary import GraphVocabulary
+from seqsmith.pipeline.jobs.loading import Model
+from seqsmith.pipeline.runtimes.traced import Served
+
+
+def write_saved_model(model: Model, output: str, *, text: bool) -> list[str]:
+    served, job = Served(model), model.job
+    # Only this is saved, so that nothing of Seqsmith's is looked for when it is loaded.
+    root = tf.Module()
+    root.weights = list(served.weights.values())
+    on_ids = tf.function(lambda **batch: served.predict(batch), autograph=False)
+    signatures = {"serving_default": on_ids.get_concrete_function(**served.specs)}
+    if text:
+        if not isinstance(job.task, Seq2SeqTask):
+            raise InputError("--text is for seq2seq models. Leave it out.")
+        vocabulary = GraphVocabulary(job.task)
+        root.tokenizer = vocabulary.tokenizer
+
+        def on_text(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            outputs = on_ids(inputs=vocabulary.encode(inputs))
+            return outputs | {"prediction": vocabulary.decode(outputs["ids"])}
+
+        spec = tf.TensorSpec([None], tf.string, "inputs")
+        signatures["text"] = tf.function(on_text, autograph=False).get_concrete_function(spec)
+
+    # Written first, since saved_model.pb is what marks the export as whole.
+    extras = os.path.join(output, "assets.extra")
+    tf.io.gfile.makedirs(extras)
+    ModelDir(extras).write_manifest(
+        job.manifest(), job.vocabulary.model if job.vocabulary else None
+    )
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, output, signatures, options)
+    return list(signatures)

@@ -1,1 +1,0 @@
-"""Checkpoints that other projects wrote."""

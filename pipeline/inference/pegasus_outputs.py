@@ -1,0 +1,90 @@
+"""The text files that PEGASUS's evaluate.py writes."""
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.data.row import Row
+from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.pipeline.inference.api import Session
+
+log = logging.getLogger(__name__)
+
+_TEXTS = ("inputs", "targets", "predictions")
+_SEPARATOR = "-----:"
+_RESAMPLES = 1000
+
+
+def evaluate_and_write(session: Session, folder: str, tag: str) -> dict[str, Any]:
+    """Evaluates, and writes `{inputs,targets,predictions,text_metrics}-STEP-TAG.txt`."""
+    task = session.model.job.task
+    if not isinstance(task, Seq2SeqTask):
+        raise InputError("Text files are written for seq2seq only. Use --checkpoint alone.")
+    ending, metrics = f"-{session.model.step or 0}-{tag}.txt", TextMetrics()
+    columns: dict[str, list[float]] = {}
+    with files.scratch_folder(folder) as scratch:
+        with contextlib.ExitStack() as stack:
+            paths = (os.path.join(scratch, kind + ending) for kind in _TEXTS)
+            outputs = [stack.enter_context(tf.io.gfile.GFile(path, "w")) for path in paths]
+
+            def observe(row: Row, result: dict[str, Any]) -> None:
+                pair, number = task.pair(row), len(columns.get("bleu", ()))
+                references, prediction = pair.references(), result["prediction"]
+                texts = (pair.input_text(), references[0], prediction)
+                for output, text in zip(outputs, texts, strict=True):
+                    # A space keeps a line of the text from passing for a separator.
+                    kept = re.sub(f"(^|[\r\n])(?={_SEPARATOR})", r"\1 ", text)
+                    output.write(f"{_SEPARATOR}{number}\n{kept}\n")
+                for name, value in _measures(metrics, prediction, references).items():
+                    columns.setdefault(name, []).append(value)
+
+            results = session.evaluate(observe)
+        files.write_atomically(os.path.join(scratch, f"text_metrics{ending}"), _intervals(columns))
+        _keep_earlier(scratch, folder)
+        files.publish(scratch, folder, last=f"text_metrics{ending}")
+    return results
+
+
+def _keep_earlier(scratch: str, folder: str) -> None:
+    """Numbers the files that are about to be replaced, unless the new ones are the same."""
+    present = set(files.list_names(folder))
+    names = [name for name in files.list_names(scratch) if name in present]
+    old, new = ([files.digest(os.path.join(f, name)) for name in names] for f in (folder, scratch))
+    if old == new:
+        return
+    free = next(n for n in itertools.count(1) if not any(f"{x}.{n}" in present for x in names))
+    for path in (os.path.join(folder, name) for name in names):
+        tf.io.gfile.rename(path, f"{path}.{free}")
+    log.warning("The earlier %s now end in .%d.", ", ".join(names), free)
+
+
+def _measures(metrics: TextMetrics, prediction: str, references: list[str]) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for kind, score in sorted(metrics.rouge(prediction, references).items()):
+        values |= {f"{kind}-R": score.recall, f"{kind}-P": score.precision}
+        values[f"{kind}-F"] = score.fmeasure
+    values["bleu"] = metrics.bleu(prediction, references).score
+    values["repetitive_rate"] = is_repetitive(prediction)
+    for unit, split in (("char", list), ("word", str.split)):
+        target, predicted = len(split(references[0])), len(split(prediction))
+        values |= {f"{unit}-T": target, f"{unit}-P": predicted}
+        values[f"{unit}-R"] = predicted / max(target, 1)
+    return values
+
+
+def _intervals(columns: dict[str, list[float]]) -> str:
+    """Lines `name,low,mid,high`: the median and 95% interval of the mean, by the bootstrap."""
+    table, random = np.array(list(columns.values()), np.float64), np.random.RandomState(0)
+    rows = table.shape[1]
+    means = [table[:, random.randint(rows, size=rows)].mean(1) for _ in range(_RESAMPLES)]
+    bounds = zip(columns, *np.percentile(means, [2.5, 50, 97.5], axis=0), strict=True)
+    return "".join(f"{name},{low:f},{mid:f},{high:f}\n" for name, low, mid, high in bounds)

@@ -1,0 +1,98 @@
+"""Opening a checkpoint as a whole model, to use it or to write it out."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.readers import Data
+from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.warm_start import WarmStart
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.tensors import read_tensors, stored_step, verify_checkpoint
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice, named_source, resolve_job
+from seqsmith.pipeline.jobs.reward import with_reward
+
+log = logging.getLogger(__name__)
+
+_TERMS_OF_THE_LOSS = ("distill.task_balance", "distill.temperature")
+
+
+@dataclass(frozen=True)
+class Model:
+    """`name` is the checkpoint as a user knows it. `step` is None if it has none."""
+
+    job: Job
+    plan: WarmStart
+    name: str
+    step: int | None
+
+    def weights(self) -> Iterator[tuple[str, np.ndarray]]:
+        """One at a time, in float32, under the model's names."""
+        names = self.plan.assignment_map
+        for stored, value in read_tensors(self.plan.checkpoint, names):
+            yield names[stored], value.astype(np.float32, copy=False)
+
+
+def load_task(
+    checkpoint: Path | None = None,
+    *,
+    task: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> tuple[Task, str | None]:
+    """A built-in task, by default the checkpoint's own, and the TensorFlow prefix of its weights.
+
+    Both are for `make_model_fn`. With no checkpoint, `settings` must name `warm_start.preset`
+    and `vocab.file`, and the prefix is None.
+    """
+    given = typed(settings)
+    if checkpoint is not None:
+        given["warm_start.checkpoint"] = os.fspath(checkpoint)
+    job = with_reward(resolve_job(given, task, named_source(given)))
+    return job.task, job.source.checkpoint if job.source else None
+
+
+def open_model(
+    checkpoint: Path, task: TaskChoice, settings: Mapping[str, Any] | None, data: Data | None = None
+) -> Model:
+    """Refuses a checkpoint that is damaged, or that lacks any of the model's weights."""
+    # One config file may serve training too, so what only training reads is passed over.
+    given = {
+        key: value
+        for key, value in typed(settings).items()
+        if key == "train.seed" or not key.startswith(("train.", "optimizer.", "reward."))
+    }
+    name = given["warm_start.checkpoint"] = os.fspath(checkpoint)
+    source = named_source(given)
+    if source is None:
+        raise InputError("Say which model to use, with --checkpoint.")
+    if source.task:
+        given = {key: value for key, value in given.items() if not key.startswith("warm_start.")}
+        trained = ModelDir(os.path.dirname(source.location)).manifest().settings
+        given = {key: trained[key] for key in _TERMS_OF_THE_LOSS if key in trained} | given
+    # Held-out data seldom has the weights that the training data had.
+    if source.settings.get("data.weight_column"):
+        given = {"data.weight_column": None} | given
+    job = resolve_job(given, task, source, data)
+    plan = job.plan_warm_start()
+    assert plan is not None
+    if plan.new and job.config.warm_start.new:
+        raise InputError(f"warm_start.new would leave {plan.new[0]} untrained. Leave it out.")
+    if plan.new:
+        raise InputError(
+            f"{name} has no {plan.new[0]}, so it is not trained for {job.task_name}. "
+            "Fine-tune it first, or name another --task."
+        )
+    verify_checkpoint(plan.checkpoint)
+    step = stored_step(plan.checkpoint)
+    if source.format != "huggingface":
+        name = source.location
+    log.info("Using %s, step %d.", name, step or 0)
+    if plan.unused:
+        plan.announce(name)
+    return Model(job, plan, name, step)

@@ -1,0 +1,40 @@
+"""Jobs that train on a reward."""
+
+import dataclasses
+from typing import Any
+
+from seqsmith.data.errors import InputError
+from seqsmith.model_fns.step.steps import require_device
+from seqsmith.model_fns.tasks.rewards.config import OWN, RewardConfig, RewardFunction
+from seqsmith.model_fns.tasks.rewards.rewarded import Rewarded
+from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.pipeline.jobs.job import Job
+
+
+def with_reward(job: Job, function: Any = None) -> Job:
+    """The job, with its task wrapped if its settings name a reward or the user gave a function."""
+    config = job.config.reward
+    if function is not None:
+        config = _for_function(config, function)
+    elif config.metric == OWN:
+        # A saved file must never decide which code is imported.
+        raise InputError("This run has a reward of your own. Name it with --reward_function.")
+    if config.metric is None:
+        if config != RewardConfig():
+            raise InputError("The reward.* settings need a reward. Add --reward rougeL.")
+        return job
+    if job.config.distill.teacher:
+        raise InputError("A run has a teacher or a reward. Distil first, then train on the reward.")
+    if not isinstance(job.task, Seq2SeqTask):
+        raise InputError(f"A reward needs a seq2seq model, and the task is {job.task_name}.")
+    task = Rewarded(job.task, config, function)
+    require_device(task, job.recipe())
+    return dataclasses.replace(job.with_sections(reward=config), task=task)
+
+
+def _for_function(config: RewardConfig, function: RewardFunction) -> RewardConfig:
+    if not callable(function):
+        raise InputError(f"The reward must be a function of two texts, not {function!r:.60}.")
+    if config.metric not in (None, OWN):
+        raise InputError(f"reward.metric is {config.metric}, so leave out your reward function.")
+    return dataclasses.replace(config, metric=OWN)

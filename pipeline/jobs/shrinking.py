@@ -1,0 +1,48 @@
+"""Starting from only some of a checkpoint's layers (Shleifer and Rush, 2020, arXiv:2010.13002)."""
+
+from seqsmith.data.errors import InputError
+from seqsmith.pipeline.checkpoints.source import Source
+from seqsmith.pipeline.config.parsing import Settings
+from seqsmith.pipeline.config.sections import WarmStartConfig
+
+# The layers that are kept must move far to make up for the others, and then settle.
+_RECOVERY = {"optimizer.learning_rate": 1e-2, "optimizer.schedule": "linear"}
+
+
+def _kept(config: WarmStartConfig, source: Source | None) -> dict[str, tuple[int, list[int]]]:
+    """From each stack that shrinks to its depth, and the numbers of the layers kept."""
+    stacks = {}
+    for stack, count in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
+        if count is None:
+            continue
+        depth = source.settings.get(f"model.num_{stack}_layers") if source else None
+        if depth is None:
+            raise InputError(
+                f"--student_{stack}_layers copies layers from the teacher or --init_checkpoint, "
+                f"and this model starts from neither. Use --set model.num_{stack}_layers={count}."
+            )
+        if count > depth:
+            raise InputError(f"--student_{stack}_layers is {count}, but the source has {depth}.")
+        stacks[stack] = depth, [round(i * (depth - 1) / max(count - 1, 1)) for i in range(count)]
+    return stacks
+
+
+def shrunk_depths(config: WarmStartConfig, source: Source | None) -> Settings:
+    return {f"model.num_{s}_layers": len(kept) for s, (_, kept) in _kept(config, source).items()}
+
+
+def layer_rules(config: WarmStartConfig, source: Source) -> list[str]:
+    """Rename rules that move the other layers out of the way, then close the gaps."""
+    rules = []
+    for stack, (depth, kept) in _kept(config, source).items():
+        rules += [f"^{stack}/layer_{i}/=>{stack}/spare_{i}/" for i in range(depth) if i not in kept]
+        rules += [f"^{stack}/layer_{old}/=>{stack}/layer_{new}/" for new, old in enumerate(kept)]
+    return rules
+
+
+def with_recovery_rate(given: Settings) -> Settings:
+    """The defaults of a shrunk model. They are Adafactor's, and hold only as a pair."""
+    shrinks = given.get("warm_start.encoder_layers") or given.get("warm_start.decoder_layers")
+    is_adafactor = str(given.get("optimizer.name", "adafactor")).lower() == "adafactor"
+    is_open = all(given.get(key) is None for key in _RECOVERY)
+    return given | _RECOVERY if shrinks and is_adafactor and is_open else given

@@ -1,0 +1,78 @@
+"""Finding or building a job's vocabulary, and checking it against the checkpoint's embeddings."""
+
+import logging
+import re
+from collections.abc import Iterable
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
+from seqsmith.pipeline.checkpoints.source import Source
+from seqsmith.pipeline.config.parsing import Settings
+from seqsmith.pipeline.config.sections import Config
+
+log = logging.getLogger(__name__)
+
+
+def vocabulary_of(config: Config, texts: Iterable[str] | None) -> Vocabulary:
+    """`texts` are to build one from, and only a model from scratch has any."""
+    if config.vocab.file:
+        return Vocabulary(files.read_bytes(config.vocab.file), config.vocab)
+    if texts is None:
+        raise InputError("No vocabulary was found. Name the checkpoint's with --vocab FILE.")
+    if config.vocab.unit not in ("bytes", "amino_acids"):
+        log.info("No --vocab was given, so one is trained on the training data.")
+    return Vocabulary(build_vocabulary(texts, config.vocab), config.vocab)
+
+
+def embedding_rows(
+    config: Config, vocabulary: Vocabulary, source: Source | None, given: Settings
+) -> int:
+    """Refuses a vocabulary that the checkpoint's embeddings were not trained with."""
+    rows = config.model.vocab_size or vocabulary.size
+    if source and config.warm_start.new and _embeddings_are_new(config):
+        rows = given.get("model.vocab_size") or vocabulary.size
+    elif source:
+        own = source.settings.get("vocab.file")
+        fix = (
+            "Use the checkpoint's own, run `seqsmith checkpoint remap`, or "
+            "--set warm_start.new=embeddings to train new ones."
+        )
+        fingerprint = source.fingerprint
+        if not fingerprint and own not in (None, config.vocab.file):
+            if source.owns_vocabulary:
+                fingerprint = Vocabulary(files.read_bytes(own), config.vocab).fingerprint
+            elif files.digest(own) != files.digest(str(config.vocab.file)):
+                log.warning(
+                    "%s is not %s, which lies beside the checkpoint. Only its size can be "
+                    "checked, so make sure that the model was trained with it.",
+                    *(config.vocab.file, own),
+                )
+        if fingerprint not in (None, vocabulary.fingerprint):
+            raise InputError(
+                f"{config.vocab.file} has other pieces than {source.location} learned. {fix}"
+            )
+        # A list of tokens has no checksum. A table is only ever padded by a little.
+        if vocabulary.is_wordpiece and not source.task and vocabulary.size < 0.9 * rows:
+            raise InputError(
+                f"{config.vocab.file} has {vocabulary.size} tokens, but the model has {rows}. "
+                "If the file was cut short, copy it again."
+            )
+        # T5 rounds its table up, to a multiple of 128 at most.
+        slack = 127 if config.vocab.layout == "t5" and config.vocab.sentinels else 0
+        if not (source.owns_vocabulary and own) and not 0 <= rows - vocabulary.size <= slack:
+            raise InputError(
+                f"{config.vocab.file} gives {vocabulary.size} ids, but the model has {rows}. {fix}"
+            )
+    if rows < vocabulary.size:
+        raise InputError(
+            f"model.vocab_size is {rows}, but the vocabulary has {vocabulary.size} ids."
+        )
+    return rows
+
+
+def _embeddings_are_new(config: Config) -> bool:
+    try:
+        return any(re.search(pattern, "embeddings/weights") for pattern in config.warm_start.new)
+    except re.error:
+        return False  # The warm start reports the pattern.

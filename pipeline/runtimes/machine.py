@@ -1,0 +1,68 @@
+"""What this machine computes fastest with, and how much memory it gives this process."""
+
+import os
+import pathlib
+import re
+from typing import NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
+
+from seqsmith.pipeline.config.sections import RuntimeConfig
+
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
+
+
+def runs_on_cpu(runtime: RuntimeConfig) -> bool:
+    return not (runtime.use_tpu or tf.config.get_visible_devices("GPU"))
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether its products in bfloat16 beat float32's: they need instructions, and oneDNN."""
+    flags = set(_read(pathlib.Path("/proc/cpuinfo")).split())
+    return bool(flags & _BFLOAT16_FLAGS) and _pywrap_util_port.IsMklEnabled()
+
+
+class HostMemory(NamedTuple):
+    """In bytes. No process can hold more than `ram` and `swap` together."""
+
+    ram: int
+    swap: int = 0
+
+
+def memory(root: pathlib.Path = pathlib.Path("/")) -> HostMemory | None:
+    """The machine's, or less under a control group's limits. None if the system does not say."""
+    sizes = dict(re.findall(r"(\w+): +(\d+) kB", _read(root / "proc/meminfo")))
+    if "MemTotal" not in sizes:
+        try:
+            ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        except (AttributeError, ValueError, OSError):
+            return None
+        # macOS compresses memory, and adds swap files as it needs them.
+        return HostMemory(ram, 2 * ram) if ram > 0 else None
+    groups = _control_groups(root)
+
+    def limit(most: int, *names: str) -> int:
+        texts = (_read(group / name).strip() for group in groups for name in names)
+        return min([most, *(int(text) for text in texts if text.isdecimal())])
+
+    ram = limit(1024 * int(sizes["MemTotal"]), "memory.max", "memory.limit_in_bytes")
+    swap = limit(1024 * int(sizes.get("SwapTotal", 0)), "memory.swap.max")
+    return HostMemory(ram, max(limit(ram + swap, "memory.memsw.limit_in_bytes") - ram, 0))
+
+
+def _control_groups(root: pathlib.Path) -> list[pathlib.Path]:
+    """This process's and all above them, in versions 1 and 2. A container sees only the top."""
+    folders = []
+    for kinds, path in re.findall(r"^\d+:(.*?):/(.*)$", _read(root / "proc/self/cgroup"), re.M):
+        if not kinds or "memory" in kinds.split(","):
+            own = pathlib.PurePath(path)
+            folders += [root / "sys/fs/cgroup" / kinds / part for part in (own, *own.parents)]
+    return folders
+
+
+def _read(path: pathlib.Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""

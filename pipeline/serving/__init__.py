@@ -1,1 +1,0 @@
-"""A trained model outside the pipeline: exported, or answering calls in Python."""

@@ -1,0 +1,1 @@
+"""Preparing a training run, and its loop."""

@@ -1,0 +1,205 @@
+"""The run policy, written once for both runtimes: when to log, save, evaluate and stop."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError
+from seqsmith.data.examples import Examples
+from seqsmith.data.readers import Data
+from seqsmith.model_fns.step.summaries import Chunk, write_scalars
+from seqsmith.model_fns.warm_start import WarmStart
+from seqsmith.pipeline.checkpoints import history
+from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, METRICS, SAMPLES, ModelDir
+from seqsmith.pipeline.inference.evaluation import evaluate_checkpoint
+from seqsmith.pipeline.progress import TrainingProgress
+from seqsmith.pipeline.runtimes.base import Runtime, Start
+from seqsmith.pipeline.training.interruptions import Interrupted, Supervisor
+from seqsmith.pipeline.training.samples import Sample, Sampler
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The evaluation data, as the user gave it and encoded."""
+
+    data: Data
+    examples: Examples
+
+
+class TrainingLoop:
+    """Takes a run from `step` to its end. Every worker follows it, and the chief writes."""
+
+    def __init__(
+        self, runtime: Runtime, folder: ModelDir, step: int, validation: Validation | None
+    ) -> None:
+        self._runtime = runtime
+        self._config = config = runtime.job.config
+        self._folder = folder
+        self._validation = validation
+        self._is_chief = runtime.devices.is_chief
+        self._step = step
+        self._last = config.train.steps or 0
+        self._eval_every = config.eval.every_steps or config.train.save_checkpoints_steps
+        self._until = self._last
+        self._signal = 0
+        self._evaluations = [e for e in folder.read_records(EVALUATIONS) if e["step"] <= step]
+        self._unwritten: list[dict[str, Any]] = []
+        self._writers: dict[str, Any] = {}
+        self._supervisor = Supervisor(config.runtime.stall_seconds)
+        self._progress = TrainingProgress(step, self._last)
+
+    def run(self, examples: Examples, plan: WarmStart | None) -> dict[str, Any]:
+        first = self._step
+        with self._supervisor.watching(), _host_errors(), contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            # A crash may have come between a checkpoint and its evaluation.
+            self._evaluate_if_due()
+            while self._step < self._last and not self._out_of_patience():
+                if self._validation:
+                    next_evaluation = (self._step // self._eval_every + 1) * self._eval_every
+                    self._until = min(next_evaluation, self._last)
+                if self._step:
+                    start = Start(self._step, self._folder.checkpoint(self._step), None)
+                else:
+                    start = Start(0, None, plan)
+                self._progress.pause()
+                self._runtime.train(examples, start, self._until, self._after_chunk)
+                if self._signal:
+                    raise Interrupted(self._signal, self._step)
+                self._evaluate_if_due()
+        return self._outcome(self._step - first)
+
+    def _after_chunk(self, chunk: Chunk) -> bool:
+        train, before, self._step = self._config.train, self._step, chunk.step + 1
+        self._supervisor.beat()
+        self._progress.update(self._step, chunk.scalars)
+        self._signal = self._runtime.agree(self._supervisor.signal_number)
+        if _crosses(before - 1, chunk.step, train.log_steps or 1) or self._step == self._last:
+            self._log(chunk)
+        due = _crosses(before, self._step, train.save_checkpoints_steps)
+        if due or self._signal or self._step >= self._until:
+            if self._is_chief:
+                self._flush()
+                self._folder.save(self._step, chunk.snapshot())
+                self._rotate()
+            # The other workers must not read the checkpoint before it is there.
+            self._runtime.agree(0)
+            self._supervisor.beat()
+        return bool(self._signal)
+
+    def _log(self, chunk: Chunk) -> None:
+        if not self._is_chief:
+            return
+        self._unwritten.append({"step": chunk.step, **chunk.scalars})
+        if not self._runtime.writes_summaries:
+            self._summarise(self._folder.path, chunk.step, chunk.scalars)
+        # An object store rewrites a whole file to append to it, so there we wait for a save.
+        if files.is_local(self._folder.path):
+            self._flush()
+
+    def _flush(self) -> None:
+        records, self._unwritten = self._unwritten, []
+        if records:
+            self._folder.append_records(METRICS, records)
+
+    def _summarise(self, folder: str, step: int, scalars: Mapping[str, float]) -> None:
+        if folder not in self._writers:
+            self._writers[folder] = tf.summary.create_file_writer(folder, flush_millis=10_000)
+        write_scalars(self._writers[folder], step, scalars)
+
+    def _evaluate_if_due(self) -> None:
+        step, validation = self._step, self._validation
+        due = step and (step % self._eval_every == 0 or step >= self._last)
+        if not validation or not due or any(e["step"] == step for e in self._evaluations):
+            return
+
+        def beat() -> None:
+            self._supervisor.beat()
+            if number := self._runtime.agree(self._supervisor.signal_number):
+                raise Interrupted(number, step)
+
+        checkpoint, sampler = self._folder.checkpoint(step), Sampler(self._runtime.job.task)
+        metrics = evaluate_checkpoint(
+            self._runtime, checkpoint, validation.data, validation.examples, beat, sampler.observe
+        )
+        if self._is_chief and sampler.samples:
+            self._keep(sampler.samples)
+        self._evaluations.append({"step": step, **metrics})
+        shown = ", ".join(
+            f"{name} {value:.4g}" for name, value in metrics.items() if name != "examples"
+        )
+        log.info(
+            "Evaluation at step %d%s: %s", step, " (best)" * (self._best_step() == step), shown
+        )
+        if self._is_chief:
+            self._folder.write_records(EVALUATIONS, self._evaluations)
+            self._summarise(self._folder.file("eval"), step, metrics)
+            self._writers[self._folder.file("eval")].flush()
+            self._rotate()
+
+    def _keep(self, samples: list[Sample]) -> None:
+        """Called before this step's evaluation counts: the best is then it, or the best so far."""
+        best_step = self._best_step()
+        kept = [r for r in self._folder.read_records(SAMPLES) if r["step"] == best_step]
+        self._folder.write_records(SAMPLES, [*kept, {"step": self._step, "rows": samples}])
+
+    def _best_step(self) -> int | None:
+        leader = history.best(self._evaluations, self._config.eval)
+        return leader["step"] if leader else None
+
+    def _out_of_patience(self) -> bool:
+        return history.out_of_patience(self._evaluations, self._config.eval)
+
+    def _rotate(self) -> None:
+        self._folder.rotate(self._config.train.keep_checkpoints, self._best_step())
+
+    def _close(self) -> None:
+        self._progress.close()
+        for writer in self._writers.values():
+            writer.close()
+
+    def _outcome(self, updates: int) -> dict[str, Any]:
+        config, stopped_early = self._config.eval, self._step < self._last
+        if stopped_early:
+            log.warning(
+                "Stopped early at step %d: %s has not improved since step %s.%s",
+                *(self._step, config.metric, self._best_step()),
+                "" if updates else " Nothing was trained. Raise eval.patience to go on.",
+            )
+        elif not updates:
+            log.warning(
+                "Nothing was trained: the run is already at step %d, and --train_steps is %d. "
+                "Raise it to go on.",
+                *(self._step, self._last),
+            )
+        return {
+            "step": self._step,
+            "updates": updates,
+            "checkpoint": self._folder.checkpoint(self._step),
+            "stopped_early": stopped_early,
+            "best": history.best(self._evaluations, config),
+        }
+
+
+@contextlib.contextmanager
+def _host_errors() -> Iterator[None]:
+    """TensorFlow turns an error of Python code that a step calls into a long one of its own."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if ours := re.search(rf"\b{InputError.__name__}: (.*)", error.message):
+            raise InputError(ours[1]) from error
+        raise
+
+
+def _crosses(before: int, after: int, every: int) -> bool:
+    """Whether a multiple of `every` lies in (before, after]."""
+    return after // every > before // every

@@ -1,0 +1,272 @@
+"""Preparing a training run: everything that can be refused is refused before its first step."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from seqsmith.data import files
+from seqsmith.data.errors import InputError, nearest
+from seqsmith.data.examples import Examples, encode_cached, report
+from seqsmith.data.readers import Data, absolute_source, first_rows, skip_count, source_name
+from seqsmith.model_fns.core.weights import frozen_names
+from seqsmith.model_fns.step.steps import measured_names
+from seqsmith.model_fns.tasks.base import WEIGHTLESS
+from seqsmith.model_fns.tasks.rewards.config import RewardFunction
+from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start
+from seqsmith.optimizers.config import with_defaults
+from seqsmith.optimizers.schedules import learning_rate_at
+from seqsmith.optimizers.selector import describe
+from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
+from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
+from seqsmith.pipeline.config.parsing import Settings, only, section_of, typed
+from seqsmith.pipeline.config.sections import (
+    TASK_SECTIONS,
+    FilesConfig,
+    RuntimeConfig,
+    WarmStartConfig,
+)
+from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice, resolve_job
+from seqsmith.pipeline.jobs.reward import with_reward
+from seqsmith.pipeline.jobs.teacher import new_job, with_teacher
+from seqsmith.pipeline.runtimes import machine, memory
+from seqsmith.pipeline.runtimes.base import Devices
+from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
+from seqsmith.pipeline.training import resuming
+from seqsmith.pipeline.training.loop import TrainingLoop, Validation
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_EPOCHS = 3
+_SUMMARIES_IN_A_RUN = 1000
+_NARROWEST_FASTER_IN_BFLOAT16 = 256
+
+
+def train(
+    model_dir: Path | None = None,
+    train_data: Data | None = None,
+    *,
+    eval_data: Data | None = None,
+    init_checkpoint: Path | None = None,
+    task: TaskChoice = None,
+    reward: RewardFunction | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Trains in `model_dir`, or resumes the run that is there.
+
+    Args:
+        train_data: A path, as the commands take it, or a list of dicts. So is `eval_data`.
+        task: A `Task`, `"module:Class"`, or a built-in name. Default: the checkpoint's, or seq2seq.
+        reward: Trains a seq2seq model to raise `reward(prediction, reference)`, both being text.
+        settings: From `section.key` to value, or from section to a dict of its keys.
+
+    Returns:
+        `step`, the `updates` made by this call, the last `checkpoint`, `stopped_early`, and the
+        `best` evaluation or None. With `files.skip_bad_rows`, `skipped_rows` too.
+
+    Raises:
+        InputError: Before the first step, for a file or setting that cannot be used.
+        FloatingPointError: If a loss or gradient is not finite. No checkpoint holds that step.
+        KeyboardInterrupt: After SIGINT or SIGTERM, once the run is saved.
+    """
+    given = typed(settings)
+    paths = {"train.model_dir": model_dir, "warm_start.checkpoint": init_checkpoint}
+    given |= {key: os.fspath(path) for key, path in paths.items() if path is not None}
+    in_memory = {}
+    for key, data in (("train.data", train_data), ("eval.data", eval_data)):
+        if isinstance(data, str | os.PathLike):
+            given[key] = os.fspath(data)
+        elif data is not None:
+            given[key], in_memory[key] = None, data
+        if given.get(key):
+            given[key] = absolute_source(given[key])
+    if not given.get("train.model_dir"):
+        raise InputError("Say where to save the run, with --model_dir.")
+    folder = ModelDir(given["train.model_dir"])
+    given["train.model_dir"] = folder.path
+    for key in filter(given.get, resuming.SOURCES):
+        given[key] = canonical_name(given[key])
+
+    devices = find_devices(section_of(RuntimeConfig, given))
+    with folder.locked() if devices.is_chief else contextlib.nullcontext():
+        return _train_in(folder, given, task, reward, in_memory, devices)
+
+
+def _train_in(
+    folder: ModelDir,
+    given: Settings,
+    task: TaskChoice,
+    reward: RewardFunction | None,
+    in_memory: Mapping[str, Data],
+    devices: Devices,
+) -> dict[str, Any]:
+    resuming.require_usable(folder)
+    step = folder.newest_sound_step() or 0
+    saved = folder.manifest() if step else None
+    settings = resuming.inherited_settings(saved, given, folder) if saved else given
+    train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
+    if train_data is None:
+        raise InputError("Say what to train on, with --train_data.")
+    read = section_of(FilesConfig, settings).read
+    train_data, eval_data = read(train_data), eval_data and read(eval_data)
+    if saved:
+        job = _resumed_job(saved, settings, given, task, folder.checkpoint(step))
+    else:
+        job = new_job(settings, task, train_data)
+    job = with_reward(job, reward)
+    memory.require_room_for_weights(job, devices)
+    plan = None if saved else _checked_plan(job)
+    check_choices(job, has_eval_data=eval_data is not None)
+
+    examples = encode_for(job, train_data, training=True)
+    job = complete(job, examples.count)
+    fingerprints = {"train.data": examples.digest}
+    validation = None
+    if eval_data is not None:
+        eval_data = first_rows(eval_data, job.config.eval.rows)
+        validation = Validation(eval_data, encode_for(job, eval_data, training=False))
+        fingerprints["eval.data"] = validation.examples.digest
+    if job.vocabulary:
+        resuming.require_own_vocabulary(folder, job.vocabulary.model)
+    if teacher := job.task._borrowed():
+        fingerprints["distill.teacher"] = checkpoint_fingerprint(teacher.checkpoint)
+    manifest = job.manifest(
+        "train", "optimizer", "eval", "warm_start", "distill", "reward", "files"
+    )
+    manifest.fingerprints.update(fingerprints)
+    if saved:
+        resuming.require_compatible(saved, manifest, folder)
+        plan_warm_start(job.task.weights(), folder.checkpoint(step))
+        manifest.fingerprints.update(saved.fingerprints)
+        log.info("Resuming %s at step %d.", folder.path, step)
+
+    memory.require_room(job, devices, examples, "train", step=step)
+    if validation:
+        memory.require_room(job, devices, validation.examples, "evaluate")
+    runtime, source = make_runtime(job, devices), job.config.warm_start.checkpoint or ""
+    if plan:
+        plan.announce(source)
+    _announce(job, runtime.name, devices)
+    if devices.is_chief:
+        folder.rewind(step)
+        folder.write_manifest(manifest, job.vocabulary.model if job.vocabulary else None)
+        if plan:
+            plan.record(source, folder.path)
+        elif not saved and tf.io.gfile.exists(folder.file(REPORT)):
+            tf.io.gfile.remove(folder.file(REPORT))
+    return TrainingLoop(runtime, folder, step, validation).run(examples, plan) | skip_count(
+        train_data
+    )
+
+
+def _resumed_job(
+    saved: Manifest, settings: Settings, given: Settings, task: TaskChoice, checkpoint: str
+) -> Job:
+    """The run's own checkpoint is its source now: the first one may be long gone."""
+    source = own_source(checkpoint, saved)
+    first = section_of(WarmStartConfig, settings)
+    others = only(settings, ["train", "optimizer", "eval", "distill", "reward", "files", "runtime"])
+    job = with_teacher(resolve_job(others | only(given, TASK_SECTIONS), task, source))
+    return job.with_sections(warm_start=first)
+
+
+def _checked_plan(job: Job) -> WarmStart | None:
+    plan, rules = job.plan_warm_start(), job.config.warm_start
+    if plan:
+        verify_checkpoint(plan.checkpoint)
+    elif rules.rename or rules.new or rules.model_config:
+        raise InputError("warm_start.rename, new and model_config need an --init_checkpoint.")
+    return plan
+
+
+def check_choices(job: Job, *, has_eval_data: bool) -> None:
+    frozen_names(job.task.weights(), job.config.optimizer.freeze)
+    if job.config.train.pack and (reason := job.task._why_not_packed()):
+        raise InputError(f"The rows cannot be packed: {reason}. Leave out --pack.")
+    config = job.config.eval
+    if not has_eval_data and (config.patience or config.metric != "loss"):
+        raise InputError("eval.patience and eval.metric need --eval_data.")
+    if config.metric not in ("loss", *job.task.corpus_metrics):
+        names = [*measured_names(job.task), *job.task.corpus_metrics]
+        if config.metric not in names:
+            raise InputError(
+                f"eval.metric is {config.metric!r}, but the task reports {', '.join(names)}."
+                + nearest(config.metric, names)
+            )
+
+
+def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
+    # The hosts of a TPU pod read the examples themselves, and can reach only the bucket.
+    model_dir = job.config.train.model_dir or ""
+    shared = job.config.runtime.use_tpu and not files.is_local(model_dir)
+    root = os.path.join(model_dir, "cache") if shared else None
+    packed = training and job.config.train.pack
+    examples = encode_cached(job.task, data, training=training, packed=packed, root=root)
+    report(examples, data)
+    if examples.rates.get(WEIGHTLESS) == 1:
+        raise InputError(
+            f"No row of {source_name(data)} adds anything to the loss. Check --weight_column, or "
+            "lm.omit_labels."
+        )
+    return examples
+
+
+def complete(job: Job, rows: int) -> Job:
+    """Decides the settings that depend on the number of training rows, or on the machine."""
+    train, optimizer = job.config.train, job.config.optimizer
+    passes = (train.epochs or _DEFAULT_EPOCHS) * rows / train.batch_size
+    steps = train.steps or max(math.ceil(round(passes, 6)), 1)
+    log_steps = train.log_steps or max(steps // _SUMMARIES_IN_A_RUN, 1)
+    precision = train.precision or _faster_precision(job)
+    train = dataclasses.replace(
+        train, steps=steps, epochs=None, log_steps=log_steps, precision=precision
+    )
+    if job.vocabulary and optimizer.hidden_size is None:
+        optimizer = dataclasses.replace(optimizer, hidden_size=job.config.model.hidden_size)
+    try:
+        warm_started = job.config.warm_start.checkpoint is not None
+        optimizer = with_defaults(optimizer, train_steps=steps, warm_started=warm_started)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return job.with_sections(train=train, optimizer=optimizer)
+
+
+def _faster_precision(job: Job) -> str:
+    # A user's own task may not expect bfloat16.
+    gains = job.vocabulary and job.config.model.hidden_size >= _NARROWEST_FASTER_IN_BFLOAT16
+    is_native = machine.runs_on_cpu(job.config.runtime) and machine.cpu_has_bfloat16()
+    return "bfloat16" if gains and is_native else "float32"
+
+
+def _announce(job: Job, runtime: str, devices: Devices) -> None:
+    train, optimizer, weights = job.config.train, job.config.optimizer, job.task.weights()
+    frozen = frozen_names(weights, optimizer.freeze)
+    sizes = {name: math.prod(weight.shape) for name, weight in weights.items()}
+    log.info(
+        "%s parameters%s, batch %d, %s, %s runtime%s.",
+        f"{sum(sizes.values()):,}",
+        f" ({sum(sizes[name] for name in frozen):,} frozen)" if frozen else "",
+        *(train.batch_size, train.precision, runtime),
+        f" on {devices.replicas} devices" if devices.replicas > 1 else "",
+    )
+    on_cpu = machine.runs_on_cpu(job.config.runtime)
+    if train.precision == "bfloat16" and on_cpu and not machine.cpu_has_bfloat16():
+        log.warning("This CPU has no fast bfloat16: --precision float32 is quicker here.")
+    last = (train.steps or 1) - 1
+    rates = ", ".join(
+        f"{float(learning_rate_at(step, optimizer, train.steps)):.3g} at step {step}"
+        for step in sorted({0, min(optimizer.warmup_steps or 0, last), last})
+    )
+    log.info("%s; %s schedule: %s.", describe(optimizer), optimizer.schedule, rates)
+    if optimizer.schedule != "inverse_sqrt" and (optimizer.warmup_steps or 0) > last + 1:
+        log.warning(
+            "The run ends within its warm-up of %d steps, before the rate has risen. Lower "
+            "optimizer.warmup_steps, or choose another --schedule.",
+            optimizer.warmup_steps,
+        )

@@ -1,0 +1,117 @@
+"""Whether a model directory can be continued, and under which settings."""
+
+import logging
+import re
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.files import list_names, read_bytes
+from seqsmith.model_fns.warm_start import REPORT, require_same_source
+from seqsmith.pipeline.checkpoints.families.detect import canonical_name
+from seqsmith.pipeline.checkpoints.model_dir import (
+    CHECKPOINT_LIST,
+    EVALUATIONS,
+    METRICS,
+    SAMPLES,
+    VOCABULARY,
+    Manifest,
+    ModelDir,
+)
+from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
+from seqsmith.pipeline.config.parsing import Settings, build_config, settings_of
+
+log = logging.getLogger(__name__)
+
+_FIXED = {
+    r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
+    r"lm\.(?!span_penalty|eval_streams).*": "the weights and the saved state depend on it",
+    r"reward\.(metric|method|baseline)": "the losses and the critic depend on it",
+    r"heads\.(?!.*_weight).*|masking\.next_sentence": "the heads were trained for it",
+    r"optimizer\.(name|momentum|min_dim_size_to_factor|freeze)": "the saved slots depend on it",
+    r"train\.(batch_size|seed|pack)": "the place in the data is computed from it",
+    r"(data|pretrain)\..*": "it decides what the examples are",
+    r"warm_start\.(preset|rename|new|.*_layers)": "the run has already started",
+}
+# Paths may change when a run moves; what is in the files is compared instead.
+SOURCES = (
+    "vocab.file",
+    *("warm_start.checkpoint", "warm_start.model_config"),
+    *("distill.teacher", "distill.teacher_config", "distill.teacher_vocab"),
+)
+_OURS = (METRICS, EVALUATIONS, SAMPLES, REPORT, CHECKPOINT_LIST)
+_PATHS = ("train.data", "eval.data", *SOURCES)
+
+
+def require_usable(folder: ModelDir) -> None:
+    """Refuses to start a run among files that it would be taken to own."""
+    # Listed first, since another worker may be starting the run, and writes its manifest first.
+    names = list_names(folder.path)
+    if folder.has_manifest():
+        if "train.steps" not in folder.manifest().settings:
+            raise InputError(
+                f"{folder.path} holds weights, but no run to resume. Pass it as --init_checkpoint, "
+                "and an empty folder as --model_dir."
+            )
+        return
+    if found := list_checkpoints(folder.path):
+        raise InputError(
+            f"{folder.path} holds a checkpoint that is not from a Seqsmith run, so it cannot be "
+            f"resumed. Pass --init_checkpoint {found[-1][1]}, and an empty folder as --model_dir."
+        )
+    if taken := [name for name in _OURS if name in names]:
+        raise _would_overwrite(folder.file(taken[0]))
+
+
+def require_own_vocabulary(folder: ModelDir, vocabulary: bytes) -> None:
+    path = folder.file(VOCABULARY)
+    if not folder.has_manifest() and tf.io.gfile.exists(path) and read_bytes(path) != vocabulary:
+        raise _would_overwrite(path)
+
+
+def _would_overwrite(path: str) -> InputError:
+    return InputError(f"Training would overwrite {path}. Move it, or choose another --model_dir.")
+
+
+def inherited_settings(saved: Manifest, given: Settings, folder: ModelDir) -> Settings:
+    """The saved settings under the given ones."""
+    if source := given.get("warm_start.checkpoint"):
+        require_same_source(folder.path, canonical_name(source))
+    settings = saved.settings | given
+    if given.get("train.epochs") is not None and given.get("train.steps") is None:
+        settings["train.steps"] = None
+    return settings
+
+
+def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None:
+    """Raises for the changes that cannot be resumed, and announces the others."""
+    # A run that is older than a setting had what is now its default.
+    before = settings_of(build_config({})) | saved.settings
+    changed = [key for key, x in now.settings.items() if before[key] != x and key not in _PATHS]
+    fixed = dict(_FIXED)
+    if folder.read_records(EVALUATIONS):
+        fixed[r"eval\.(metric|higher_is_better)"] = "it chose the checkpoint that is kept as best"
+    problems = [
+        f"{key} was {before[key]!r} and is now {now.settings[key]!r}, but {reason}."
+        for key in changed
+        for pattern, reason in fixed.items()
+        if re.fullmatch(pattern, key)
+    ]
+    if saved.task.rpartition(":")[2] != now.task.rpartition(":")[2]:
+        problems.append(f"--task was {saved.task} and is now {now.task}.")
+    was, is_now = (manifest.settings.get("distill.teacher") for manifest in (saved, now))
+    if bool(was) != bool(is_now):
+        problems.append(f"The teacher was {was} and is now {is_now}, which is another loss.")
+    if not problems:
+        problems = [
+            f"The content of {key} is not what this run has used so far."
+            for key, fingerprint in now.fingerprints.items()
+            if saved.fingerprints.get(key, fingerprint) != fingerprint
+        ]
+    if problems:
+        raise InputError(
+            "\n  ".join([f"Cannot resume {folder.path}:", *problems])
+            + f"\nUndo that, or start a new --model_dir with --init_checkpoint {folder.path}."
+        )
+    for key in changed:
+        log.info("%s changes from %r to %r.", key, before[key], now.settings[key])
