@@ -16,7 +16,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-for-tests
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -m '$(MARKS)' $(PYTEST_ARGS)
 
 # mypy cannot follow setup.py's mapping of folders, so it is shown them under their package name.
 lint: $(VENV)/installed-for-tests

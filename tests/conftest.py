@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data.vocabulary import train_pieces
-from tests import sharing, support
+from seqsmith.model_fns.factory import has_estimator
+from tests import support
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
@@ -22,14 +23,10 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--share", action="store_true", help="run only this TensorFlow's share")
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--share"):
-        config.hook.pytest_deselected(items=[item for item in items if not sharing.is_ours(item)])
-        items[:] = filter(sharing.is_ours, items)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("estimator") and not has_estimator():
+            item.add_marker(pytest.mark.skip(reason="Estimator ended with TensorFlow 2.15"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,7 +39,7 @@ def _our_logs(caplog):
     caplog.set_level(logging.INFO, "seqsmith")
 
 
-@pytest.fixture(params=support.RUNTIMES)
+@pytest.fixture(params=support.runtime_cases())
 def runtime(request):
     return request.param
 

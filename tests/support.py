@@ -21,7 +21,6 @@ from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
 
 ROOT = pathlib.Path(__file__).parent.parent
 RUNTIMES = ["estimator", "distribute"] if has_estimator() else ["distribute"]
-needs_estimator = pytest.mark.skipif(not has_estimator(), reason="Estimator ended with TF 2.15")
 
 _WORDS = ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "sings", "here"]
 _random = random.Random(0)
@@ -30,6 +29,14 @@ PAIRS = [
     {"inputs": text, "targets": " ".join(text.split()[::-1][: 1 + number % 4])}
     for number, text in enumerate(dict.fromkeys(map(" ".join, _sentences)))
 ][:32]
+
+
+def runtime_cases(exhaustive=None):
+    """Both runtimes as parameters. CI leaves out the one that `exhaustive` names."""
+    marks = {"estimator": [pytest.mark.estimator], "distribute": [pytest.mark.newest_tensorflow]}
+    if exhaustive:
+        marks[exhaustive].append(pytest.mark.exhaustive)
+    return [pytest.param(name, marks=marks[name]) for name in marks]
 
 
 def unavailable(reason):

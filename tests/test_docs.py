@@ -10,6 +10,8 @@ from seqsmith.pipeline.cli.arguments import Arguments
 from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
 from tests.support import ROOT, RUNTIMES
 
+pytestmark = pytest.mark.every_tensorflow
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

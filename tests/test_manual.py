@@ -5,8 +5,12 @@ import re
 import shlex
 import shutil
 
+import pytest
+
 from tests.support import PAIRS, ROOT, results, shared, write_jsonl
 from tests.test_docs import blocks
+
+pytestmark = pytest.mark.newest_tensorflow
 
 PAGES = [
     *("README", "fine-tuning", "encoders", "language-models", "pretraining", "rewards", "data"),

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.every_tensorflow
+
 MAY_IMPORT = {
     "data": set(),
     "optimizers": set(),

@@ -9,6 +9,8 @@ from seqsmith import pipeline
 from tests import surface
 from tests.support import PAIRS, ROOT, RUNTIMES
 
+pytestmark = pytest.mark.every_tensorflow
+
 VERSION_1 = ROOT / "tests/format_1"
 
 

@@ -1,0 +1,193 @@
+"""Serves the stand-in, points gcloud at it, and plays the TPU VM's part."""
+
+import ast
+import contextlib
+import fcntl
+import http.server
+import json
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from seqsmith.pipeline.cli import entry, startup
+from tests.launch.cloud import quick
+from tests.launch.cloud.service import Refusal, Service
+
+GCLOUD = shutil.which("gcloud")
+needs_gcloud = pytest.mark.skipif(GCLOUD is None, reason="gcloud is not installed")
+
+AWKWARD = """it's a "b" $(touch pwned) `id`; é, @ ^"""
+MODEL_DIR = f"gs://bucket/runs/{AWKWARD}"
+PLACE = ["--name", "job", "--project", "lab", "--zone", "us-central1-b"]
+_PYTHON = """#!/bin/sh
+case "$*" in
+  *venv*) mkdir -p env/bin && cp "$0" env/bin/python ;;
+  *getsitepackages*) echo env ;;
+  *" train "*) TRAIN ;;
+esac
+"""
+# Only the pause between two uploads of the log is kept. It ends with the loop that it is in.
+_SLEEP = """#!/bin/sh
+[ "$1" != 30 ] || while kill -0 $PPID 2>/dev/null; do /bin/sleep 0.2; done
+"""
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def _respond(self):
+        cloud, code = self.server.cloud, 200
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        try:
+            if self.path == "/quick":
+                cwd, *line = ast.literal_eval(body.decode())
+                cloud.lines.append(["gcloud", *line])
+                cloud.on_line(line)
+                reply = quick.answer(cloud, cwd, line)
+            else:
+                reply = cloud.answer(self.command, self.path, body)
+        except Refusal as refusal:
+            code, reply = refusal.code, refusal.body
+            reply = str(refusal).encode() if self.path == "/quick" else reply
+        content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        self.send_response(code)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_DELETE = _respond
+
+    def log_message(self, *_):
+        pass
+
+
+class Cloud(Service):
+    """The service, with a quick gcloud first on the PATH.
+
+    Attributes:
+        lines: The command lines that the quick gcloud has been given.
+        on_line: Called with each before it is answered.
+    """
+
+    def __init__(self, folder, address, capsys):
+        super().__init__(folder / "buckets", address)
+        self.folder, self.bin, self._capsys = folder, folder / "bin", capsys
+        self.lines, self.on_line = [], lambda line: None
+        self.bin.mkdir()
+        self.program("sleep", _SLEEP)
+
+    def program(self, name, text):
+        (self.bin / name).write_text(text)
+        (self.bin / name).chmod(0o755)
+
+    def fake_training(self, shell_text):
+        """Makes the script install nothing, and run `shell_text` in place of `seqsmith train`."""
+        self.program("python3", _PYTHON.replace("TRAIN", shell_text))
+
+    def use_real_gcloud(self):
+        (self.bin / "gcloud").unlink()
+
+    def seqsmith(self, *words):
+        """The exit status, stdout and stderr of `seqsmith tpu ...`."""
+        self._capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            entry.main(["tpu", *map(str, words)])
+        return (stop.value.code, *self._capsys.readouterr())
+
+    def submit(self, *words, accelerator="v3-8"):
+        flags = ["--accelerator_type", accelerator, "--model_dir", MODEL_DIR, "--skip_check"]
+        return self.seqsmith("submit", *PLACE, *flags, *words)
+
+    def status(self):
+        code, out, err = self.seqsmith("status", *PLACE)
+        assert code == 0, err
+        return json.loads(out)
+
+    def job_file(self, name):
+        return self.path(f"{MODEL_DIR}/tpu-job/{name}")
+
+    def end_job(self, exit_status):
+        """Reports as the script does, and leaves the TPU."""
+        record = json.loads(self.job_file("job.json").read_text())
+        self.job_file("job.json").write_text(json.dumps(record | {"exit_status": exit_status}))
+        self.job_file("log.txt").write_text("the last line\n")
+
+    def start(self, node=None):
+        """Runs a TPU's startup script, as its VM does when it boots. Returns at once."""
+        disk = self.folder / "disk"
+        disk.mkdir(exist_ok=True)
+        script = (node or self.nodes["job"])["metadata"]["startup-script"]
+        (disk / "startup").write_text(script)
+        environment = os.environ | {"TMPDIR": str(disk), "PIP_NO_INDEX": "1"}
+        subprocess.run(["bash", disk / "startup"], env=environment, check=True, timeout=60)
+        (disk / "startup").unlink()
+
+    def wait(self):
+        """Until the detached job is over."""
+        for path in self.folder.glob("disk/*/lock"):
+            with path.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+
+    def boot(self, node=None):
+        self.start(node)
+        self.wait()
+
+
+@contextlib.contextmanager
+def serving(folder, monkeypatch, capsys):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+    address = f"http://127.0.0.1:{server.server_port}/"
+    cloud = server.cloud = Cloud(folder, address, capsys)
+    cloud.program("gcloud", quick.PROGRAM.format(python=sys.executable, port=server.server_port))
+    for name in [name for name in os.environ if name.startswith("CLOUDSDK_")]:
+        if not name.startswith("CLOUDSDK_PYTHON"):
+            monkeypatch.delenv(name)
+    environment = {
+        "PATH": f"{cloud.bin}{os.pathsep}{os.environ['PATH']}",
+        "XDG_STATE_HOME": str(folder / "state"),
+        "NO_GCE_CHECK": "true",
+        "no_proxy": "127.0.0.1",
+        "CLOUDSDK_CONFIG": str(folder / "gcloud"),
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": address,
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER": address,
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": f"{address}storage/v1/",
+        "CLOUDSDK_AUTH_DISABLE_CREDENTIALS": "true",
+        "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
+        "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "true",
+        "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
+        "CLOUDSDK_STORAGE_PROCESS_COUNT": "1",
+        "CLOUDSDK_STORAGE_THREAD_COUNT": "1",
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    # Bundles go into a folder whose name gcloud's dict flags and a shell would both misread.
+    (folder / AWKWARD).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder / AWKWARD))
+    monkeypatch.setattr("seqsmith.launch.lifecycle.sleep", lambda seconds: None)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    # The commands run inside the test process, whose logging and TensorFlow are set up already.
+    monkeypatch.setattr(startup, "show_our_logs", lambda: None)
+    monkeypatch.setattr(startup, "import_tensorflow", lambda verbose: None)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield cloud
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture(name="cloud")
+def cloud_fixture(tmp_path, monkeypatch, capsys):
+    with serving(tmp_path / "cloud", monkeypatch, capsys) as cloud:
+        yield cloud
+
+
+def parsed_by_gcloud(lines):
+    """For each line, the values that gcloud's parser finds in it; None for one that it refuses."""
+    fields = "--format=value(basic.python_location,installation.sdk_root)"
+    python, root = subprocess.check_output([GCLOUD, "info", fields], text=True).strip().split("\t")
+    program = [python, "-S", pathlib.Path(__file__).with_name("parse_lines.py"), f"{root}/lib"]
+    return json.loads(subprocess.check_output(program, input=json.dumps(lines), text=True))

@@ -1,0 +1,235 @@
+import json
+import re
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from seqsmith import pipeline
+from seqsmith.data.errors import InputError
+from seqsmith.data.row import Row
+from seqsmith.model_fns.tasks.wrapper import Wrapper
+from seqsmith.pipeline.checkpoints.model_dir import SAMPLES, Manifest, ModelDir
+from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.report import axes
+from seqsmith.pipeline.training.samples import Sampler
+from tests.support import PAIRS, POINTS, Line, contents, read_jsonl, results, write_jsonl
+from tests.task_cases import CASES
+
+pytestmark = pytest.mark.newest_tensorflow
+
+EAGER = {"runtime.name": "distribute", "runtime.eager": True}
+MARKUP = "<script>\"a\" & 'b'"
+
+
+def written(folder, task="seq2seq", settings=None, **records):
+    """A model directory with a manifest, and a JSON Lines file for each keyword."""
+    folder.mkdir(parents=True)
+    manifest = Manifest(task, {"train.steps": 10} | (settings or {}), {})
+    ModelDir(str(folder)).write_manifest(manifest, None)
+    for name, lines in records.items():
+        write_jsonl(folder / f"{name}.jsonl", lines)
+    return folder
+
+
+def losses(*values):
+    return [{"step": step, "loss": value} for step, value in enumerate(values, 1)]
+
+
+def report(*folders):
+    """What is printed, and the page's body, which a strict parser must accept."""
+    (printed,) = results("report", "--model_dir", *folders)
+    with open(printed["output"], encoding="utf-8") as file:
+        page = file.read()
+    assert not re.search(r'<script|<link|src=|url\(|href="[^#]', page)
+    return printed, ElementTree.fromstring(re.search("<body>.*</body>", page, re.DOTALL)[0])
+
+
+def text(element):
+    return " ".join(element.itertext())
+
+
+def samples(body):
+    rows = body.findall(".//table[@class='samples']/tbody/tr")
+    return [[[p.text for p in cell.iter("p")] for cell in row] for row in rows]
+
+
+def points(shape):
+    return np.array([pair.split(",") for pair in shape.get("points").split()], float)
+
+
+def test_the_first_texts_are_kept_with_their_references(tiny):
+    rows = [{"inputs": "cat " * 300, "targets": ["red", "dog"]}, *PAIRS]
+    sampler = Sampler(Wrapped(resolve_job(typed(tiny), "seq2seq", None).task))
+    for row in rows:
+        sampler.observe(Row(row, "here"), {"prediction": "bird", "cut_off": False})
+    first, *others = (list(sample.values()) for sample in sampler.samples)
+    assert first == [["cat " * 250 + "…"], ["red", "dog"], ["bird"]]
+    assert others == [[[row["inputs"]], [row["targets"]], ["bird"]] for row in PAIRS[:19]]
+
+
+def test_a_label_and_a_value_are_kept_with_the_true_ones():
+    name, settings, rows = CASES["two heads"]
+    task = resolve_job(typed(settings), name, None, rows, training=True).task
+    output = {"label": 0, "probabilities": np.float32([0.75, 0.25]), "value": np.float32(99.1)}
+    row = {"inputs": "red", "other": "dog", "targets": "none", "words": 110, "trust": 1}
+    sampler = Sampler(task)
+    sampler.observe(Row(row, "here"), task.decode(output))
+    kept = {"input": ["red", "dog"], "references": ["none", "110"]}
+    assert sampler.samples == [kept | {"prediction": ["cat (75%)", "99.1"]}]
+
+
+class Wrapped(Wrapper):
+    measure = None
+
+
+class Compared(Line):
+    corpus_metrics = ("error",)
+
+    def __init__(self, *errors):
+        self.errors = list(errors)
+
+    def compare(self, results):
+        self.first = next(iter(results))[1]
+        return {"error": self.errors.pop(0)}
+
+
+def test_the_best_predictions_outlast_later_ones_and_a_resume(tmp_path):
+    def train(steps, *errors):
+        settings = {"train.steps": steps, "eval.every_steps": 1, "eval.metric": "error"}
+        task = Compared(*errors)
+        pipeline.train(tmp_path, POINTS, eval_data=POINTS[:2], task=task, settings=EAGER | settings)
+        return task.first["y"]
+
+    best, last = train(1, 1.0), train(3, 2.0, 2.0)
+    assert f"{best:.6g}" != f"{last:.6g}"
+    assert [record["step"] for record in read_jsonl(tmp_path / SAMPLES)] == [1, 3]
+    printed, body = report(tmp_path)
+    run = {"model_dir": str(tmp_path), "state": "finished", "step": 3, "best_step": 1}
+    assert printed == {"output": f"{tmp_path}/report.html", "runs": [run]}
+    assert "trained from scratch" in text(body)
+    assert samples(body)[0] == [["x: [-1, -1]"], ["y: -1.5"], [f"y: {best:.6g}"]]
+    assert f"{tmp_path}/model.ckpt-1" in text(body)
+    assert "no longer there" not in text(body)
+    ModelDir(str(tmp_path)).rewind(2)
+    assert [record["step"] for record in read_jsonl(tmp_path / SAMPLES)] == [1]
+
+
+def test_any_value_of_a_users_task_can_be_kept():
+    sampler = Sampler(Line())
+    row = Row({"x": [b"\xff"], "note": "\ud800", " Y": None}, "here")
+    sampler.observe(row, {f"y{i}": np.float32([0.5]) for i in range(10)})
+    (kept,) = sampler.samples
+    assert (kept["input"], kept["references"]) == (["x: [\ufffd]", "note: ?"], [" Y: None"])
+    assert kept["prediction"][-2:] == ["y7: [0.5]", "… and 2 more"]
+
+
+def test_every_text_of_the_users_is_escaped_and_no_task_is_imported(tmp_path, monkeypatch):
+    (tmp_path / "own_task.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    row = {part: [MARKUP, MARKUP * 20] for part in ("input", "references", "prediction")}
+    folder = written(
+        tmp_path / MARKUP,
+        f"own_task:{MARKUP}",
+        {"eval.metric": MARKUP, "train.data": MARKUP},
+        evaluations=[{"step": 1, MARKUP: 2}],
+        evaluation_samples=[{"step": 1, "rows": [row]}],
+    )
+    warm = {"source": MARKUP, "share_of_parameters_loaded": 0.75, "loaded": {"a": "a", "b": "b"}}
+    (folder / "warm_start.json").write_text(json.dumps(warm | {"new": [MARKUP], "unused": []}))
+    body = report(folder, written(tmp_path / "other"))[1]
+    assert samples(body) == [[[MARKUP, MARKUP * 20]] * 3]
+    assert body.find(".//figure/svg").get("aria-label") == MARKUP
+    assert body.find(".//ul[@class='names']/li").text == MARKUP
+    assert "75% of the parameters Variables 2 loaded, 1 new, 0 unused" in text(body)
+    assert "own_task" not in sys.modules
+
+
+def test_runs_share_the_axes_and_are_told_apart(tmp_path):
+    one = written(tmp_path / "a" / "run", evaluations=losses(4, 2, 3))
+    other = written(tmp_path / "b" / "run", evaluations=losses(3))
+    (figure,) = report(one, other, one)[1].iter("figure")
+    assert [text(item) for item in figure.iter("li")] == ["a/run", "b/run"]
+    assert len({group.get("color") for group in figure.iter("g")}) == 2
+    line, single = map(points, figure.iter("polyline"))
+    assert single.tolist() == [[line[0, 0], line[2, 1]]]
+    labels = {label.text: float(label.get("y")) for label in figure.iter("text")}
+    np.testing.assert_allclose(line[:, 1], [labels[x] for x in ("4.0", "2.0", "3.0")], atol=5)
+    ring = figure.find(".//circle[@class='best']")
+    assert [float(ring.get("cx")), float(ring.get("cy"))] == line[1].tolist()
+
+
+def test_a_long_curve_is_thinned_and_keeps_its_spike(tmp_path):
+    body = report(written(tmp_path / "run", metrics=losses(*[1] * 2500, 9, *[1] * 2499)))[1]
+    line, band = (points(body.find(f".//{shape}")) for shape in ("polyline", "polygon"))
+    assert len(line) == 200
+    assert np.ptp(band[:, 1]) == pytest.approx(25 * np.ptp(line[:, 1]), rel=0.05)
+
+
+def test_a_value_that_is_not_finite_breaks_the_line(tmp_path):
+    training, evaluations = losses(3, 2, None, 1, np.nan), [{"step": 2, "loss": None, "f1": None}]
+    body = report(written(tmp_path / "run", metrics=training, evaluations=evaluations))[1]
+    loss, f1 = body.iter("figure")
+    assert [len(points(line)) for line in loss.iter("polyline")] == [2, 1]
+    assert len(loss.findall(".//circle")) == 1
+    assert len(loss.findall(".//path[@class='failure']")) == 3
+    assert "no finite value" in text(f1)
+    assert "No evaluation has a finite loss" in text(body)
+
+
+@pytest.mark.parametrize(
+    ("axis", "labels"),
+    [
+        (axes.linear_axis(0, 0), "0 0.2 0.4 0.6 0.8 1.0"),
+        (axes.linear_axis(-5, -5), "-5.6 -5.4 -5.2 -5.0 -4.8 -4.6 -4.4"),
+        (axes.linear_axis(32.021, 32.024), "32.021 32.022 32.023 32.024"),
+        (axes.linear_axis(0, 3e-5), "0 1e-5 2e-5 3e-5"),
+        (axes.logarithmic_axis(0.5, 4e3), "1 10 100 1,000"),
+        (axes.logarithmic_axis(4, 80), "5 10 20 50"),
+        (axes.step_axis(0), "0 1"),
+        (axes.step_axis(149_999), "0 50k 100k"),
+    ],
+)
+def test_ticks_are_round_and_distinct(axis, labels):
+    assert list(axis.ticks.values()) == labels.split()
+
+
+def test_a_run_is_reported_in_every_state(tmp_path):
+    going = written(tmp_path / "going", metrics=losses(3, 2))
+    with open(going / "metrics.jsonl", "a") as file:
+        file.write('{"step": 3, "lo')
+    stale = {"metrics": losses(1), "evaluations": losses(1, 2)}
+    printed, body = report(
+        going,
+        written(tmp_path / "new"),
+        written(tmp_path / "stale", settings={"eval.patience": 1}, **stale),
+        written(tmp_path / "converted", settings={"train.steps": None}),
+    )
+    states = [("unfinished", 3), ("unfinished", 0), ("stopped early", 2), ("weights only", 0)]
+    assert [(run["state"], run["step"]) for run in printed["runs"]] == states
+    first, _, third, _ = map(text, body.iter("section"))
+    assert "No evaluation" in first
+    assert "model.ckpt-1 (no longer there)" in third
+    assert "its evaluations kept none" in third
+
+
+def test_only_an_earlier_report_is_overwritten(tmp_path):
+    run = written(tmp_path / "run")
+    assert "No step has been logged" in text(report(run)[1])
+    write_jsonl(run / "metrics.jsonl", losses(1))
+    assert "No step has been logged" not in text(report(run)[1])
+    (tmp_path / "mine.html").write_text("<!DOCTYPE html>\n<html>")
+    before = contents(tmp_path)
+    for words, problem in [
+        (["--output", tmp_path / "mine.html"], "not an earlier report"),
+        (["--output", tmp_path], "is a folder"),
+        (["--output", tmp_path / "mine.html" / "a.html"], "Cannot write"),
+        ([tmp_path], f"not a model directory.*such as {re.escape(str(run))}"),
+        ([tmp_path / "mine.html"], "is a file"),
+        ([tmp_path / "absent"], "does not exist"),
+    ]:
+        with pytest.raises(InputError, match=problem):
+            results("report", "--model_dir", run, *words)
+    assert contents(tmp_path) == before
