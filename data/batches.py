@@ -12,6 +12,7 @@ from seqsmith.data.examples import Examples, encode_cached, report
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch, RowEncoder, parse
 from seqsmith.data.readers import Data
 from seqsmith.data.streams import STREAM_START, Places, ordered_places, training_places
+from seqsmith.data.tensorflow_internals import global_batch_size
 
 InputFn = Callable[..., tf.data.Dataset]
 _FOREVER = 2**62
@@ -190,7 +191,7 @@ class EstimatorInput:
         # On a TPU, `batch_size` is what one call of the iterator must return.
         context = params["context"]
         _, pipeline, pipelines, replicas = context.current_input_fn_deployment()
-        per_core = context._internal_ctx.global_batch_size // context.num_replicas
+        per_core = global_batch_size(context) // context.num_replicas
         parts = pipelines * (replicas if batch_size == per_core else 1)
         return Feed(batch_size * parts, parts, pipelines, pipeline, static=True)
 

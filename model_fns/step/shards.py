@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from seqsmith.data.tensorflow_internals import tpu_replica_id
 from seqsmith.optimizers.rule import sum_over_replicas
 
 
@@ -24,12 +25,9 @@ class Shard(NamedTuple):
 
     @classmethod
     def of_tpu_estimator(cls) -> "Shard":
-        # TPUEstimator tells a model_fn how many shards there are, but not which one it is on.
-        from tensorflow.compiler.tf2xla.python import xla
-
         tpu = tf.compat.v1.tpu
         # Each shard's gradient is already divided by the weight of the global batch.
         wrap = functools.partial(
             tpu.CrossShardOptimizer, reduction=tf.compat.v1.losses.Reduction.SUM
         )
-        return cls(xla.replica_id(), tpu.cross_replica_sum, wrap)
+        return cls(tpu_replica_id(), tpu.cross_replica_sum, wrap)

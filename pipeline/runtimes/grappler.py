@@ -5,12 +5,11 @@ CPU the others take longer than building the graph did, and make no step faster.
 """
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
+from seqsmith.data.tensorflow_internals import function_config
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.runtimes.machine import runs_on_cpu
 
@@ -19,20 +18,9 @@ def session_config(runtime: RuntimeConfig) -> tf.compat.v1.ConfigProto:
     return _restricted(tf.compat.v1.ConfigProto(allow_soft_placement=True), runtime)
 
 
-@contextlib.contextmanager
-def function_options(runtime: RuntimeConfig) -> Iterator[None]:
-    """The same for the `tf.function`s that this thread calls inside."""
-    # The public switches hold for the whole process, so threads would undo each other's.
-    eager = context.context()
-    before = eager.function_call_options
-    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
-    eager.function_call_options = context.FunctionCallOptions(
-        before.executor_type, _restricted(config, runtime)
-    )
-    try:
-        yield
-    finally:
-        eager.function_call_options = before
+def function_options(runtime: RuntimeConfig) -> contextlib.AbstractContextManager[None]:
+    """Returns a context that applies the same options to this thread's `tf.function`s."""
+    return function_config(lambda config: _restricted(config, runtime))
 
 
 def _restricted(config: Any, runtime: RuntimeConfig) -> Any:

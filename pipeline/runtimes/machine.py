@@ -6,8 +6,8 @@ import re
 from typing import NamedTuple
 
 import tensorflow as tf
-from tensorflow.python.util import _pywrap_util_port
 
+from seqsmith.data.tensorflow_internals import uses_onednn
 from seqsmith.pipeline.config.sections import RuntimeConfig
 
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
@@ -20,7 +20,7 @@ def runs_on_cpu(runtime: RuntimeConfig) -> bool:
 def cpu_has_bfloat16() -> bool:
     """Whether its products in bfloat16 beat float32's: they need instructions, and oneDNN."""
     flags = set(_read(pathlib.Path("/proc/cpuinfo")).split())
-    return bool(flags & _BFLOAT16_FLAGS) and _pywrap_util_port.IsMklEnabled()
+    return bool(flags & _BFLOAT16_FLAGS) and uses_onednn()
 
 
 class HostMemory(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 from unittest import mock
 
 import tensorflow as tf
-from tensorflow.python.tpu import tpu_system_metadata
 
 from seqsmith.data.examples import Examples
+from seqsmith.data.tensorflow_internals import fake_tpu_metadata
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Start
@@ -27,11 +27,7 @@ class _StopWhenBuilt(tf.compat.v1.train.SessionRunHook):
 def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Graph:
     """The whole graph of "train", "eval" or "predict", for `runtime.num_shards` cores."""
     cores = job.config.runtime.num_shards or 1
-    # Python 3.10 could not patch it by its dotted name, since TensorFlow hides `tf.python`.
-    answer = mock.patch.object(
-        tpu_system_metadata, "_query_tpu_system_metadata", return_value=_host(cores)
-    )
-    with tempfile.TemporaryDirectory() as scratch, answer:
+    with tempfile.TemporaryDirectory() as scratch, fake_tpu_metadata(_host(cores)):
         job = job.with_sections(
             train=dataclasses.replace(job.config.train, model_dir=scratch),
             runtime=dataclasses.replace(job.config.runtime, master="local"),

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.xla.service import hlo_pb2
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch
+from seqsmith.data.tensorflow_internals import parse_hlo_module
 from seqsmith.model_fns.core.weights import create_external_variables, create_variables
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
@@ -80,7 +80,7 @@ def _to_hlo(step: Callable[..., Any], mode: str, *arguments: Any) -> bytes:
     except (ValueError, tf.errors.OpError) as error:
         raise InputError(f"{failure}: {_fault(graph, str(error))}") from None
     # XLA accepts a size that depends on values if it knows a bound, but infeed and outfeed do not.
-    for computation in hlo_pb2.HloModuleProto.FromString(hlo).computations:
+    for computation in parse_hlo_module(hlo).computations:
         for instruction in computation.instructions:
             if any(instruction.shape.is_dynamic_dimension):
                 op = _named(graph, instruction.metadata.op_name, instruction.metadata.op_type)

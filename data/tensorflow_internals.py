@@ -1,0 +1,61 @@
+"""Every use of TensorFlow's private modules, which a new version of it may change.
+
+Each is imported when it is needed, so that such a change breaks only the feature that uses it.
+The file lies in `data` because every other package may import from there.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import tensorflow as tf
+
+
+def tpu_replica_id() -> tf.Tensor:
+    """Returns the number of the TPU core that runs this op, which TPUEstimator does not tell."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla.replica_id()
+
+
+def global_batch_size(tpu_context: Any) -> int:
+    """Returns the batch size over all cores, from the `params["context"]` of TPUEstimator."""
+    return tpu_context._internal_ctx.global_batch_size
+
+
+def uses_onednn() -> bool:
+    from tensorflow.python.util import _pywrap_util_port
+
+    return _pywrap_util_port.IsMklEnabled()
+
+
+def parse_hlo_module(serialized: bytes) -> Any:
+    from tensorflow.compiler.xla.service import hlo_pb2
+
+    return hlo_pb2.HloModuleProto.FromString(serialized)
+
+
+def fake_tpu_metadata(metadata: Any) -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which TPUEstimator gets `metadata` without asking a TPU for it."""
+    from tensorflow.python.tpu import tpu_system_metadata as module
+
+    return mock.patch.object(module, "_query_tpu_system_metadata", return_value=metadata)
+
+
+@contextlib.contextmanager
+def function_config(edit: Callable[[Any], Any]) -> Iterator[None]:
+    """Edits the `ConfigProto` of the `tf.function`s that this thread calls inside the context.
+
+    The public switches hold for the whole process, so threads would undo each other's.
+    """
+    from tensorflow.python.eager import context
+
+    eager = context.context()
+    before = eager.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+    eager.function_call_options = context.FunctionCallOptions(before.executor_type, edit(config))
+    try:
+        yield
+    finally:
+        eager.function_call_options = before
