@@ -12,7 +12,7 @@ os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true", "TF_ENABLE_O
 
 import tensorflow as tf
 
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
 from seqsmith.model_fns.networks.layout import transformer_weights
@@ -30,7 +30,7 @@ def measure(attention: str, length: int) -> tuple[float, float]:
 
     @tf.function(autograph=False)
     def encode(ids: tf.Tensor) -> tf.Tensor:
-        network = Transformer(Context(variables, Pass()), config, length)
+        network = Transformer(Context(variables, PassOptions()), config, length)
         return network.encode(Tokens.padded(ids)).values
 
     ids, seconds = tf.random.uniform([1, length], 3, 1000, tf.int32), []

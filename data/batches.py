@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.examples import Examples, encode_cached, report
+from seqsmith.data.examples import Examples, encode_cached, log_summary
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch, RowEncoder, parse
 from seqsmith.data.readers import Data
 from seqsmith.data.streams import STREAM_START, Places, ordered_places, training_places
@@ -216,5 +216,5 @@ def make_input_fn(
     if mode not in ("train", "eval", "infer"):
         raise InputError(f'mode must be "train", "eval" or "infer", not {mode!r}.')
     examples = encode_cached(task, data, training=mode == "train", targets=mode != "infer")
-    report(examples, data)
+    log_summary(examples, data)
     return EstimatorInput(examples, mode, batch_size=batch_size, seed=seed)

@@ -8,7 +8,8 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -27,8 +28,9 @@ from seqsmith.data.readers import (
     source_name,
     split_format,
 )
-from seqsmith.data.row import Row
+from seqsmith.data.row import Row, state_of
 from seqsmith.data.streams import Stream, cut, ordered_steps
+from seqsmith.data.traits import data_traits_of
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ Purpose = Literal["train", "evaluate", "predict", "score"]
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Encoded examples on disk.
+    """Encoded examples, in the files of `folder` or else in memory.
 
     Attributes:
         shard_sizes: Examples in each file.
@@ -52,15 +54,17 @@ class Examples:
         rates: What the task counted, such as the share of truncated rows.
         made_from: The number of rows in the data, if those were packed, copied or cut up.
         stream: If not None, the examples are the blocks of a corpus, in order and in one file.
+        in_memory: The records, if there is no folder.
     """
 
-    folder: str
+    folder: str | None
     features: Mapping[str, Feature]
     shard_sizes: list[int]
     digest: str
     rates: dict[str, float]
     made_from: int | None = None
     stream: Stream | None = None
+    in_memory: Sequence[bytes] = ()
 
     @property
     def count(self) -> int:
@@ -78,66 +82,90 @@ class Examples:
 
     @property
     def paths(self) -> list[str]:
-        return [_shard_path(self.folder, shard) for shard in range(len(self.shard_sizes))]
+        shards = range(len(self.shard_sizes))
+        return [_shard_path(self.folder, shard) for shard in shards] if self.folder else []
+
+    def records(self) -> Iterator[bytes]:
+        yield from self.in_memory
+        for path in self.paths:
+            yield from serialized_records(path)
 
 
-def encode_in_order(encoder: RowEncoder, data: Data, folder: str, purpose: Purpose) -> Examples:
-    """Encodes every row into one file in `folder`. The first bad row raises `InputError`."""
-    features, stream = features_for(encoder, purpose), _stream(encoder, purpose)
-    digest, count, rows = hashlib.sha256(), 0, 0
+def scratch_for(*, in_memory: bool) -> contextlib.AbstractContextManager[str | None]:
+    """Returns a context that gives a temporary folder for examples, or None if `in_memory`."""
+    if in_memory:
+        return contextlib.nullcontext()
+    return tempfile.TemporaryDirectory(prefix="seqsmith-")
+
+
+def store_records(records: Iterable[bytes], folder: str | None) -> list[bytes]:
+    """Writes the records as one shard in `folder`. Without a folder, returns them instead."""
+    if folder is None:
+        return list(records)
+    with tf.io.TFRecordWriter(_shard_path(folder, 0)) as writer:
+        for record in records:
+            writer.write(record)
+    return []
+
+
+def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: Purpose) -> Examples:
+    """Encodes every row, into one file in `folder` or into memory. A bad row raises InputError."""
+    features, stream = features_for(task, purpose), _stream(task, purpose)
+    traits, digest, count, rows = data_traits_of(task), hashlib.sha256(), 0, 0
     counts: dict[str, np.ndarray] = {}
 
-    def encoded(row: Row) -> list[Any]:
-        """A row's records; or in a stream, its values."""
+    def encode_row(row: Row) -> list[Any]:
+        """Returns a row's records; or, for a stream, its values before they are cut up."""
         nonlocal rows
-        made = []
-        for copy in range(encoder._copies(row) if purpose == "train" else 1):
-            row._copy = copy
-            values = encoder.encode(row, targets=purpose != "predict")
+        made, state = [], state_of(row)
+        for copy in range(traits.copies(row) if purpose == "train" else 1):
+            state.copy = copy
+            values = task.encode(row, targets=purpose != "predict")
             made.append(values if stream else serialize(values, features, row))
-        if purpose == "score" and row._counts.get(f"{encoder._scored()} truncated", [0])[0]:
-            flag = "--max_target_len" if encoder._scored() == "targets" else "--max_input_len"
+        truncated, _ = state.counts.get(f"{traits.scored_text} truncated", (0, 0))
+        if purpose == "score" and truncated:
+            flag = "--max_target_len" if traits.scored_text == "targets" else "--max_input_len"
             raise row.error(
                 f"only its start would be scored. Raise {flag}, or shorten it. "
                 "`seqsmith data check` gives the longest row's length."
             )
         rows += 1
-        for label, pair in row._counts.items():
+        for label, pair in state.counts.items():
             counts[label] = counts.get(label, 0) + np.array(pair)
         return made
 
-    records: Iterator[Any] = itertools.chain.from_iterable(map_rows(encoded, data))
+    def counted(record: bytes) -> bytes:
+        nonlocal count
+        digest.update(record)
+        count += 1
+        return record
+
+    records: Iterator[Any] = itertools.chain.from_iterable(map_rows(encode_row, data))
     if stream:
         whole = Row({}, source_name(data))
         records = (serialize(block, features, whole) for block in cut(records, stream.block))
-    with tf.io.TFRecordWriter(_shard_path(folder, 0)) as writer:
-        for record in records:
-            writer.write(record)
-            digest.update(record)
-            count += 1
+    held = store_records(map(counted, records), folder)
     if not count:
         raise InputError(f"There {'is no text' if rows else 'are no rows'} in {source_name(data)}.")
     rates = {label: float(part / max(whole, 1)) for label, (part, whole) in counts.items()}
     made_from = rows if stream or rows != count else None
-    return Examples(folder, features, [count], digest.hexdigest(), rates, made_from, stream)
+    return Examples(folder, features, [count], digest.hexdigest(), rates, made_from, stream, held)
 
 
-def features_for(
-    encoder: RowEncoder, purpose: Purpose, *, packed: bool = False
-) -> dict[str, Feature]:
+def features_for(task: RowEncoder, purpose: Purpose, *, packed: bool = False) -> dict[str, Feature]:
     """Of the examples that are stored: rows, packed rows, or the blocks of a stream."""
-    features = needed_features(encoder, targets=purpose != "predict")
-    if stream := _stream(encoder, purpose):
+    features = needed_features(task, targets=purpose != "predict")
+    if stream := _stream(task, purpose):
         return {name: Feature(f.dtype, (stream.block,)) for name, f in features.items()}
     return packed_features(features) if packed else features
 
 
-def _stream(encoder: RowEncoder, purpose: Purpose) -> Stream | None:
-    return encoder._stream() if purpose in ("train", "evaluate") else None
+def _stream(task: RowEncoder, purpose: Purpose) -> Stream | None:
+    return data_traits_of(task).stream if purpose in ("train", "evaluate") else None
 
 
 def encode_cached(
-    encoder: RowEncoder,
+    task: RowEncoder,
     data: Data,
     *,
     training: bool,
@@ -151,16 +179,17 @@ def encode_cached(
     """
     root = os.path.join(root or files.cache_root(), "examples")
     purpose: Purpose = "train" if training else "evaluate" if targets else "predict"
-    features, stream = features_for(encoder, purpose, packed=packed), _stream(encoder, purpose)
+    features, stream = features_for(task, purpose, packed=packed), _stream(task, purpose)
     layout = [_LAYOUT_VERSION, training, repr(features)]
-    key = _source_key(encoder, data, layout)
+    key = _source_key(task, data, layout)
     if key is None or not tf.io.gfile.exists(os.path.join(root, key, _SUMMARY)):
         with files.scratch_folder(root) as first, files.scratch_folder(root) as second:
-            examples = encode_in_order(encoder, data, first, purpose)
+            examples = encode_in_order(task, data, first, purpose)
             if training and not stream:
                 examples = _deal(examples, second)
             if packed:
                 examples = _pack(examples)
+            assert examples.folder is not None
             kept = ("shard_sizes", "digest", "rates", "made_from")
             summary = {k: getattr(examples, k) for k in kept}
             files.write_json(os.path.join(examples.folder, _SUMMARY), summary)
@@ -171,7 +200,7 @@ def encode_cached(
     return Examples(folder, features, **summary, stream=stream)
 
 
-def report(examples: Examples, data: Data) -> None:
+def log_summary(examples: Examples, data: Data) -> None:
     rates = [f"{label} {100 * rate:.3g}%" for label, rate in examples.rates.items() if rate]
     rows = f"{examples.rows:,} rows"
     if examples.stream:
@@ -186,9 +215,9 @@ def report(examples: Examples, data: Data) -> None:
         log.warning("Most targets equal their inputs. Check the two column names.")
 
 
-def _source_key(encoder: RowEncoder, data: Data, layout: list[object]) -> str | None:
+def _source_key(task: RowEncoder, data: Data, layout: list[object]) -> str | None:
     """Names the result before it is computed; None if that cannot be done safely."""
-    paths, encoding = source_files(data), encoder._encoding_key()
+    paths, encoding = source_files(data), data_traits_of(task).cache_key
     if not paths or encoding is None:
         return None
     kind = split_format(source_name(data))[0]

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
-from seqsmith.data.streams import Stream
 
 Batch = Mapping[str, tf.Tensor]
 
@@ -57,22 +56,14 @@ class RowEncoder(Protocol):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]: ...
 
-    def _encoding_key(self) -> str | None: ...
-
-    def _stream(self) -> Stream | None: ...
-
-    def _scored(self) -> str | None: ...
-
-    def _copies(self, row: Row) -> int: ...
-
 
 def segments_of(name: str) -> str:
     """The feature of a packed row that numbers the examples in `name`, from 1. Padding is 0."""
     return f"{name}/segments"
 
 
-def needed_features(encoder: RowEncoder, *, targets: bool) -> dict[str, Feature]:
-    return {name: f for name, f in encoder.features().items() if targets or not f.target}
+def needed_features(task: RowEncoder, *, targets: bool) -> dict[str, Feature]:
+    return {name: f for name, f in task.features().items() if targets or not f.target}
 
 
 def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: Row) -> bytes:

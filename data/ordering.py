@@ -1,14 +1,12 @@
 """Predicting rows of like length together, and giving the results back in the rows' order."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-import tensorflow as tf
-
-from seqsmith.data.examples import Examples
-from seqsmith.data.formats.records import serialized_records
+from seqsmith.data.examples import Examples, scratch_for, store_records
 
 Result = TypeVar("Result")
 
@@ -27,15 +25,19 @@ def by_length(records: Iterable[bytes], batch_size: int) -> Iterator[tuple[int, 
         yield from itertools.chain.from_iterable(batches)
 
 
-def sorted_copy(examples: Examples, batch_size: int, folder: str) -> tuple[Examples, list[int]]:
-    """The examples written `by_length` into `folder`, and the index that each had before."""
-    copy, indices = dataclasses.replace(examples, folder=folder), []
-    (source,), (target,) = examples.paths, copy.paths
-    with tf.io.TFRecordWriter(target) as writer:
-        for index, record in by_length(serialized_records(source), batch_size):
-            writer.write(record)
+@contextlib.contextmanager
+def sorted_copy(examples: Examples, batch_size: int) -> Iterator[tuple[Examples, list[int]]]:
+    """Gives a copy of the examples sorted `by_length`, and the index that each had before."""
+    indices = []
+
+    def sorted_records() -> Iterator[bytes]:
+        for index, record in by_length(examples.records(), batch_size):
             indices.append(index)
-    return copy, indices
+            yield record
+
+    with scratch_for(in_memory=examples.folder is None) as folder:
+        held = store_records(sorted_records(), folder)
+        yield dataclasses.replace(examples, folder=folder, in_memory=held), indices
 
 
 def in_order(indices: Iterable[int], results: Iterable[Result]) -> Iterator[Result]:

@@ -14,7 +14,7 @@ from seqsmith.data.formats import binary_tables, records, tables
 from seqsmith.data.formats.aligned import line_files, read_aligned_lines, refuse_a_table
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
-from seqsmith.data.row import Row, checked_row
+from seqsmith.data.row import Row, checked_row, state_of
 
 Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
@@ -157,7 +157,8 @@ def _read(data: Plain) -> Iterator[Row | InputError]:
         raise InputError(f"Data must be a path or a list of dicts, not {type(data).__name__}.")
     for number, values in enumerate(data, 1):
         if isinstance(values, Row):
-            yield Row(values, values.place, named=values._named, numerals=values._numerals)
+            state = state_of(values)
+            yield Row(values, values.place, named=state.has_header, numerals=state.numerals)
         elif isinstance(values, Mapping):
             yield Row(values, f"row {number}")
         elif isinstance(values, InputError):

@@ -6,6 +6,7 @@ import math
 import numbers
 import unicodedata
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -24,6 +25,23 @@ class FailedFormula(str):
     """What a workbook's cell shows in place of a value, such as `#N/A`."""
 
 
+@dataclass
+class RowState:
+    """What Seqsmith keeps about a row, beyond what users may rely on.
+
+    Attributes:
+        has_header: False for a row of plain text files, whose columns have no names.
+        numerals: Reads the numbers of the row's file.
+        copy: Which of the row's training examples is being encoded, counted from 0.
+        counts: The (part, whole) pairs that `Row.count` has recorded, by label.
+    """
+
+    has_header: bool
+    numerals: Numerals | None
+    copy: int = 0
+    counts: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
 class Row(Mapping[str, Any]):
     """A mapping from column name to value. Lookups ignore a header's case and spaces."""
 
@@ -36,10 +54,7 @@ class Row(Mapping[str, Any]):
         numerals: Numerals | None = None,
     ) -> None:
         self._values = values
-        self._named = named
-        self._counts: dict[str, tuple[int, int]] = {}
-        self._numerals = numerals
-        self._copy = 0
+        self._state = RowState(named, numerals)
         self.place = place
 
     def __iter__(self) -> Iterator[str]:
@@ -63,10 +78,6 @@ class Row(Mapping[str, Any]):
         matches = [key for key in self._values if _folded(key) == _folded(column)]
         return matches[0] if len(matches) == 1 else None
 
-    def _column(self, name: str, position: int) -> str:
-        """`name`; or, since plain text files have no header, the file at `position`."""
-        return name if self._named else LINE_COLUMNS[position]
-
     def texts(self, column: str) -> list[str]:
         """A column's strings: one, or each item of a list. Numbers are taken as text."""
         value = self[column]
@@ -84,7 +95,7 @@ class Row(Mapping[str, Any]):
         value, reason = self[column], "not a finite number such as 1.5. Fix or remove the row"
         try:
             is_text = isinstance(value, str)
-            number = (self._numerals or Numerals()).read(value) if is_text else float(value)
+            number = (self._state.numerals or Numerals()).read(value) if is_text else float(value)
         except (TypeError, ValueError, OverflowError) as error:
             number, reason = math.nan, str(error) if is_text else reason
         if not math.isfinite(number):
@@ -116,11 +127,20 @@ class Row(Mapping[str, Any]):
 
     def count(self, label: str, part: int, of: int = 1) -> None:
         """Adds to a rate that is reported for the whole file, such as that of truncated rows."""
-        self._counts[label] = (int(part), of)
+        self._state.counts[label] = (int(part), of)
 
     def error(self, problem: str) -> InputError:
         """An error to raise that names this row's file and line."""
         return InputError(f"{self.place}: {problem}")
+
+
+def state_of(row: Row) -> RowState:
+    return row._state
+
+
+def column_in(row: Row, name: str, position: int) -> str:
+    """Returns `name`; or, if the row has no header, the name of its column at `position`."""
+    return name if state_of(row).has_header else LINE_COLUMNS[position]
 
 
 def checked_row(row: Row | InputError) -> Row:
@@ -141,7 +161,7 @@ class MissingColumn(InputError, KeyError):
     __str__ = InputError.__str__
 
     def __init__(self, column: str, row: Row) -> None:
-        if row._named:
+        if state_of(row).has_header:
             found = ", ".join(f"{name!r:.60}" for name in itertools.islice(row, 50))
             fix = (
                 f"It has {found}. Rename one, or name it with --inputs_column or --targets_column."

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from seqsmith.data.errors import InputError, nearest
 
-REQUIRED: Any = dataclasses.MISSING
+Settings = dict[str, Any]
+"""Values of settings, under keys of the form `section.key`."""
 
 
 def setting(

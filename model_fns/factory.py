@@ -13,6 +13,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import (
     create_external_variables,
     create_variables,
@@ -122,7 +123,7 @@ def make_model_fn(
             prefix,
             rename=rename,
             new=new_variables,
-            optional=task._optional_scopes(),
+            optional=step_traits_of(task).optional_scopes,
         )
         plan.announce(source)
         tf.io.gfile.makedirs(model_dir)
@@ -161,12 +162,16 @@ class ModelFn:
         variables = create_variables(
             weights, seed=recipe.seed, freeze=recipe.optimizer.freeze, loaded=loaded
         )
-        borrowed = None if mode == estimator.ModeKeys.PREDICT else self.task._borrowed()
+        borrowed = (
+            None
+            if mode == estimator.ModeKeys.PREDICT
+            else step_traits_of(self.task).external_weights
+        )
         variables |= create_external_variables(borrowed)
         if mode != estimator.ModeKeys.PREDICT:
             require_device(self.task, recipe)
             shard = Shard.of_tpu_estimator() if recipe.on_tpu else Shard.of_strategy()
-            if self.task._carried():
+            if step_traits_of(self.task).carried_shapes:
                 variables |= create_carried(self.task, _rows(batch, params), saved=is_training)
         if is_training:
             parts = self._train(variables, batch, recipe, shard, model_dir)

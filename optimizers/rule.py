@@ -59,20 +59,6 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
     def _slot_label(self, slot: str) -> str:
         return self.get_name()
 
-    def _saved_slots(self, name: str, variable: tf.Variable) -> dict[str, tf.Variable]:
-        """A variable's slots under the names that TensorFlow gives them in a fresh graph.
-
-        Outside a graph the names that slots really get depend on what the process did before.
-        """
-        saved = {}
-        labels: list[str] = []
-        for slot in self._slot_shapes(variable.shape.as_list()):
-            label = self._slot_label(slot)
-            suffix = f"_{labels.count(label)}" if label in labels else ""
-            saved[f"{name}/{label}{suffix}"] = self.get_slot(variable, slot)
-            labels.append(label)
-        return saved
-
     def _create_slots(self, var_list: Sequence[tf.Variable]) -> None:
         with tf.init_scope():
             for variable in var_list:
@@ -133,3 +119,26 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
     def _write(self, variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
         write = variable.assign(value, use_locking=self._use_locking, read_value=False)
         return tf.no_op() if write is None else write
+
+
+def slot_shapes(optimizer: RuleOptimizer, shape: Sequence[int]) -> dict[str, list[int]]:
+    """Returns the shape of each slot that the optimizer keeps for a variable of this shape."""
+    return optimizer._slot_shapes(list(shape))
+
+
+def create_slots(
+    optimizer: RuleOptimizer, name: str, variable: tf.Variable
+) -> dict[str, tf.Variable]:
+    """Creates a variable's slots, and returns them under the names that they get in a fresh graph.
+
+    Outside a graph, the names that slots really get depend on what the process did before.
+    """
+    optimizer._create_slots([variable])
+    slots = {}
+    labels: list[str] = []
+    for slot in slot_shapes(optimizer, variable.shape):
+        label = optimizer._slot_label(slot)
+        suffix = f"_{labels.count(label)}" if label in labels else ""
+        slots[f"{name}/{label}{suffix}"] = optimizer.get_slot(variable, slot)
+        labels.append(label)
+    return slots

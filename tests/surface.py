@@ -11,11 +11,13 @@ import tensorflow as tf
 from seqsmith.data import Row
 from seqsmith.data.batches import EstimatorInput
 from seqsmith.model_fns import Context, Task
-from seqsmith.model_fns.core.context import Pass
+from seqsmith.model_fns.core.context import PassOptions
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
+from seqsmith.optimizers.rule import create_slots
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.cli.entry import COMMANDS
 from seqsmith.pipeline.config.parsing import typed
@@ -78,7 +80,10 @@ def names():
             yield f"{package}.{name}{arguments(value) if is_made else ''}"
             yield from (f"{package}.{name}.{member}" for member in members(value))
     yield from (f"data.make_input_fn().{member}" for member in members(EstimatorInput))
-    for name, value in (("data.Row", Row({}, "")), ("model_fns.Context", Context({}, Pass()))):
+    for name, value in (
+        ("data.Row", Row({}, "")),
+        ("model_fns.Context", Context({}, PassOptions())),
+    ):
         yield from (f"{name}.{key}" for key in vars(value) if not key.startswith("_"))
     yield f"model_fns.Task.corpus_metrics = {Task.corpus_metrics}"
 
@@ -89,8 +94,7 @@ def slots():
         rule = select_rule(OptimizerConfig(name=name), 0.1)
         for weight, shape in (("vector", [3]), ("matrix", [128, 256])):
             with tf.Graph().as_default():
-                rule._create_slots([variable := tf.Variable(tf.zeros(shape))])
-                saved = rule._saved_slots(weight, variable)
+                saved = create_slots(rule, weight, tf.Variable(tf.zeros(shape)))
             yield from (f"slot of {name}: {key} {x.shape.as_list()}" for key, x in saved.items())
 
 
@@ -107,7 +111,10 @@ def lines():
     variables = set()
     for task, settings, rows in JOBS.values():
         job = with_reward(resolve_job(typed(settings), task, None, rows, training=True))
-        saved = [*job.task.weights(), *(CARRIED + name for name in job.task._carried())]
+        saved = [
+            *job.task.weights(),
+            *(CARRIED + name for name in step_traits_of(job.task).carried_shapes),
+        ]
         variables |= {re.sub(r"layer_\d+", "layer_N", name) for name in saved}
     yield from (f"variable {name}" for name in sorted(variables))
     yield from slots()

@@ -10,10 +10,9 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature, needed_features
 from seqsmith.data.row import Row
-from seqsmith.data.streams import Stream
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
-from seqsmith.model_fns.core.weights import ExternalWeights, Weight
+from seqsmith.model_fns.core.weights import Weight
 
 Prediction = Mapping[str, np.ndarray]
 """One row of what `Task.predict` or `Task.score` returned."""
@@ -63,58 +62,3 @@ class Task(abc.ABC):
     def teacher(self) -> "Task":
         """The task whose weights a teacher's checkpoint holds, if this one is distilled."""
         return self
-
-    def _borrowed(self) -> ExternalWeights | None:
-        """Weights that `measure` needs beside its own."""
-        return None
-
-    def _stream(self) -> Stream | None:
-        """If not None, `measure` gets the blocks of a corpus, each row's in order."""
-        return None
-
-    def _carried(self) -> Mapping[str, tuple[int, ...]]:
-        """The shape, for one row, of each float32 state that goes from step to step.
-
-        `measure` finds it in its batch under `CARRIED + name`, and leaves the next value in
-        `context._kept[name]`. No gradient passes between steps.
-        """
-        return {}
-
-    def _limits(self) -> Mapping[str, tuple[float, float]]:
-        """The range to which each of these weights is clamped after an update."""
-        return {}
-
-    def _second_rule(self) -> tuple[str, float] | None:
-        """A scope whose weights are trained by an Adam of their own, and its learning rate."""
-        return None
-
-    def _why_not_on_tpu(self) -> str | None:
-        return None
-
-    def _scored(self) -> str | None:
-        """What `score` refuses to cut short, by its name in a row's count of `NAME truncated`."""
-        return None
-
-    def _copies(self, row: Row) -> int:
-        """How many training examples `encode` makes of this row, as `row._copy` counts up."""
-        return 1
-
-    def _optional_scopes(self) -> tuple[str, ...]:
-        """Heads that start anew in training if a checkpoint has none of their weights."""
-        return ()
-
-    def _token_features(self) -> list[str]:
-        """Those whose entries, zeros aside, count as tokens in the logs."""
-        return [name for name, feature in self.features().items() if feature.padded]
-
-    def _why_not_packed(self) -> str | None:
-        """None if `measure` can take rows that hold several examples."""
-        return "only the built-in seq2seq task keeps the examples of a row apart"
-
-    def _may_reorder(self) -> bool:
-        """Whether a row's prediction is the same at any place. Not if it draws random numbers."""
-        return False
-
-    def _encoding_key(self) -> str | None:
-        """Changes whenever `encode` might. None has the data encoded anew for each run."""
-        return None

@@ -8,7 +8,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.decoding.loop import Decoded, Decoder, Search, run_shrinking, run_static
 
@@ -56,7 +56,7 @@ def generate(context: Context, decoder: Decoder, config: DecodeConfig, length: i
         search = _beam_search(decoder, config, rows, length)
     else:
         search = _one_path(context, decoder, config, rows, length)
-    run = run_static if context._pass.on_tpu else run_shrinking
+    run = run_static if on_tpu(context) else run_shrinking
     return run(decoder, search, length)
 
 
@@ -89,7 +89,7 @@ def _one_path(
         preference = _end_held_back(log_probs, t, config)
         if config.temperature:
             noise = context.uniform([rows, logits.shape[-1]], "sampling", draw=t)
-            if not context._pass.on_tpu:
+            if not on_tpu(context):
                 noise = tf.gather(noise, path.rows)
             # The largest logit after Gumbel noise is a sample from the softmax.
             preference = sampling_logits(preference, config) - tf.math.log(-tf.math.log(noise))

@@ -15,8 +15,6 @@ from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.positions import mask_bias
 
-LONGEST_FULL = 512
-"""Up to this length BigBird uses full attention."""
 _PRETRAINED_LENGTHS = (1024, 2048, 3072, 4096)
 _RANDOM_WITHIN = 1024
 _NO_BLOCK = -1

@@ -46,7 +46,7 @@ class CachedTransformer(Recurrent):
         weights[_POSITIONS] = Weight(
             (min(distances, self._cache_len), model.head_width), stddev=1.0
         )
-        for scope in self._scopes:
+        for scope in self.layer_scopes:
             if config.attention == "adaptive":
                 weights[f"{scope}/span/share"] = Weight((model.num_heads,))
             if config.attention == "expire":
@@ -59,7 +59,7 @@ class CachedTransformer(Recurrent):
         return {name: (0.0, 1.0) for name in self.weights() if name.endswith("/span/share")}
 
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(self._scopes, (self._cache_len, self.model.hidden_size))
+        return dict.fromkeys(self.layer_scopes, (self._cache_len, self.model.hidden_size))
 
     def read(
         self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
@@ -67,10 +67,10 @@ class CachedTransformer(Recurrent):
         size, layers = self._cache_len, Layers(context, self.model, Grid(self.model.num_heads))
         real, time = tf.cast(tf.not_equal(ids, 0), tf.float32), shape_of(ids)[1]
         distance = size + tf.range(time)[:, None] - tf.range(size + time)
-        x, after, spans, penalties = self._embed(context, ids), {}, [], []
+        x, after, spans, penalties = self.embed(context, ids), {}, [], []
         if self.model.norm_place == "post":
             x = layers.norm(x, "decoder")
-        for scope in self._scopes:
+        for scope in self.layer_scopes:
             seen = tf.concat([tf.cast(state[scope], x.dtype), x], 1)
             if lengths is None:
                 kept = tf.ensure_shape(seen[:, time:], state[scope].shape)

@@ -9,6 +9,7 @@ from seqsmith.data.settings import Section, setting
 
 # Far above any published model. Even listing the weights of millions of layers takes minutes.
 _WIDEST, _DEEPEST = 65_536, 1000
+_LONGEST_WITH_FULL_ATTENTION = 512  # As in BigBird.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +114,10 @@ class ModelConfig(Section):
                 f"{key} is {length}, but the model has learned {self.max_positions} positions. "
                 f"Lower it, or run `seqsmith checkpoint extend --max_positions {length}`."
             )
+
+    def is_sparse_at(self, max_input_len: int) -> bool:
+        """Returns whether the encoder uses block-sparse attention for inputs of this length."""
+        return self.attention == "block_sparse" and max_input_len > _LONGEST_WITH_FULL_ATTENTION
 
     @property
     def has_unit_embeddings(self) -> bool:

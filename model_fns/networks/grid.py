@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, forward_pass, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 
 # Fewer distinct sizes mean fewer kernels for oneDNN to build and keep.
@@ -88,11 +88,13 @@ class RealTokens(Grid):
         shape, places = [self._rows, self._time], self._places
         if over_time:
             shape, places = shape[:1], places[:, :1]
-        return x * context._mask([*shape, x.shape[-1]], x.dtype, rate, site, places)
+        return x * forward_pass(context).dropout_mask(
+            [*shape, x.shape[-1]], x.dtype, rate, site, places
+        )
 
 
 def grid_of(context: Context, heads: int, segments: tf.Tensor) -> Grid:
-    if context._pass.on_tpu:
+    if on_tpu(context):
         return Grid(heads)
     return RealTokens(heads, segments, training=context.training)
 

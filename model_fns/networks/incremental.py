@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from seqsmith.model_fns.core.context import on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.grid import Grid
 from seqsmith.model_fns.networks.layers import KeysValues, Layers, attention_weights
@@ -57,7 +58,7 @@ class IncrementalDecoder:
         context, config = network.context, network.config
         self._network = network
         self._layers = Layers(context, config, _Beams(config.num_heads, beams))
-        self._beams, self._length, self._static = beams, length, context._pass.on_tpu
+        self._beams, self._length, self._static = beams, length, on_tpu(context)
         self._scopes = [f"decoder/layer_{layer}" for layer in range(config.num_decoder_layers)]
         last, keys = tf.constant([length - 1]), tf.range(2 * length - 1)
         self._bias_by_distance = network.position_bias("decoder", last, keys)

@@ -95,13 +95,13 @@ class Recurrent(abc.ABC):
         values *= self.model.hidden_size**-0.5 if self.model.scale_logits else 1.0
         return tf.cast(project(values, context.weight(table), transposed=True), tf.float32)
 
-    def _embed(self, context: Context, ids: tf.Tensor) -> tf.Tensor:
+    def embed(self, context: Context, ids: tf.Tensor) -> tf.Tensor:
         x = tf.gather(context.weight("embeddings/weights", exact=True), ids)
         x *= self.model.hidden_size**0.5 if self.model.scale_embeddings else 1.0
         return context.dropout(tf.cast(x, context.dtype), self.model.dropout, "embeddings")
 
     @property
-    def _scopes(self) -> list[str]:
+    def layer_scopes(self) -> list[str]:
         return [f"decoder/layer_{number}" for number in range(self.model.num_decoder_layers)]
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
-from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL, block_sparse_attention
+from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.grid import Grid, grid_of
 from seqsmith.model_fns.networks.layers import Layers, project
@@ -148,8 +148,7 @@ class Transformer:
         ids, positions = grid.from_batch(tokens.ids), grid.from_batch(tokens.positions)
         types = 0 if tokens.types is None else grid.from_batch(tokens.types)
         x = self.embed(layers, ids, positions, stack, types)
-        is_long = stack == "encoder" and self._max_input_len > LONGEST_FULL
-        sparse, seen = is_long and config.attention == "block_sparse", [segments]
+        sparse, seen = stack == "encoder" and config.is_sparse_at(self._max_input_len), [segments]
         if not sparse:
             indices = tf.range(shape_of(segments)[1])
             bias = self.position_bias(stack, indices, indices)
@@ -164,7 +163,9 @@ class Transformer:
         # Each layer of sparse attention has a pattern of its own.
         for numbers in [[n] for n in range(depth)] if sparse else [list(range(depth))]:
             layer = functools.partial(self._layer, stack, numbers[0], sparse, grids)
-            x = self.context._alike([f"{stack}/layer_{n}" for n in numbers], layer, x, *seen)
+            x = forward_pass(self.context).run_layer_stack(
+                [f"{stack}/layer_{n}" for n in numbers], layer, x, *seen
+            )
         self.context.tag(stack, grid.to_batch(x), mask=segments > 0)
         return Output(self.finish(layers, x, stack), grid, segments)
 

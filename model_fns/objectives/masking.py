@@ -10,7 +10,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import Vocabulary
-from seqsmith.model_fns.core.context import Context, Offered
+from seqsmith.model_fns.core.context import Context, MarkedLogits, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to, shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
@@ -128,7 +128,7 @@ def masked_lm_means(
     used = tf.cast(masked.weights > 0, tf.int32)
     logits, grid, _ = masked_lm_logits(context, model, encoded, masked.positions, used)
     if offer:
-        context._logits.append(Offered(logits, masked.weights, grid.to_batch))
+        forward_pass(context).logits.append(MarkedLogits(logits, masked.weights, grid.to_batch))
     nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(masked.labels)))
     right = tf.equal(grid.to_batch(tf.argmax(logits, -1, tf.int32)), masked.labels)
     total, count = losses.sum_where(masked.weights, nll), tf.reduce_sum(masked.weights, 1)

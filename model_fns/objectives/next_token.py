@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from seqsmith.model_fns.core.context import Context, Offered
+from seqsmith.model_fns.core.context import Context, MarkedLogits, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.networks.positions import same_segment
 from seqsmith.model_fns.networks.transformer import Output, Tokens
@@ -20,7 +20,7 @@ def next_token_means(
     """`factors`, [batch], scale each row's loss but not its count of tokens."""
     logits, grid, _ = output
     real, labels = tf.cast(targets.segments > 0, tf.float32), grid.from_batch(targets.ids)
-    context._logits.append(Offered(logits, real, grid.to_batch))
+    forward_pass(context).logits.append(MarkedLogits(logits, real, grid.to_batch))
     nll = losses.negative_log_likelihood(logits, labels)
     smoothed = losses.smoothed(nll, logits, labels, config)
     wrong = tf.not_equal(grid.to_batch(tf.argmax(logits, -1, tf.int32)), targets.ids)

@@ -11,13 +11,17 @@ from seqsmith.data.features import EXAMPLE_WEIGHT, Batch
 from seqsmith.data.streams import STREAM_START
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED, local_variable
 from seqsmith.model_fns.step.shards import Shard
 
 
 def create_carried(task: Task, rows: int, *, saved: bool) -> dict[str, tf.Variable]:
     """Zeros, [rows, ...]. Training's are saved with the weights, and evaluation's are not."""
-    shapes = {CARRIED + name: (rows, *shape) for name, shape in task._carried().items()}
+    shapes = {
+        CARRIED + name: (rows, *shape)
+        for name, shape in step_traits_of(task).carried_shapes.items()
+    }
     if not saved:
         return {name: local_variable(name, shape, tf.float32) for name, shape in shapes.items()}
     zeros = tf.compat.v1.zeros_initializer()

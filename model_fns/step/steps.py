@@ -16,16 +16,17 @@ from seqsmith.data.features import (
     segments_of,
 )
 from seqsmith.data.streams import STREAM_START
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED, create_external_variables
 from seqsmith.model_fns.step.carried import Carried
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.optimizers.clipping import ClippingOptimizer, tensor_norms
 from seqsmith.optimizers.config import OptimizerConfig
-from seqsmith.optimizers.rule import read_step
+from seqsmith.optimizers.rule import create_slots, read_step
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import select_rule
 
@@ -56,7 +57,7 @@ class Trained(NamedTuple):
 
 
 def require_device(task: Task, recipe: Recipe) -> None:
-    if recipe.on_tpu and (reason := task._why_not_on_tpu()):
+    if recipe.on_tpu and (reason := step_traits_of(task).tpu_refusal):
         raise InputError(f"This cannot run on a TPU: {reason}.")
 
 
@@ -70,6 +71,7 @@ class Trainer:
 
     def __init__(self, task: Task, variables: Variables, step: tf.Variable, recipe: Recipe) -> None:
         self._task = task
+        self._traits = traits = step_traits_of(task)
         self._variables = variables
         self._own = list(task.weights())
         self._trainable = [name for name, variable in variables.items() if variable.trainable]
@@ -80,26 +82,28 @@ class Trainer:
             clip_norm=recipe.optimizer.clip_norm,
             clip_value=recipe.optimizer.clip_value,
             drop_non_finite=True,
-            limits=[(variables[name], *limits) for name, limits in task._limits().items()],
+            limits=[(variables[name], *limits) for name, limits in traits.weight_limits.items()],
         )
         self._rules = dict.fromkeys(self._trainable, self._optimizer)
-        if second := task._second_rule():
-            scope, rate = second
+        if traits.second_optimizer:
+            scope, rate = traits.second_optimizer
             adam = select_rule(OptimizerConfig(name="adam"), rate)
             rule = ClippingOptimizer(adam, drop_non_finite=True, advances_step=False)
             self._rules |= {name: rule for name in self._trainable if name.startswith(f"{scope}/")}
         if self._optimizer not in self._rules.values():
             raise InputError("No variable of the model is left to train. Narrow optimizer.freeze.")
+        self._slots: dict[str, tf.Variable] = {}
         for name, rule in self._rules.items():
-            rule._create_slots([variables[name]])
+            self._slots |= create_slots(rule, name, variables[name])
 
     def saved_variables(self) -> dict[str, tf.Variable]:
         """All that a checkpoint holds, by name: weights, slots, carried state and the step."""
-        names = [*self._own, *(CARRIED + name for name in self._task._carried())]
-        saved = {name: self._variables[name] for name in names} | {"global_step": self._step}
-        for name, rule in self._rules.items():
-            saved |= rule._saved_slots(name, self._variables[name])
-        return saved
+        names = [
+            *self._own,
+            *(CARRIED + name for name in self._traits.carried_shapes),
+        ]
+        saved = {name: self._variables[name] for name in names}
+        return saved | {"global_step": self._step} | self._slots
 
     def _learning_rate(self) -> tf.Tensor:
         recipe = self._recipe
@@ -113,7 +117,7 @@ class Trainer:
         batch |= carried.before
         weights, step = _read(self._variables), read_step(self._step)
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
-        circumstances = Pass(
+        options = PassOptions(
             training=True,
             precision=recipe.precision,
             recompute=recipe.recompute,
@@ -125,17 +129,16 @@ class Trainer:
         size = recipe.micro_batch_size
         if size is None or (isinstance(rows, int) and size >= rows):
             measures, gradients = self._differentiate(
-                weights, batch, circumstances, lambda m: shard.sum(tf.reduce_sum(m.weights, 0))
+                weights, batch, options, lambda m: shard.sum(tf.reduce_sum(m.weights, 0))
             )
             sums, kept = tf.reduce_sum(measures.by_row(), 0), measures.kept
         else:
-            measures, gradients, sums, kept = self._accumulate(
-                weights, batch, circumstances, shard, size
-            )
+            measures, gradients, sums, kept = self._accumulate(weights, batch, options, shard, size)
 
+        padded = [name for name, feature in self._task.features().items() if feature.padded]
         tokens = sum(
             tf.reduce_sum(tf.cast(tf.not_equal(batch[name], 0), tf.float32))
-            for name in self._task._token_features()
+            for name in self._traits.token_features or padded
         )
         scalars = measures.finish(shard.sum(sums))
         scalars["tokens"] = shard.sum(tf.cast(tokens, tf.float32))
@@ -161,14 +164,14 @@ class Trainer:
         self,
         weights: Mapping[str, tf.Tensor],
         batch: Batch,
-        circumstances: Pass,
+        options: PassOptions,
         global_weights: Callable[[Measures], tf.Tensor],
     ) -> tuple[Measures, list[tf.Tensor]]:
         """These rows' share of the gradient: each loss's total over its global weight."""
         sources = [weights[name] for name in self._trainable]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
-            measures = _measure(self._task, weights, batch, circumstances)
+            measures = _measure(self._task, weights, batch, options)
             totals = [tf.reduce_sum(measures.totals[i]) for i in measures.losses]
         factors = tf.math.divide_no_nan(measures.coefficients, global_weights(measures))
         gradients = tape.gradient(totals, sources, [factors[i] for i in measures.losses])
@@ -183,21 +186,21 @@ class Trainer:
         self,
         weights: Mapping[str, tf.Tensor],
         batch: Batch,
-        circumstances: Pass,
+        options: PassOptions,
         shard: Shard,
         size: int,
     ) -> tuple[Measures, list[tf.Tensor], tf.Tensor, dict[str, tf.Tensor]]:
         """The gradient, the summed measures and the next state, from `size` rows at a time."""
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
         # Only this pass's weights are used, so the graph is pruned of its network.
-        whole = _measure(self._task, weights, batch, replace(circumstances, recompute=False))
+        whole = _measure(self._task, weights, batch, replace(options, recompute=False))
         global_weights = shard.sum(tf.reduce_sum(whole.weights, 0))
 
         def add(start: tf.Tensor, totals: Any) -> tuple[Any, ...]:
             indices = start + tf.range(size)
             part = {name: tf.gather(x, tf.minimum(indices, rows - 1)) for name, x in batch.items()}
             part[EXAMPLE_WEIGHT] *= tf.cast(indices < rows, tf.float32)
-            placed = replace(circumstances, first_row=circumstances.first_row + start)
+            placed = replace(options, first_row=options.first_row + start)
             measures, more = self._differentiate(weights, part, placed, lambda _: global_weights)
             places = tf.where(indices < rows, indices, -1)
             kept = {
@@ -225,8 +228,8 @@ def evaluate_batch(
     batch = _checked(task, batch, targets=True)
     carried = Carried(variables, batch, shard)
     # With one seed for all runs, any two evaluations draw alike, and can be compared.
-    circumstances = replace(_inference(batch, recipe), seed=0)
-    measures = _measure(task, _read(variables), batch | carried.before, circumstances)
+    options = replace(_inference(batch, recipe), seed=0)
+    measures = _measure(task, _read(variables), batch | carried.before, options)
     with tf.control_dependencies(carried.keep(measures.kept)):
         measures.weights = tf.identity(measures.weights)
     return measures
@@ -250,10 +253,15 @@ def measured_names(task: Task) -> list[str]:
     with tf.Graph().as_default():
         slot = tf.compat.v1.placeholder
         weights = {name: slot(tf.float32, weight.shape) for name, weight in task.weights().items()}
-        weights |= _read(create_external_variables(task._borrowed()))
+        weights |= _read(create_external_variables(step_traits_of(task).external_weights))
         batch = {name: slot(f.dtype, (None, *f.shape)) for name, f in task.features().items()}
-        state = {CARRIED + k: slot(tf.float32, (None, *x)) for k, x in task._carried().items()}
-        measures = _measure(task, weights, _checked(task, batch, targets=True) | state, Pass())
+        state = {
+            CARRIED + k: slot(tf.float32, (None, *x))
+            for k, x in step_traits_of(task).carried_shapes.items()
+        }
+        measures = _measure(
+            task, weights, _checked(task, batch, targets=True) | state, PassOptions()
+        )
         return list(measures.finish(tf.reduce_sum(measures.by_row(), 0)))
 
 
@@ -271,17 +279,19 @@ def _read(variables: Variables) -> dict[str, tf.Tensor]:
     return {k: tf.convert_to_tensor(x) for k, x in variables.items() if not k.startswith(CARRIED)}
 
 
-def _inference(batch: Batch, recipe: Recipe) -> Pass:
+def _inference(batch: Batch, recipe: Recipe) -> PassOptions:
     first_row = batch[EXAMPLE_INDEX][0] if EXAMPLE_INDEX in batch else 0
-    return Pass(
+    return PassOptions(
         precision=recipe.eval_precision, on_tpu=recipe.on_tpu, seed=recipe.seed, first_row=first_row
     )
 
 
 def _measure(
-    task: Task, weights: Mapping[str, tf.Tensor], batch: Batch, circumstances: Pass
+    task: Task, weights: Mapping[str, tf.Tensor], batch: Batch, options: PassOptions
 ) -> Measures:
-    context = Context(weights, circumstances)
-    means = task.measure(context, batch)
-    kept = {CARRIED + k: tf.stop_gradient(tf.cast(x, tf.float32)) for k, x in context._kept.items()}
-    return Measures({**means, **context._tags}, batch[EXAMPLE_WEIGHT], kept)
+    context = Context(weights, options)
+    means, recorded = task.measure(context, batch), forward_pass(context)
+    kept = {
+        CARRIED + k: tf.stop_gradient(tf.cast(x, tf.float32)) for k, x in recorded.carried.items()
+    }
+    return Measures({**means, **recorded.tags}, batch[EXAMPLE_WEIGHT], kept)

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
-from seqsmith.data.row import Row
+from seqsmith.data.row import Row, column_in
 from seqsmith.data.settings import Section, setting
+from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS, Vocabulary
-from seqsmith.model_fns.core.task import Prediction, Task
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.traits import StepTraits, TaskWithTraits
 from seqsmith.model_fns.decoding.search import MAX_LENGTH, DecodeConfig
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import HEADS
@@ -39,14 +41,14 @@ class DataConfig(Section):
 
     def inputs_in(self, row: Row) -> str:
         """What this row calls the column of inputs. Plain text files have no header."""
-        return row._column(self.inputs_column, 0)
+        return column_in(row, self.inputs_column, 0)
 
     def targets_in(self, row: Row) -> str:
-        return row._column(self.targets_column, 1)
+        return column_in(row, self.targets_column, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuiltInTask(Task):
+class BuiltInTask(TaskWithTraits):
     """A task over a vocabulary. Each further field is a section of the settings, found by type.
 
     Attributes:
@@ -82,21 +84,19 @@ class BuiltInTask(Task):
         """Whether the row is a record that another tool has tokenised already."""
         return False
 
-    def _optional_scopes(self) -> tuple[str, ...]:
-        return HEADS
-
-    def _may_reorder(self) -> bool:
-        return True
-
-    def _encoding_key(self) -> str | None:
+    def data_traits(self) -> DataTraits:
         fields = [f.name for f in dataclasses.fields(self) if f.name not in ("vocabulary", "model")]
         sections = [getattr(self, name) for name in fields]
-        return f"{type(self).__name__} {self.vocabulary.encoding_key} {sections}"
+        cache_key = f"{type(self).__name__} {self.vocabulary.encoding_key} {sections}"
+        return DataTraits(cache_key=cache_key, may_reorder=True)
 
-    def _weight_feature(self) -> Mapping[str, Feature]:
+    def step_traits(self) -> StepTraits:
+        return StepTraits(optional_scopes=HEADS)
+
+    def weight_feature(self) -> Mapping[str, Feature]:
         return {_WEIGHT: Feature("float32", target=True)} if self.data.weight_column else {}
 
-    def _encode_weight(self, row: Row) -> dict[str, float]:
+    def encode_weight(self, row: Row) -> dict[str, float]:
         if not self.data.weight_column:
             return {}
         weight = row.number(self.data.weight_column)
@@ -118,8 +118,8 @@ class GeneratingTask(BuiltInTask):
             "cut_off": EOS not in prediction["ids"],
         }
 
-    def _may_reorder(self) -> bool:
-        return not self.decoding.temperature
+    def data_traits(self) -> DataTraits:
+        return replace(super().data_traits(), may_reorder=not self.decoding.temperature)
 
 
 def loss_weights(batch: Batch) -> tf.Tensor | float:

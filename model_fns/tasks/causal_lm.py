@@ -5,13 +5,14 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
+from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
@@ -32,7 +33,7 @@ class CausalLMTask(GeneratingTask):
 
     def features(self) -> Mapping[str, Feature]:
         inputs = Feature("int32", (self.data.max_input_len,), padded=True)
-        return {"inputs": inputs, **self._weight_feature()}
+        return {"inputs": inputs, **self.weight_feature()}
 
     def weights(self) -> Mapping[str, Weight]:
         return transformer_weights(self.model)
@@ -42,13 +43,13 @@ class CausalLMTask(GeneratingTask):
         count_unknown(row, ids, self.vocabulary)
         if targets:
             row.count("inputs truncated", len(ids) >= limit)
-            return {"inputs": [*ids, EOS][:limit], **self._encode_weight(row)}
+            return {"inputs": [*ids, EOS][:limit], **self.encode_weight(row)}
         if len(ids) >= limit:
             raise row.error(f"its {len(ids)} tokens leave no room to go on. Raise --max_input_len.")
         return {"inputs": ids}
 
-    def _scored(self) -> str:
-        return "inputs"
+    def data_traits(self) -> DataTraits:
+        return replace(super().data_traits(), scored_text="inputs")
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         tokens = Tokens.padded(batch["inputs"])

@@ -1,16 +1,18 @@
 """Distillation (Hinton, Vinyals and Dean, 2015, arXiv:1503.02531) around any task with logits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
 from seqsmith.data.settings import Section, setting
-from seqsmith.model_fns.core.context import Context
+from seqsmith.data.traits import DataTraits, data_traits_of
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.traits import StepTraits, step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED, ExternalWeights
 from seqsmith.model_fns.tasks.wrapper import Wrapper
 
@@ -47,19 +49,22 @@ class Distillation(Wrapper):
         self, student: Task, teacher: Task, checkpoint: str, config: DistillConfig
     ) -> None:
         super().__init__(student)
-        self.taught_by = teacher
+        self._teacher = teacher
         self._checkpoint = checkpoint
         self._config = config
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         balance, temperature = self._config.task_balance, self._config.temperature
-        means = self._inner_means(context, batch, balance)
-        # The teacher's own losses and metrics are not used, so the graph is pruned of them.
-        fixed = context._fixed(_SCOPE)
-        state = {CARRIED + k: batch[CARRIED + _SCOPE + k] for k in self.taught_by._carried()}
-        self.taught_by.measure(fixed, {**batch, **state})
-        context._kept |= {_SCOPE + name: value for name, value in fixed._kept.items()}
-        widths, theirs = ([x.logits.shape[-1] for x in c._logits] for c in (context, fixed))
+        means = self.measure_inner(context, batch, balance)
+        teacher_context = forward_pass(context).frozen(_SCOPE)
+        student, teacher = forward_pass(context), forward_pass(teacher_context)
+        carried = step_traits_of(self._teacher).carried_shapes
+        state = {CARRIED + name: batch[CARRIED + _SCOPE + name] for name in carried}
+        # The teacher's own losses and metrics are not used, so they are pruned from the graph.
+        self._teacher.measure(teacher_context, {**batch, **state})
+        student.carried.update({_SCOPE + name: x for name, x in teacher.carried.items()})
+        widths = [marked.logits.shape[-1] for marked in student.logits]
+        theirs = [marked.logits.shape[-1] for marked in teacher.logits]
         if not widths:
             raise InputError(
                 f"{type(self.inner).__name__} has no logits to distil. "
@@ -71,7 +76,7 @@ class Distillation(Wrapper):
                 "Give both the same labels, or the same model.vocab_size."
             )
         total = weight = 0.0
-        for (logits, mask, to_batch), wanted in zip(context._logits, fixed._logits, strict=True):
+        for (logits, mask, to_batch), wanted in zip(student.logits, teacher.logits, strict=True):
             inner = list(range(1, mask.shape.rank))
             gaps = to_batch(divergence(logits, wanted.logits, temperature))
             total += tf.reduce_sum(gaps * mask, inner)
@@ -79,12 +84,16 @@ class Distillation(Wrapper):
         soft = Loss(total, weight, coefficient=(1 - balance) * temperature**2)
         return means | {"distillation_loss": soft}
 
-    def _borrowed(self) -> ExternalWeights:
-        return ExternalWeights(self._checkpoint, _SCOPE, self.taught_by.weights())
+    def data_traits(self) -> DataTraits:
+        traits = super().data_traits()
+        refusal = traits.packing_refusal or data_traits_of(self._teacher).packing_refusal
+        return replace(traits, packing_refusal=refusal)
 
-    def _why_not_packed(self) -> str | None:
-        return self.inner._why_not_packed() or self.taught_by._why_not_packed()
-
-    def _carried(self) -> Mapping[str, tuple[int, ...]]:
-        theirs = {_SCOPE + name: shape for name, shape in self.taught_by._carried().items()}
-        return {**self.inner._carried(), **theirs}
+    def step_traits(self) -> StepTraits:
+        traits, of_teacher = super().step_traits(), step_traits_of(self._teacher).carried_shapes
+        carried = {_SCOPE + name: shape for name, shape in of_teacher.items()}
+        return replace(
+            traits,
+            external_weights=ExternalWeights(self._checkpoint, _SCOPE, self._teacher.weights()),
+            carried_shapes={**traits.carried_shapes, **carried},
+        )

@@ -5,7 +5,7 @@ over all that, and ones over `b [SEP]`. A vocabulary without those tokens gives 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
@@ -13,6 +13,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.traits import StepTraits
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 from seqsmith.model_fns.tasks.base import BuiltInTask, DataConfig, count_unknown
 
@@ -33,13 +34,13 @@ class EncoderTask(BuiltInTask):
     def holds_ids(cls, row: Row, data: DataConfig) -> bool:
         return "input_ids" in row and data.inputs_column not in row
 
-    def _input_features(self) -> dict[str, Feature]:
+    def input_features(self) -> dict[str, Feature]:
         return dict.fromkeys(_NAMES, Feature("int32", (self.data.max_input_len,), padded=True))
 
-    def _token_features(self) -> list[str]:
-        return ["input_mask"]
+    def step_traits(self) -> StepTraits:
+        return replace(super().step_traits(), token_features=("input_mask",))
 
-    def _encode_inputs(
+    def encode_inputs(
         self, row: Row, ids_of: Callable[[str], list[int]] | None = None
     ) -> dict[str, list[int]]:
         if self.holds_ids(row, self.data):
@@ -70,7 +71,7 @@ class EncoderTask(BuiltInTask):
             raise row.error(f"it has {length} tokens. Raise --max_input_len to that.")
         return dict(zip(_NAMES, (ids[:length], mask[:length], types[:length]), strict=True))
 
-    def _encoded(self, context: Context, batch: Batch) -> Output:
+    def run_encoder(self, context: Context, batch: Batch) -> Output:
         types = tf.minimum(batch["segment_ids"], max(self.model.token_types - 1, 0))
         # Not the ids say what is real: BERT's masking may put id 0 inside a text.
         tokens = Tokens.padded(batch["input_mask"])._replace(ids=batch["input_ids"], types=types)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
-from seqsmith.data.row import Row
+from seqsmith.data.row import Row, column_in
 from seqsmith.data.settings import Section, setting
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
@@ -117,7 +117,7 @@ class LabellingTask(EncoderTask):
     def features(self) -> Mapping[str, Feature]:
         kinds = {"label": "int32", "value": "float32"}
         targets = {name: Feature(kinds[name], target=True) for name in self._columns}
-        return {**self._input_features(), **targets, **self._weight_feature()}
+        return {**self.input_features(), **targets, **self.weight_feature()}
 
     def weights(self) -> Mapping[str, Weight]:
         weights = transformer_weights(self.model) | heads.pooler_weights(self.model)
@@ -129,23 +129,23 @@ class LabellingTask(EncoderTask):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         if not targets:
-            return self._encode_inputs(row)
-        weight = self._encode_weight(row)
+            return self.encode_inputs(row)
+        weight = self.encode_weight(row)
         if min(weight.values(), default=0) < 0:
             raise row.error("its weight is negative, which a weighted mean cannot take.")
-        return {**self._encode_inputs(row), **self._targets(row), **weight}
+        return {**self.encode_inputs(row), **self._targets(row), **weight}
 
     def _targets(self, row: Row) -> dict[str, float]:
         targets: dict[str, float] = {}
         if "label" in self._columns:
-            targets["label"] = self.heads.index_of(row, row._column(self._columns["label"], 1))
+            targets["label"] = self.heads.index_of(row, column_in(row, self._columns["label"], 1))
         if "value" in self._columns:
-            targets["value"] = row.number(row._column(self._columns["value"], 1))
+            targets["value"] = row.number(column_in(row, self._columns["value"], 1))
         return targets
 
     def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
         """float32: `logits`, [batch, classes], and `value`, [batch], as far as it has each."""
-        x = heads.pooled(context, self._encoded(context, batch), self.pooling)
+        x = heads.pooled(context, self.run_encoder(context, batch), self.pooling)
         x, outputs = context.dropout(x, self.model.dropout, "pooler"), {}
         if "label" in self._columns:
             outputs["logits"] = heads.linear(context, x, "classifier")

@@ -5,13 +5,14 @@ do, keeps its masks. Any other is given new ones.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
+from seqsmith.data.traits import DataTraits
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to, shape_of
@@ -43,13 +44,13 @@ class MaskedLMTask(EncoderTask):
         return self.masking.predictions(self.data.max_input_len)
 
     def features(self) -> Mapping[str, Feature]:
-        features = self._input_features() | {
+        features = self.input_features() | {
             name: Feature(dtype, (self.most_masks,), padded=True, target=True)
             for name, dtype in _GIVEN.items()
         }
         if self.masking.next_sentence:
             features[NEXT_SENTENCE] = Feature("int32", (1,), target=True)
-        return {**features, **self._weight_feature()}
+        return {**features, **self.weight_feature()}
 
     def weights(self) -> Mapping[str, Weight]:
         weights = transformer_weights(self.model) | heads.masked_lm_weights(self.model)
@@ -60,19 +61,19 @@ class MaskedLMTask(EncoderTask):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         if not targets:
-            inputs = self._encode_inputs(row, self._with_written_masks)
+            inputs = self.encode_inputs(row, self._with_written_masks)
             masks = inputs["input_ids"].count(self.vocabulary.mask_id or -1)
             self._require_room(row, masks)
             row.count("inputs without [MASK]", not masks)
             return inputs
-        inputs = self._encode_inputs(row)
+        inputs = self.encode_inputs(row)
         encoded = {**inputs, **self._given_masks(row, len(inputs["input_ids"]))}
         if self.masking.next_sentence:
             encoded[NEXT_SENTENCE] = whole_numbers(row, NEXT_SENTENCE, 2)
-        return {**encoded, **self._encode_weight(row)}
+        return {**encoded, **self.encode_weight(row)}
 
-    def _scored(self) -> str:
-        return "inputs"
+    def data_traits(self) -> DataTraits:
+        return replace(super().data_traits(), scored_text="inputs")
 
     def _with_written_masks(self, text: str) -> list[int]:
         parts = map(self.vocabulary.encode, text.split("[MASK]"))
@@ -106,7 +107,7 @@ class MaskedLMTask(EncoderTask):
         )
         is_given = tf.reduce_any(given.weights > 0, 1, keepdims=True)
         masked = Masked(*(tf.where(is_given, a, b) for a, b in zip(given, drawn, strict=True)))
-        encoded = self._encoded(context, {**batch, "input_ids": masked.ids})
+        encoded = self.run_encoder(context, {**batch, "input_ids": masked.ids})
         factors = loss_weights(batch)
         means = masking.masked_lm_means(
             context, self.model, encoded, masked, factors=factors, offer=True
@@ -125,7 +126,7 @@ class MaskedLMTask(EncoderTask):
         length = self.data.max_input_len
         ranks = padded_to(is_mask, length) * tf.range(length, 0, -1)
         ranks, positions = tf.math.top_k(ranks, self.most_masks)
-        used, encoded = tf.sign(ranks), self._encoded(context, batch)
+        used, encoded = tf.sign(ranks), self.run_encoder(context, batch)
         logits, grid, _ = heads.masked_lm_logits(
             context, self.model, encoded, positions * used, used
         )
@@ -157,7 +158,7 @@ class MaskedLMTask(EncoderTask):
             shown = tf.where(tf.equal(tf.range(time), t), self.vocabulary.mask_id, ids)
             # Rows that have ended count as padding, which a CPU skips.
             inputs = {**batch, "input_ids": shown, "input_mask": real * used}
-            encoded = self._encoded(context, inputs)
+            encoded = self.run_encoder(context, inputs)
             logits, grid, _ = heads.masked_lm_logits(context, self.model, encoded, place, used)
             nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(wanted)))
             total -= losses.sum_where(tf.cast(used, tf.float32), nll)

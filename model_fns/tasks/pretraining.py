@@ -5,15 +5,16 @@ import functools
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from seqsmith.data.corruption import STRATEGIES, choose_sentences, choose_spans, span_counts
 from seqsmith.data.errors import InputError
-from seqsmith.data.row import Integers, Row
+from seqsmith.data.row import Integers, Row, state_of
 from seqsmith.data.settings import Section, setting
+from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.metrics.text import sentences, words
 from seqsmith.model_fns.tasks.base import DataConfig
@@ -57,16 +58,18 @@ class PretrainingTask(Seq2SeqTask):
         return False
 
     @abc.abstractmethod
-    def _corrupted(
+    def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
     ) -> tuple[list[int], list[int]]:
         """The input's ids, at most `room`, and the target's. Neither has end-of-sequence."""
 
     def pair(self, row: Row) -> TextPair:
         # NumPy promises that this generator's stream never changes, which resuming relies on.
-        random = np.random.RandomState([zlib.crc32(_document(row, self.data).encode()), row._copy])
+        random = np.random.RandomState(
+            [zlib.crc32(_document(row, self.data).encode()), state_of(row).copy]
+        )
         room = self.data.max_input_len - 1 - len(self.vocabulary.encode(self.data.prefix))
-        ids = map(Integers, self._corrupted(row, max(room, 1), random))
+        ids = map(Integers, self.corrupt(row, max(room, 1), random))
         columns = dict(zip(("inputs", "targets"), ids, strict=True))
         return TextPair(Row(columns, row.place, named=False), self.data, self.vocabulary)
 
@@ -76,6 +79,9 @@ class PretrainingTask(Seq2SeqTask):
         ids = self.vocabulary.encode(*self.texts(row, self.data))
         row.count("inputs truncated", len(ids) >= self.data.max_input_len)
         return {"inputs": [*ids[: self.data.max_input_len - 1], EOS]}
+
+    def data_traits(self) -> DataTraits:
+        return replace(super().data_traits(), copies=self._copies)
 
     def _copies(self, row: Row) -> int:
         is_blank = not _document(row, self.data).strip()
@@ -102,7 +108,7 @@ class GapSentencesTask(PretrainingTask):
             return _PEGASUS_SENTENCE_MASK
         return vocabulary.size - 1 if vocabulary.sentinels else vocabulary.mask_id
 
-    def _corrupted(
+    def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
     ) -> tuple[list[int], list[int]]:
         inputs: list[int] = []
@@ -148,7 +154,7 @@ class SpanCorruptionTask(PretrainingTask):
         if not self.vocabulary.sentinels:
             raise InputError("Span corruption needs T5's sentinels. Try --task gap_sentences.")
 
-    def _corrupted(
+    def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
     ) -> tuple[list[int], list[int]]:
         ids = self.vocabulary.encode(_document(row, self.data))

@@ -7,20 +7,20 @@ The network shifts the targets itself. Padding adds to no loss and no metric.
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature, segments_of
 from seqsmith.data.row import Row
+from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.decoding.search import generate
 from seqsmith.model_fns.metrics.text import TEXT_METRICS, TextMetrics
-from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
 from seqsmith.model_fns.networks.heads import masked_lm_weights
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
@@ -96,13 +96,11 @@ class Seq2SeqTask(GeneratingTask):
         count_unknown(row, [i for ids in whole.values() for i in ids], self.vocabulary)
         return encoded
 
-    def _why_not_packed(self) -> str | None:
-        if self.model.attention == "block_sparse" and self.data.max_input_len > LONGEST_FULL:
-            return "block-sparse attention depends on where in its row an example lies"
-        return None
-
-    def _scored(self) -> str:
-        return "targets"
+    def data_traits(self) -> DataTraits:
+        refusal = None
+        if self.model.is_sparse_at(self.data.max_input_len):
+            refusal = "block-sparse attention depends on where in its row an example lies"
+        return replace(super().data_traits(), scored_text="targets", packing_refusal=refusal)
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         added = self._masked_lm(context, _tokens(batch, "inputs")) if self.masking.weight else {}

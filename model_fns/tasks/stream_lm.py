@@ -8,7 +8,7 @@ for nothing. `score` and `predict` take each row alone.
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
@@ -17,10 +17,12 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
+from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS, PAD
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.traits import StepTraits
 from seqsmith.model_fns.core.weights import CARRIED, Weight
 from seqsmith.model_fns.decoding.search import generate
 from seqsmith.model_fns.networks.cached import CachedTransformer
@@ -58,7 +60,7 @@ class StreamLMTask(GeneratingTask):
                 raise InputError(f"lm.omit_labels: {label!r} is not one token of the vocabulary.")
 
     @functools.cached_property
-    def _network(self) -> Recurrent:
+    def network(self) -> Recurrent:
         return (Lstm if self.lm.network == "lstm" else CachedTransformer)(self.model, self.lm)
 
     @classmethod
@@ -76,7 +78,7 @@ class StreamLMTask(GeneratingTask):
         }
 
     def weights(self) -> Mapping[str, Weight]:
-        return self._network.weights()
+        return self.network.weights()
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         lines = lines_of(self.data.prefix + row.text(self.data.inputs_in(row)))
@@ -109,9 +111,9 @@ class StreamLMTask(GeneratingTask):
         return [PAD if label in omitted else label for label in labels]
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        state = {name: batch[CARRIED + name] for name in self._carried()}
-        values, after, own = self._network.read(context, batch["inputs"], state)
-        context._kept |= after
+        state = {name: batch[CARRIED + name] for name in self.network.state_shapes()}
+        values, after, own = self.network.read(context, batch["inputs"], state)
+        forward_pass(context).carried.update(after)
         output = self._logits(context, values, batch["targets"])
         means = next_token_means(context, output, Tokens.padded(batch["targets"]), self.loss)
         result = {"lm_loss" if own else "loss": means["loss"], "perplexity": means["perplexity"]}
@@ -127,10 +129,10 @@ class StreamLMTask(GeneratingTask):
         """Where `wanted`, [batch, time], is not 0."""
         segments = Tokens.padded(wanted).segments
         grid = grid_of(context, 1, segments)
-        return Output(self._network.logits(context, grid.from_batch(values)), grid, segments)
+        return Output(self.network.logits(context, grid.from_batch(values)), grid, segments)
 
     def _alone(self, context: Context, inputs: tf.Tensor) -> tf.Tensor:
-        return self._network.read(context, inputs, self._network.start(inputs)).values
+        return self.network.read(context, inputs, self.network.start(inputs)).values
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         output = self._logits(context, self._alone(context, batch["inputs"]), batch["targets"])
@@ -139,9 +141,9 @@ class StreamLMTask(GeneratingTask):
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         inputs, config = batch["inputs"], self.decoding
         if self.lm.labels:
-            logits = self._network.logits(context, self._alone(context, inputs))
+            logits = self.network.logits(context, self._alone(context, inputs))
             return {"ids": tf.where(inputs > EOS, tf.argmax(logits, -1, tf.int32), -1)}
-        decoder = Continuation(context, self._network, inputs, config.beam_size)
+        decoder = Continuation(context, self.network, inputs, config.beam_size)
         length = config.max_decode_len or self.data.max_target_len
         return generate(context, decoder, config, length)._asdict()
 
@@ -150,20 +152,19 @@ class StreamLMTask(GeneratingTask):
             return super().decode(prediction)
         return {"prediction": [self.vocabulary.token(int(i)) for i in prediction["ids"] if i >= 0]}
 
-    def _stream(self) -> Stream:
-        return Stream(self.lm.block_len, self.lm.eval_streams)
+    def data_traits(self) -> DataTraits:
+        return replace(
+            super().data_traits(),
+            stream=Stream(self.lm.block_len, self.lm.eval_streams),
+            packing_refusal="the blocks of a stream are full already",
+        )
 
-    def _carried(self) -> Mapping[str, tuple[int, ...]]:
-        return self._network.state_shapes()
-
-    def _limits(self) -> Mapping[str, tuple[float, float]]:
-        return self._network.limits()
-
-    def _token_features(self) -> list[str]:
-        return ["inputs"]
-
-    def _why_not_packed(self) -> str:
-        return "the blocks of a stream are full already"
+    def step_traits(self) -> StepTraits:
+        return StepTraits(
+            carried_shapes=self.network.state_shapes(),
+            weight_limits=self.network.limits(),
+            token_features=("inputs",),
+        )
 
 
 def lines_of(text: str) -> list[str]:

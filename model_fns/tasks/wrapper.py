@@ -8,21 +8,22 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
-from seqsmith.data.streams import Stream
+from seqsmith.data.traits import DataTraits, data_traits_of
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.task import Prediction, Task
+from seqsmith.model_fns.core.traits import StepTraits, TaskWithTraits, step_traits_of
 from seqsmith.model_fns.core.weights import Weight
 
 
-class Wrapper(Task):
+class Wrapper(TaskWithTraits):
     """Leaves everything but `measure` to `inner`."""
 
     def __init__(self, inner: Task) -> None:
         self.inner = inner
         self.corpus_metrics = inner.corpus_metrics
 
-    def _inner_means(
+    def measure_inner(
         self, context: Context, batch: Batch, share: tf.Tensor | float
     ) -> dict[str, Mean]:
         """`inner`'s measures, with each of its losses scaled by `share`."""
@@ -54,32 +55,11 @@ class Wrapper(Task):
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         return self.inner.compare(results)
 
-    def _optional_scopes(self) -> tuple[str, ...]:
-        return self.inner._optional_scopes()
+    def data_traits(self) -> DataTraits:
+        return data_traits_of(self.inner)
 
-    def _token_features(self) -> list[str]:
-        return self.inner._token_features()
-
-    def _why_not_packed(self) -> str | None:
-        return self.inner._why_not_packed()
-
-    def _may_reorder(self) -> bool:
-        return self.inner._may_reorder()
-
-    def _encoding_key(self) -> str | None:
-        return self.inner._encoding_key()
-
-    def _copies(self, row: Row) -> int:
-        return self.inner._copies(row)
-
-    def _stream(self) -> Stream | None:
-        return self.inner._stream()
-
-    def _carried(self) -> Mapping[str, tuple[int, ...]]:
-        return self.inner._carried()
-
-    def _limits(self) -> Mapping[str, tuple[float, float]]:
-        return self.inner._limits()
+    def step_traits(self) -> StepTraits:
+        return step_traits_of(self.inner)
 
 
 def unwrapped(task: Task) -> Task:

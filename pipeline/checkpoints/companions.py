@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.pipeline.config.parsing import Settings, typed
+from seqsmith.data.settings import Settings
+from seqsmith.pipeline.config.parsing import typed
 
 CONFIG_FILES = ("*config.json", "*.config", "hparams.json")
 SENTENCEPIECE = ("*.model", "*.model.gz")

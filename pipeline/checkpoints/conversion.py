@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import every_head
 from seqsmith.model_fns.networks.layout import transformer_weights
@@ -25,7 +26,7 @@ from seqsmith.pipeline.checkpoints.tensors import (
     stored_step,
     write_tensors,
 )
-from seqsmith.pipeline.config.parsing import Settings, section_of
+from seqsmith.pipeline.config.parsing import section_of
 
 log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.step.summaries import NonFiniteError
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.history import Evaluation
@@ -26,7 +27,7 @@ from seqsmith.pipeline.checkpoints.tensors import (
     verify_checkpoint,
     write_tensors,
 )
-from seqsmith.pipeline.config.parsing import Settings, build_config, nested, typed
+from seqsmith.pipeline.config.parsing import build_config, nested, typed
 from seqsmith.pipeline.json_lines import to_json
 
 log = logging.getLogger(__name__)

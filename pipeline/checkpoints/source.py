@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import Shapes
-from seqsmith.pipeline.config.parsing import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

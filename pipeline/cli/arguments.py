@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.flags import Command
-from seqsmith.pipeline.config.parsing import Settings, parse_assignments, read_settings_file, typed
+from seqsmith.pipeline.config.parsing import parse_assignments, read_settings_file, typed
 
 Results = Iterator[Mapping[str, Any]]
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqsmith.data.errors import InputError, nearest
+from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints.families.pegasus import KEEPS_NEWLINES, PARAMETERS, SAMPLING
-from seqsmith.pipeline.config.parsing import Settings, typed
+from seqsmith.pipeline.config.parsing import typed
 
 log = logging.getLogger(__name__)
 

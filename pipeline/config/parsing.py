@@ -14,9 +14,9 @@ import yaml
 
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.formats.text_lines import read_lines
+from seqsmith.data.settings import Settings
 from seqsmith.pipeline.config.sections import Config
 
-Settings = dict[str, Any]
 Part = TypeVar("Part")
 
 _SECTIONS = typing.get_type_hints(Config)

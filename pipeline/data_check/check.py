@@ -9,6 +9,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
 from seqsmith.data.readers import SkipBadRows, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
+from seqsmith.data.settings import Settings
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding.search import MAX_LENGTH
 from seqsmith.model_fns.tasks.base import BuiltInTask
@@ -16,7 +17,7 @@ from seqsmith.model_fns.tasks.labelling import ClassificationTask
 from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings, build_config
+from seqsmith.pipeline.config.parsing import build_config
 from seqsmith.pipeline.data_check.fields import Columns, expects_targets
 from seqsmith.pipeline.data_check.lengths import Ruler, TokenRuler
 from seqsmith.pipeline.data_check.repeats import overlap, repeats

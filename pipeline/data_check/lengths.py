@@ -4,7 +4,8 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 
-from seqsmith.data.row import Row
+from seqsmith.data.row import Row, state_of
+from seqsmith.data.traits import data_traits_of
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.encoder import EncoderTask
@@ -78,11 +79,11 @@ class TokenRuler(Ruler):
         task, columns = self._task, self.columns
         # The classes are not known before the end of the file, and no count depends on them.
         lacks_targets = expects_targets(columns.kind) and not columns.has_targets
-        if copies := task._copies(row):
+        if copies := data_traits_of(task).copies(row):
             # Training logs the counts of a row's last copy.
-            row._copy = copies - 1
+            state_of(row).copy = copies - 1
             task.encode(row, targets=not (lacks_targets or isinstance(task, LabellingTask)))
-        return row._counts
+        return state_of(row).counts
 
     def _count(self, content: Content) -> int:
         return len(self._vocabulary.encode(content) if isinstance(content, str) else content)

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.pipeline.checkpoints.families import huggingface_bert, huggingface_pegasus, t5
-from seqsmith.pipeline.config.parsing import Settings, settings_of
+from seqsmith.pipeline.config.parsing import settings_of
 from seqsmith.pipeline.config.sections import Config
 from seqsmith.pipeline.jobs.loading import Model
 

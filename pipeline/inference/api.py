@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.examples import Examples, encode_in_order, report
+from seqsmith.data.examples import Examples, encode_in_order, log_summary
 from seqsmith.data.readers import Data, first_rows, skipped_rows
 from seqsmith.model_fns.core.task import Task
 from seqsmith.pipeline.checkpoints import history
@@ -170,7 +170,7 @@ def opened(
         job, data = with_teacher(job), first_rows(data, job.config.eval.rows)
     with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
         examples = encode_in_order(job.task, data, scratch, purpose)
-        report(examples, data)
+        log_summary(examples, data)
         memory.require_room(job, devices, examples, purpose)
         weights, names = model.plan.checkpoint, model.plan.assignment_map
         if model.step is None or any(old != new for old, new in names.items()):

@@ -9,6 +9,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.features import EXAMPLE_INDEX, needed_features, parse, serialize
 from seqsmith.data.ordering import by_length, in_order
 from seqsmith.data.readers import read_rows
+from seqsmith.data.traits import data_traits_of
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import open_model
 from seqsmith.pipeline.runtimes.base import eval_batch_size
@@ -40,7 +41,9 @@ class Predictor:
         features, size = needed_features(task, targets=False), eval_batch_size(config, 1)
         named = [{config.data.inputs_column: r} if isinstance(r, str) else r for r in rows]
         records = [serialize(task.encode(r, targets=False), features, r) for r in read_rows(named)]
-        pairs = list(by_length(records, size) if task._may_reorder() else enumerate(records))
+        pairs = list(
+            by_length(records, size) if data_traits_of(task).may_reorder else enumerate(records)
+        )
         results = []
         for start in range(0, len(pairs), size):
             indices, part = zip(*pairs[start : start + size], strict=True)

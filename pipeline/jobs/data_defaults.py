@@ -5,11 +5,12 @@ import math
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data, map_rows, read_rows, source_name
+from seqsmith.data.row import column_in, state_of
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.labelling import MAX_LABELS, HeadsConfig, LabellingTask, label_of
 from seqsmith.model_fns.tasks.masked_lm import NEXT_SENTENCE, MaskedLMTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
-from seqsmith.pipeline.config.parsing import Settings
 from seqsmith.pipeline.config.sections import Config
 
 log = logging.getLogger(__name__)
@@ -38,10 +39,12 @@ def _has_labels(config: Config, given: Settings, data: Data, *, training: bool) 
     first, labels = next(read_rows(data), None), config.lm.labels
     if first is None:
         return bool(labels)
-    is_offered = "data.targets_column" in given if first._named else len(first) == 2
+    is_offered = "data.targets_column" in given if state_of(first).has_header else len(first) == 2
     if training and given.get("lm.labels") is None:
-        return is_offered or bool(labels and first._named and config.data.targets_column in first)
-    if not labels and not first._named and is_offered:
+        return is_offered or bool(
+            labels and state_of(first).has_header and config.data.targets_column in first
+        )
+    if not labels and not state_of(first).has_header and is_offered:
         raise InputError(
             "This model predicts no labels (lm.labels). Give it the text's file alone."
         )
@@ -51,7 +54,7 @@ def _has_labels(config: Config, given: Settings, data: Data, *, training: bool) 
 def _labels(data: Data, column: str, inherited: tuple[str, ...]) -> tuple[str, ...]:
     """The checkpoint's, if they cover the data's: its classifier is then trained on."""
     labels, rows = set(), 0
-    for row, label in map_rows(lambda row: (row, label_of(row, row._column(column, 1))), data):
+    for row, label in map_rows(lambda row: (row, label_of(row, column_in(row, column, 1))), data):
         labels.add(label)
         rows += 1
         if len(labels) > MAX_LABELS:
@@ -75,7 +78,7 @@ def _spread(data: Data, column: str, inherited: HeadsConfig) -> Settings:
     """Nothing if the checkpoint's suits the data: its regressor is then trained on."""
     # Welford's method loses nothing to a large mean.
     count, mean, squares = 0, 0.0, 0.0
-    for value in map_rows(lambda row: row.number(row._column(column, 1)), data):
+    for value in map_rows(lambda row: row.number(column_in(row, column, 1)), data):
         before, count = mean, count + 1
         mean += (value - before) / count
         squares += (value - before) * (value - mean)

@@ -10,8 +10,10 @@ from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Purpose, features_for
 from seqsmith.data.features import Feature
 from seqsmith.data.readers import Data
+from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import NOT_SEQ2SEQ, PRESETS
 from seqsmith.model_fns.step.steps import Recipe
@@ -20,14 +22,7 @@ from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
 from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.model_dir import Manifest
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import (
-    Settings,
-    build_config,
-    only,
-    section_of,
-    settings_of,
-    typed,
-)
+from seqsmith.pipeline.config.parsing import build_config, only, section_of, settings_of, typed
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, Config, WarmStartConfig
 from seqsmith.pipeline.jobs import shrinking
 from seqsmith.pipeline.jobs.data_defaults import survey
@@ -83,7 +78,9 @@ class Job:
             return None
         rules = self.config.warm_start
         rules = dataclasses.replace(rules, new=(*rules.new, *self.anew))
-        plan = match_weights(self.task.weights(), self.source, rules, self.task._optional_scopes())
+        plan = match_weights(
+            self.task.weights(), self.source, rules, step_traits_of(self.task).optional_scopes
+        )
         return dataclasses.replace(plan, checkpoint=self.source.checkpoint) if convert else plan
 
     def manifest(self, *sections: str) -> Manifest:

@@ -1,8 +1,8 @@
 """Starting from only some of a checkpoint's layers (Shleifer and Rush, 2020, arXiv:2010.13002)."""
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings
 from seqsmith.pipeline.config.sections import WarmStartConfig
 
 # The layers that are kept must move far to make up for the others, and then settle.

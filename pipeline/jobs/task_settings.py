@@ -6,6 +6,7 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data, map_rows
+from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.causal_lm import CausalLMTask
@@ -16,7 +17,7 @@ from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings, build_config, only, section_of, settings_of
+from seqsmith.pipeline.config.parsing import build_config, only, section_of, settings_of
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, Config
 
 SEQ2SEQ = "seq2seq"

@@ -7,13 +7,14 @@ import math
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation, DistillConfig
 from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.tensors import verify_checkpoint
-from seqsmith.pipeline.config.parsing import Settings, build_config, only, section_of, typed
+from seqsmith.pipeline.config.parsing import build_config, only, section_of, typed
 from seqsmith.pipeline.config.sections import WarmStartConfig
 from seqsmith.pipeline.jobs.job import (
     Job,

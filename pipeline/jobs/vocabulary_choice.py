@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings
 from seqsmith.pipeline.config.sections import Config
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,6 @@
 """What the run policy and the commands need from a runtime."""
 
 import abc
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.ordering import in_order, sorted_copy
+from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.step.summaries import Observer
 from seqsmith.model_fns.warm_start import WarmStart
@@ -77,11 +77,10 @@ class Runtime(abc.ABC):
     def predict(self, examples: Examples, checkpoint: str, *, score: bool) -> Iterator[Prediction]:
         """The task's prediction, or its score, for each example in order."""
         # A TPU's shapes are static, and its hosts cannot read this machine's files.
-        if self.job.config.runtime.use_tpu or not self.job.task._may_reorder():
+        if self.job.config.runtime.use_tpu or not data_traits_of(self.job.task).may_reorder:
             yield from self._predict(examples, checkpoint, score)
             return
-        with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
-            copy, indices = sorted_copy(examples, self.eval_batch_size, scratch)
+        with sorted_copy(examples, self.eval_batch_size) as (copy, indices):
             yield from in_order(indices, self._predict(copy, checkpoint, score))
 
     @abc.abstractmethod

@@ -12,6 +12,7 @@ from seqsmith.data.examples import Examples
 from seqsmith.data.features import Batch
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.task import Prediction
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import create_external_variables, create_variables, first_value
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
@@ -52,7 +53,7 @@ class DistributeRuntime(Runtime):
     @functools.cached_property
     def _with_borrowed(self) -> dict[str, tf.Variable]:
         """All that `measure` reads."""
-        borrowed = self.job.task._borrowed()
+        borrowed = step_traits_of(self.job.task).external_weights
         with self._strategy.scope():
             more = create_external_variables(borrowed)
         if borrowed:

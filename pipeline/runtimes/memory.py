@@ -15,7 +15,8 @@ import numpy as np
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, Purpose
 from seqsmith.data.features import deserialize
-from seqsmith.data.formats.records import serialized_records
+from seqsmith.data.traits import data_traits_of
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.base import Devices
@@ -71,8 +72,8 @@ def _room(job: Job) -> machine.HostMemory | None:
 def _measured(examples: Examples, seen: float) -> tuple[dict[str, Length], dict[str, Length]]:
     """The lengths if a run meets only the shortest rows, a share `seen` of all; and of all."""
     padded = {name: feature for name, feature in examples.features.items() if feature.padded}
-    records = itertools.chain.from_iterable(map(serialized_records, examples.paths))
-    rows = (deserialize(x, padded).values() for x in itertools.islice(records, _ROWS_MEASURED))
+    records = itertools.islice(examples.records(), _ROWS_MEASURED)
+    rows = (deserialize(record, padded).values() for record in records)
     table = np.sort([[len(ids) for ids in row] for row in rows], 0)
     shortest, every = (
         {name: Length(int(x[-1]), float(x.mean())) for name, x in zip(padded, part.T, strict=True)}
@@ -136,7 +137,7 @@ def _remedy(step: Step, room: machine.HostMemory) -> str:
     if step.job.vocabulary and (size := largest(longest, cut)) >= _SHORTEST_USEFUL:
         names = {"inputs": "--max_input_len ", "input_ids": "--max_input_len "}
         names["targets"] = "--max_target_len "
-        if step.job.task._stream() and step.purpose in ("train", "evaluate"):
+        if data_traits_of(step.job.task).stream and step.purpose in ("train", "evaluate"):
             names = {"inputs": "--set lm.block_len="}
         over = [name for name, x in step.lengths.items() if name in names and x.longest > size]
         return f"Give {flags} {' '.join(f'{names[name]}{size}' for name in over)}."
@@ -145,7 +146,11 @@ def _remedy(step: Step, room: machine.HostMemory) -> str:
 
 
 def _smaller(step: Step, need: Need) -> str:
-    state = FLOAT * step.batch * sum(map(math.prod, step.job.task._carried().values()))
+    state = (
+        FLOAT
+        * step.batch
+        * sum(map(math.prod, step_traits_of(step.job.task).carried_shapes.values()))
+    )
     if need.batch + 2 * state > need.held + need.gradients:
         return "Lower --batch_size: a batch is held whole, however it is computed."
     count = bytes_of(step.job.task.weights()) // FLOAT

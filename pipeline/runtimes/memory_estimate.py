@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seqsmith.data.examples import Purpose, features_for
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight, frozen_names
-from seqsmith.model_fns.networks.block_sparse import LONGEST_FULL
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation
 from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask
 from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.model_fns.tasks.wrapper import unwrapped
+from seqsmith.optimizers.rule import slot_shapes
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, eval_batch_size
@@ -105,17 +106,21 @@ class Step:
 
     def need(self) -> Need:
         job, task, training = self.job, self.job.task, self.purpose == "train"
-        weights, borrowed = task.weights(), task._borrowed()
+        weights, borrowed = task.weights(), step_traits_of(task).external_weights
         held = bytes_of(weights) + (bytes_of(borrowed.weights) if borrowed else 0)
         if self.purpose in ("train", "evaluate"):
-            held += FLOAT * self.batch * sum(map(math.prod, task._carried().values()))
+            held += (
+                FLOAT
+                * self.batch
+                * sum(map(math.prod, step_traits_of(task).carried_shapes.values()))
+            )
         trained = {}
         if training:
             frozen = frozen_names(weights, job.config.optimizer.freeze)
             trained = {name: weight for name, weight in weights.items() if name not in frozen}
-            slots = select_rule(job.config.optimizer, 0.0)._slot_shapes
-            shapes = (x for weight in trained.values() for x in slots([*weight.shape]).values())
-            held += FLOAT * sum(map(math.prod, shapes))
+            rule = select_rule(job.config.optimizer, 0.0)
+            for weight in trained.values():
+                held += FLOAT * sum(map(math.prod, slot_shapes(rule, weight.shape).values()))
             held += bytes_of(trained) * (self.rows < self.share)
         held *= self.copies
         features = features_for(task, self.purpose)
@@ -138,9 +143,9 @@ class Step:
         layers = {match[0] for name in trained if (match := re.match(r"\w+/layer_\d+", name))}
         kept = {stack: sum(x.startswith(stack) for x in layers) for stack in task.stacks}
         sizes = [self._forward(task, kept)]
-        if isinstance(wrapped, Distillation) and isinstance(wrapped.taught_by, BuiltInTask):
+        if isinstance(wrapped, Distillation) and isinstance(wrapped._teacher, BuiltInTask):
             sizes[0] += self._logits(task)
-            sizes.append(self._forward(wrapped.taught_by, dict.fromkeys(kept, 0)))
+            sizes.append(self._forward(wrapped._teacher, dict.fromkeys(kept, 0)))
         compares = self.purpose == "evaluate" and task.corpus_metrics
         if "decoder" in task.stacks and (compares or self.purpose == "predict"):
             sizes.append(self._decoding(task))
@@ -191,7 +196,7 @@ class Step:
             return time + task.lm.span
         if stack == "decoder":
             return time + self._length(task, "encoder").longest * ("encoder" in task.stacks)
-        if model.attention == "block_sparse" and task.data.max_input_len > LONGEST_FULL:
+        if model.is_sparse_at(task.data.max_input_len):
             return min(time, (5 + model.random_blocks) * model.block_size)
         return time
 
@@ -211,7 +216,7 @@ class Step:
         model, beams = task.model, self.beams
         rows, logits = min(self.rows, self.examples or self.rows), beams * (model.vocab_size or 0)
         if isinstance(task, StreamLMTask):
-            state = sum(map(math.prod, task._carried().values()))
+            state = sum(map(math.prod, step_traits_of(task).carried_shapes.values()))
             return 0 if task.lm.labels else FLOAT * rows * (beams * state + logits)
         inputs = self._length(task, "encoder").longest * ("encoder" in task.stacks)
         places = inputs + beams * self.decoded

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from seqsmith.data.examples import Examples
 from seqsmith.data.tensorflow_internals import fake_tpu_metadata
+from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.base import Devices, Start
@@ -35,7 +36,7 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
         runtime = EstimatorRuntime(job, Devices(None, cores))
         runtime.hooks = [_StopWhenBuilt()]
         # No session is opened, so these files are never read.
-        stream = None if mode == "predict" else job.task._stream()
+        stream = None if mode == "predict" else data_traits_of(job.task).stream
         sizes = [job.config.train.batch_size]
         examples = Examples(scratch, job.features(mode), sizes, "", {}, stream=stream)
         checkpoint = f"{scratch}/model.ckpt"

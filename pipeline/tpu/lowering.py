@@ -12,6 +12,7 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import EXAMPLE_INDEX, EXAMPLE_WEIGHT, Batch
 from seqsmith.data.tensorflow_internals import parse_hlo_module
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import create_external_variables, create_variables
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
@@ -30,7 +31,9 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
     task, recipe = job.task, dataclasses.replace(job.recipe(), micro_batch_size=micro_batch_size)
     with _hollow_variables():
         variables = create_variables(task.weights(), seed=0, freeze=recipe.optimizer.freeze)
-        variables |= create_external_variables(None if mode == "predict" else task._borrowed())
+        variables |= create_external_variables(
+            None if mode == "predict" else step_traits_of(task).external_weights
+        )
         if mode != "predict":
             variables |= create_carried(
                 task, rows * (job.config.runtime.num_shards or 1), saved=True

@@ -10,6 +10,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats import records
 from seqsmith.data.readers import extra_for, source_files, split_format
+from seqsmith.data.settings import Settings
 from seqsmith.launch.bundle import Bundle, plain_name
 from seqsmith.launch.job import bucket_of
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
@@ -17,7 +18,6 @@ from seqsmith.pipeline.checkpoints.families.detect import canonical_name, open_s
 from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_files
-from seqsmith.pipeline.config.parsing import Settings
 
 # From the key of each checkpoint to the key of the file that may describe it.
 _CONFIG_KEYS = {

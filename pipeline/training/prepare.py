@@ -12,8 +12,11 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
-from seqsmith.data.examples import Examples, encode_cached, report
+from seqsmith.data.examples import Examples, encode_cached, log_summary
 from seqsmith.data.readers import Data, absolute_source, first_rows, skip_count, source_name
+from seqsmith.data.settings import Settings
+from seqsmith.data.traits import data_traits_of
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import frozen_names
 from seqsmith.model_fns.step.steps import measured_names
 from seqsmith.model_fns.tasks.base import WEIGHTLESS
@@ -25,7 +28,7 @@ from seqsmith.optimizers.selector import describe
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
-from seqsmith.pipeline.config.parsing import Settings, only, section_of, typed
+from seqsmith.pipeline.config.parsing import only, section_of, typed
 from seqsmith.pipeline.config.sections import (
     TASK_SECTIONS,
     FilesConfig,
@@ -134,7 +137,7 @@ def _train_in(
         fingerprints["eval.data"] = validation.examples.digest
     if job.vocabulary:
         resuming.require_own_vocabulary(folder, job.vocabulary.model)
-    if teacher := job.task._borrowed():
+    if teacher := step_traits_of(job.task).external_weights:
         fingerprints["distill.teacher"] = checkpoint_fingerprint(teacher.checkpoint)
     manifest = job.manifest(
         "train", "optimizer", "eval", "warm_start", "distill", "reward", "files"
@@ -187,7 +190,7 @@ def _checked_plan(job: Job) -> WarmStart | None:
 
 def check_choices(job: Job, *, has_eval_data: bool) -> None:
     frozen_names(job.task.weights(), job.config.optimizer.freeze)
-    if job.config.train.pack and (reason := job.task._why_not_packed()):
+    if job.config.train.pack and (reason := data_traits_of(job.task).packing_refusal):
         raise InputError(f"The rows cannot be packed: {reason}. Leave out --pack.")
     config = job.config.eval
     if not has_eval_data and (config.patience or config.metric != "loss"):
@@ -208,7 +211,7 @@ def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     root = os.path.join(model_dir, "cache") if shared else None
     packed = training and job.config.train.pack
     examples = encode_cached(job.task, data, training=training, packed=packed, root=root)
-    report(examples, data)
+    log_summary(examples, data)
     if examples.rates.get(WEIGHTLESS) == 1:
         raise InputError(
             f"No row of {source_name(data)} adds anything to the loss. Check --weight_column, or "

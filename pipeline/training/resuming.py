@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import list_names, read_bytes
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import REPORT, require_same_source
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name
 from seqsmith.pipeline.checkpoints.model_dir import (
@@ -19,7 +20,7 @@ from seqsmith.pipeline.checkpoints.model_dir import (
     ModelDir,
 )
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
-from seqsmith.pipeline.config.parsing import Settings, build_config, settings_of
+from seqsmith.pipeline.config.parsing import build_config, settings_of
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqsmith.data.row import Row
+from seqsmith.data.row import Row, column_in
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.tasks.labelling import LabellingTask, label_of
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
@@ -41,7 +41,7 @@ class Sampler:
 def _labelled(task: LabellingTask, row: Row, result: Mapping[str, Any]) -> _Texts:
     references, predictions = [], []
     for target, name in task.columns(task.data, task.heads).items():
-        column = row._column(name, 1)
+        column = column_in(row, name, 1)
         if target == "label":
             label = result["prediction"]
             references.append(label_of(row, column))

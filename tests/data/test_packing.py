@@ -7,7 +7,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError, examples
 from seqsmith.data.batches import Feed, training_batches
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from tests.support import (
     PAIRS,
     POINTS,
@@ -73,7 +73,7 @@ def test_packed_rows_give_the_measures_and_updates_of_their_examples(tmp_path, t
 
 def test_sequence_accuracy_counts_examples_not_rows(trained):
     task, prefix = pipeline.load_task(trained)
-    context, inputs = Context(tensors(prefix), Pass()), [5, 6, 7, 1]
+    context, inputs = Context(tensors(prefix), PassOptions()), [5, 6, 7, 1]
     right = [
         i for i in task.predict(context, {"inputs": tf.constant([inputs])})["ids"][0].numpy() if i
     ]

@@ -1,19 +1,27 @@
 """A seq2seq model trained on a reward, alone or mixed with cross-entropy."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch
-from seqsmith.model_fns.core.context import Context
+from seqsmith.data.traits import DataTraits
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to
+from seqsmith.model_fns.core.traits import ScopedAdam, StepTraits
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.tasks.rewards import critic, estimators, scores
 from seqsmith.model_fns.tasks.rewards.config import RewardConfig, RewardFunction
 from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, repeated, roll_out
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.wrapper import Wrapper
+
+_NEEDS_THE_HOST = (
+    "a reward on text is computed by Python on the host, which a TPU's step cannot call. "
+    "Use a ROUGE with reward.over=ids"
+)
 
 
 class Rewarded(Wrapper):
@@ -37,10 +45,11 @@ class Rewarded(Wrapper):
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         config, share = self._config, self._config.weight
         if context.training and config.mix == "switch":
-            share = tf.cast(context._for_all_rows().uniform([1], "switch")[0] < share, tf.float32)
+            draw = forward_pass(context).for_all_rows().uniform([1], "switch")[0]
+            share = tf.cast(draw < share, tf.float32)
         means: dict[str, Mean] = {}
         if config.weight < 1 or not context.training:
-            means = self._inner_means(context, batch, 1 - share)
+            means = self.measure_inner(context, batch, 1 - share)
         return means | self._on_reward(context, batch, share)
 
     def _on_reward(self, context: Context, batch: Batch, share: tf.Tensor) -> dict[str, Mean]:
@@ -64,7 +73,7 @@ class Rewarded(Wrapper):
         elif context.training:
             if config.method == "relax":
                 length = rollouts.ids.shape[1] if not is_forced else data.max_target_len
-                wide = context._widened(copies)
+                wide = forward_pass(context).with_rows_repeated(copies)
                 surrogate, error = estimators.relax(wide, rollouts, rewards, reference, length)
             else:
                 advantages = self._advantages(context, rollouts, rewards, reward_of)
@@ -93,19 +102,15 @@ class Rewarded(Wrapper):
         gains = (rewards - reward_of(rollouts.greedy))[:, None]
         return tf.nn.relu(gains) if baseline == "hinge" else gains
 
-    def _optional_scopes(self) -> tuple[str, ...]:
-        return (*self.inner._optional_scopes(), self._critic)
+    def data_traits(self) -> DataTraits:
+        refusal = "a reward is for one example's whole output"
+        return replace(super().data_traits(), packing_refusal=refusal)
 
-    def _second_rule(self) -> tuple[str, float] | None:
-        return (self._critic, self._config.critic_rate) if self._config.has_critic else None
-
-    def _why_not_packed(self) -> str:
-        return "a reward is for one example's whole output"
-
-    def _why_not_on_tpu(self) -> str | None:
-        if not self._function:
-            return None
-        return (
-            "a reward on text is computed by Python on the host, which a TPU's step cannot call. "
-            "Use a ROUGE with reward.over=ids"
+    def step_traits(self) -> StepTraits:
+        traits, adam = super().step_traits(), ScopedAdam(self._critic, self._config.critic_rate)
+        return replace(
+            traits,
+            optional_scopes=(*traits.optional_scopes, self._critic),
+            second_optimizer=adam if self._config.has_critic else None,
+            tpu_refusal=_NEEDS_THE_HOST if self._function else None,
         )

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.decoding.search import DecodeConfig, generate
 from seqsmith.model_fns.networks.grid import grid_of
@@ -44,7 +44,10 @@ def roll_out(
     task: Seq2SeqTask, context: Context, batch: Batch, copies: int, *, teacher_forced: bool
 ) -> Rollouts:
     # With dropout, a sample would come from another distribution than the one differentiated.
-    model, wide = dataclasses.replace(task.model, dropout=0.0), context._widened(copies)
+    model, wide = (
+        dataclasses.replace(task.model, dropout=0.0),
+        forward_pass(context).with_rows_repeated(copies),
+    )
     network = Transformer(wide, model, task.data.max_input_len)
     memory = network.encode(Tokens.padded(batch["inputs"]))
 
@@ -56,7 +59,10 @@ def roll_out(
         return Output(grid.from_batch(repeated(output.by_row(), copies)), grid, segments)
 
     def decoded(memory: Output, config: DecodeConfig) -> tf.Tensor:
-        fixed, length = wide._fixed(""), task.decoding.max_decode_len or task.data.max_target_len
+        fixed, length = (
+            forward_pass(wide).frozen(),
+            task.decoding.max_decode_len or task.data.max_target_len,
+        )
         memory = memory._replace(values=tf.stop_gradient(memory.values))
         decoder = IncrementalDecoder(Transformer(fixed, model), memory, beams=1, length=length)
         return generate(fixed, decoder, config, length).ids

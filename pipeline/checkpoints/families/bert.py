@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Mapping
 
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import BERT
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Rules, Store, translated
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings, typed
+from seqsmith.pipeline.config.parsing import typed
 
 WORDS = "embeddings/word_embeddings"
 POSITIONS = "embeddings/position_embeddings"

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import BERT
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store, translated
@@ -17,7 +18,7 @@ from seqsmith.pipeline.checkpoints.families import bert
 from seqsmith.pipeline.checkpoints.families.t5 import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.huggingface.tokenizer_json import rebuild_wordpiece
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings, typed
+from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.config.sections import Config
 
 _SIZES = bert.PARAMETERS | {

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import PEGASUS, ModelConfig
 from seqsmith.model_fns.networks.positions import frequencies
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
 from seqsmith.pipeline.checkpoints.families.t5 import ACTIVATIONS
-from seqsmith.pipeline.config.parsing import Settings, typed
+from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.config.sections import Config
 
 log = logging.getLogger(__name__)

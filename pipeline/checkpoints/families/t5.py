@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
-from seqsmith.pipeline.config.parsing import Settings
 from seqsmith.pipeline.config.sections import Config
 
 # Early exports hold this table, though attention to the encoder has no position bias.

@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import PEGASUS_RESERVED, read_pieces
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Store, translated
 from seqsmith.pipeline.checkpoints.families import huggingface_bert, huggingface_pegasus, t5
 from seqsmith.pipeline.checkpoints.huggingface.tokenizer_json import rebuild_sentencepiece
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import Settings, typed
+from seqsmith.pipeline.config.parsing import typed
 
 HUB_PREFIX = "hf:"
 _FAMILIES = {"t5": t5, "mt5": t5, "pegasus": huggingface_pegasus}

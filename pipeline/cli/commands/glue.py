@@ -8,9 +8,10 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.glue import GlueTask, find_task, read_split
 from seqsmith.data.row import Row
+from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.config.parsing import Settings, only, section_of
+from seqsmith.pipeline.config.parsing import only, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.inference import api
 from seqsmith.pipeline.jobs.job import named_source

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from seqsmith.data.settings import Settings
 from seqsmith.launch import gcloud_arguments, lifecycle
 from seqsmith.launch.accelerators import Accelerator, parse_accelerator
 from seqsmith.launch.bundle import Bundle
@@ -23,7 +24,7 @@ from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.cli.arguments import Arguments
 from seqsmith.pipeline.cli.commands.tpu_jobs import named_tpu
-from seqsmith.pipeline.config.parsing import Settings, nested, section_of
+from seqsmith.pipeline.config.parsing import nested, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.tpu.staging import Staging
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.decoding.search import DecodeConfig, generate
 
@@ -33,7 +33,7 @@ class Chain:
 
 
 def decode(logits, on_tpu=False, **settings):
-    model, context = Chain(logits), Context({}, Pass(on_tpu=on_tpu))
+    model, context = Chain(logits), Context({}, PassOptions(on_tpu=on_tpu))
     ids, scores = generate(context, model, DecodeConfig(**settings), logits.shape[1])
     return ids.numpy(), scores.numpy(), model.rows_at_each_call
 
@@ -125,7 +125,7 @@ def test_cached_decoding_equals_uncached(tiny, preset, static, beams):
     decoding = {"max_decode_len": 20, "min_decode_len": 18, "beam_size": beams, "beam_alpha": 0}
     more = {"warm_start.preset": preset, "model.tie_embeddings": False, "decode": decoding}
     task, _ = pipeline.load_task(settings=tiny | more | {"model.scale_logits": False})
-    context = Context(create_variables(task.weights(), seed=1), Pass(on_tpu=static))
+    context = Context(create_variables(task.weights(), seed=1), PassOptions(on_tpu=static))
     inputs = tf.constant([[5, 6, 7, 8, 1], [9, 1, 0, 0, 0]])
 
     def predict(ids):

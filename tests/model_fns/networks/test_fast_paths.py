@@ -16,7 +16,7 @@ from tensorflow.python.eager.context import context as eager_context
 from seqsmith import pipeline
 from seqsmith.data import files
 from seqsmith.data.ordering import by_length, in_order
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.grid import RealTokens
 from seqsmith.model_fns.objectives import losses
@@ -37,14 +37,14 @@ def uneven(lengths, width):
     return tf.constant(ids * (np.arange(width) < np.array(lengths)[:, None]), tf.int32)
 
 
-def differentiated(task, batch, *, traced, **circumstances):
+def differentiated(task, batch, *, traced, **options):
     """Each row's loss, then each weight's gradient."""
     weights = {k: x.read_value() for k, x in create_variables(task.weights(), seed=0).items()}
 
     def run(batch):
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            loss = task.measure(Context(weights, Pass(training=True, **circumstances)), batch)
+            loss = task.measure(Context(weights, PassOptions(training=True, **options)), batch)
             total = loss["loss"].total
         return [total, *map(tf.convert_to_tensor, tape.gradient(total, weights).values())]
 
@@ -80,7 +80,7 @@ def test_a_row_of_padding_among_real_ones_adds_nothing(tiny, on_tpu):
 
 def test_an_empty_input_gets_nothing_from_other_rows(tiny):
     task, _ = pipeline.load_task(settings=tiny | {"decode.max_decode_len": 3})
-    context = Context(create_variables(task.weights(), seed=0), Pass())
+    context = Context(create_variables(task.weights(), seed=0), PassOptions())
     scores = []
     for lengths in ([0, 9], [0, 24]):
         batch = {"inputs": uneven(lengths, 24), "targets": uneven([4, 4], 8)}
@@ -119,7 +119,7 @@ def test_graph_options_hold_for_one_thread_and_one_block():
 def test_logits_are_computed_for_little_more_than_the_real_tokens(tiny):
     task, _ = pipeline.load_task(settings=tiny)
     batch = dict.fromkeys(("inputs", "targets"), uneven([24, 2, 2, 2], 24))
-    context = Context(create_variables(task.weights(), seed=0), Pass())
+    context = Context(create_variables(task.weights(), seed=0), PassOptions())
     assert task._logits(context, batch).values.shape == (32, task.model.vocab_size)
 
 
@@ -154,18 +154,20 @@ def test_layers_that_share_a_graph_drop_out_independently(on_tpu):
     def layer(context, x):
         return context.dropout(x * context.weight("a/w"), 0.5, "site")
 
-    context = Context({"a/w": 1.0, "b/w": 3.0}, Pass(training=True, on_tpu=on_tpu))
-    x = tf.function(context._alike, autograph=False)(("a", "b"), layer, tf.ones([40, 500])).numpy()
+    context = Context({"a/w": 1.0, "b/w": 3.0}, PassOptions(training=True, on_tpu=on_tpu))
+    x = tf.function(forward_pass(context).run_layer_stack, autograph=False)(
+        ("a", "b"), layer, tf.ones([40, 500])
+    ).numpy()
     assert np.unique(x).tolist() == [0, 12]
     assert (x > 0).mean() == pytest.approx(0.25, abs=0.015)
 
 
 def test_a_tokens_mask_is_independent_of_others_and_of_the_padding_around_it():
-    def masks(lengths, over_time=False, **circumstances):
+    def masks(lengths, over_time=False, **options):
         grid = RealTokens(1, uneven(lengths, 200), training=True)
         ones, context = (
             tf.ones([len(lengths), 200, 300]),
-            Context({}, Pass(training=True, **circumstances)),
+            Context({}, PassOptions(training=True, **options)),
         )
         x = grid.dropout(context, grid.from_batch(ones), 0.5, "a", over_time=over_time)
         return grid.to_batch(x).numpy() - 1

@@ -9,7 +9,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.model_fns import Loss, Mean
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
@@ -63,9 +63,9 @@ def test_an_all_padding_batch_has_no_loss_and_finite_gradients(tiny, preset, pre
     weights = create_variables(task.weights(), seed=0)
     batch = dict.fromkeys(("inputs", "targets"), tf.zeros([2, 4], tf.int32))
     with tf.GradientTape() as tape:
-        loss = task.measure(Context(weights, Pass(training=True, precision=precision)), batch)[
-            "loss"
-        ]
+        loss = task.measure(
+            Context(weights, PassOptions(training=True, precision=precision)), batch
+        )["loss"]
     assert loss.total.dtype == tf.float32
     assert loss.total.numpy().tolist() == loss.weight.numpy().tolist() == [0, 0]
     for gradient in tape.gradient(loss.total, list(weights.values())):
@@ -75,7 +75,9 @@ def test_an_all_padding_batch_has_no_loss_and_finite_gradients(tiny, preset, pre
 @pytest.mark.parametrize("preset", ["tiny", "pegasus-tiny"])
 def test_segments_in_one_row_do_not_see_each_other(tiny, preset):
     task, _ = pipeline.load_task(settings=tiny | {"warm_start.preset": preset})
-    network = Transformer(Context(create_variables(task.weights(), seed=0), Pass()), task.model)
+    network = Transformer(
+        Context(create_variables(task.weights(), seed=0), PassOptions()), task.model
+    )
     apart = Tokens.padded(tf.constant([[5, 6, 1], [7, 1, 0]]))
     packed = Tokens.packed(*tf.constant([[[5, 6, 1, 7, 1]], [[1, 1, 1, 2, 2]]]))
     separate, together = (
@@ -103,8 +105,8 @@ def test_relative_buckets_at_their_boundaries():
 
 
 def test_dropout_depends_on_seed_step_site_and_global_row_alone():
-    def mask(rows=4, site="a", shared_axes=(), **circumstances):
-        context = Context({}, Pass(training=True, **circumstances))
+    def mask(rows=4, site="a", shared_axes=(), **options):
+        context = Context({}, PassOptions(training=True, **options))
         return context.dropout(tf.ones([rows, 3, 999]), 0.25, site, shared_axes=shared_axes).numpy()
 
     whole = mask()
@@ -117,9 +119,9 @@ def test_dropout_depends_on_seed_step_site_and_global_row_alone():
 
 
 def test_tags_leave_masked_positions_out():
-    context = Context({}, Pass(training=True))
+    context = Context({}, PassOptions(training=True))
     context.tag("x", tf.constant([[[3.0, -1.0], [50.0, 50.0]]]), mask=tf.constant([[True, False]]))
-    measures = Measures({"loss": Loss(tf.zeros([1])), **context._tags}, tf.ones([1]))
+    measures = Measures({"loss": Loss(tf.zeros([1])), **forward_pass(context).tags}, tf.ones([1]))
     results = measures.finish(measures.by_row()[0])
     assert float(results["activations/x/mean"]) == 1
     assert float(results["activations/x/rms"]) == pytest.approx(5**0.5)

@@ -12,7 +12,7 @@ from seqsmith.data import InputError
 from seqsmith.data.readers import read_rows
 from seqsmith.data.vocabularies.symbols import build_symbols
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.objectives.masking import MaskingConfig, draw_masks
 from tests.support import PAIRS, ROOT, read_jsonl, shared, tensors
@@ -30,7 +30,7 @@ def masks(lengths, step=0, on_tpu=False, **config):
     ids = np.zeros([len(lengths), max(lengths)], np.int32)
     for row, length in zip(ids, lengths, strict=True):
         row[:length] = [RESIDUES.cls_id, *[6] * (length - 2), RESIDUES.sep_id]
-    context, tensor = Context({}, Pass(step=step, on_tpu=on_tpu)), tf.constant(ids)
+    context, tensor = Context({}, PassOptions(step=step, on_tpu=on_tpu)), tf.constant(ids)
     drawn = draw_masks(context, tensor, tensor, RESIDUES, MaskingConfig(**config), 128)
     return ids, *(x.numpy() for x in drawn)
 
@@ -81,7 +81,9 @@ def test_a_new_head_on_a_table_as_large_as_t5s_starts_near_chance(tiny):
     weights = create_variables(task.weights(), seed=0)
     weights["embeddings/weights"] = 23 * weights["embeddings/weights"]
     ids = tf.reshape(tf.range(64) % 20 + 3, [4, 16])
-    loss = task.measure(Context(weights, Pass()), {"inputs": ids, "targets": ids})["masked_lm_loss"]
+    loss = task.measure(Context(weights, PassOptions()), {"inputs": ids, "targets": ids})[
+        "masked_lm_loss"
+    ]
     assert sum(loss.total) / sum(loss.weight) < np.log(task.vocabulary.size) + 2
 
 

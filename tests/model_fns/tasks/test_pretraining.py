@@ -13,7 +13,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.corruption import choose_sentences, choose_spans
 from seqsmith.data.examples import encode_cached
-from seqsmith.data.row import Row
+from seqsmith.data.row import Row, state_of
 from seqsmith.model_fns.metrics.text import words
 from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.jobs.job import resolve_job
@@ -87,7 +87,7 @@ def test_copies_have_draws_of_their_own_and_a_long_document_keeps_its_gaps():
     settings = {"pretrain.strategy": "hybrid", "vocab.layout": "pegasus", "pretrain.copies": 300}
     task = job_of("gap_sentences", settings | {"data.max_input_len": 13}).task
     row, examples = Row({"inputs": TEXT}, "here"), []
-    for row._copy in range(300):
+    for state_of(row).copy in range(300):
         examples.append(task.encode(row, targets=True))
     assert {example["inputs"][0] for example in examples} == {5, 6, 7}
     assert np.mean([2 in example["inputs"] for example in examples]) == pytest.approx(0.9, abs=0.05)

@@ -11,7 +11,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.launch.accelerators import parse_accelerator
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
 from seqsmith.model_fns.step.shards import Shard
@@ -70,7 +70,10 @@ def values_of(job):
 def log_probs_of(job, weights, outputs, *, forced=False):
     ids = tf.constant([[*output, *[0] * (LENGTH - len(output))] for output in outputs])
     real = tf.sequence_mask([len(output) for output in outputs], LENGTH, tf.float32)
-    network, batch = Transformer(Context(weights, Pass()), job.config.model), batch_of(len(outputs))
+    network, batch = (
+        Transformer(Context(weights, PassOptions()), job.config.model),
+        batch_of(len(outputs)),
+    )
     before = Tokens.padded(batch["targets"])._replace(ids=batch["targets"] if forced else ids)
     logits = network.decode(before, network.encode(Tokens.padded(batch["inputs"]))).by_row()
     return tf.reduce_sum(tf.gather(tf.nn.log_softmax(logits), ids, batch_dims=2) * real, 1)
@@ -90,7 +93,7 @@ def estimates(job, weights, rows, steps):
     def estimate(step):
         def loss():
             means = job.task.measure(
-                Context(weights, Pass(training=True, step=step)), batch_of(rows)
+                Context(weights, PassOptions(training=True, step=step)), batch_of(rows)
             )
             return tf.reduce_mean(means["reward_loss"].total)
 
@@ -119,7 +122,7 @@ def test_the_mean_gradient_is_the_exact_one(reward):
     rewards = np.float32([reward_of(output) for output in outputs])
     if reward.get("baseline") == "hinge":
         # It is biased for the reward, and unbiased for the reward's excess over the greedy one.
-        greedy = job.task.predict(Context(weights, Pass()), batch_of(1))["ids"][0].numpy()
+        greedy = job.task.predict(Context(weights, PassOptions()), batch_of(1))["ids"][0].numpy()
         assert 0 < reward_of(greedy) < 1
         rewards = np.maximum(rewards - np.float32(reward_of(greedy)), 0)
 
@@ -138,7 +141,7 @@ def test_expected_risk_is_the_direct_sum_over_distinct_candidates():
     weights, batch = values_of(job), batch_of(1)
 
     def context():
-        return Context(weights, Pass(training=True))
+        return Context(weights, PassOptions(training=True))
 
     drawn = roll_out(job.task.inner, context(), batch, 24, teacher_forced=False).ids
     candidates = sorted({ended(ids) for ids in drawn.numpy().tolist()})
@@ -191,8 +194,8 @@ def test_rouge_of_ids_equals_rouge_score(kind):
 
 
 def test_the_switch_picks_one_loss_for_all_rows_and_the_weight_mixes_both():
-    def coefficients(job, **circumstances):
-        context = Context(values_of(job), Pass(training=True, **circumstances))
+    def coefficients(job, **options):
+        context = Context(values_of(job), PassOptions(training=True, **options))
         means = job.task.measure(context, batch_of(1))
         return float(means["reward_loss"].coefficient), float(means["task_loss"].coefficient)
 

@@ -14,7 +14,8 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.batches import Feed, ordered_batches, training_batches
 from seqsmith.data.examples import encode_cached
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.jobs.job import resolve_job
 from tests.support import PAIRS, assert_same_tensors, read_jsonl, results, tensors
@@ -110,8 +111,8 @@ def by_the_formulas(kind, w, ids):
 def random_context(task):
     draw = np.random.RandomState(0)
     weights = {k: draw.normal(0, 0.3, x.shape).astype("float32") for k, x in task.weights().items()}
-    weights |= {name: np.float32([0.15, 0.7]) for name in task._limits()}
-    return weights, Context({name: tf.constant(x) for name, x in weights.items()}, Pass())
+    weights |= {name: np.float32([0.15, 0.7]) for name in step_traits_of(task).weight_limits}
+    return weights, Context({name: tf.constant(x) for name, x in weights.items()}, PassOptions())
 
 
 IDS = np.random.RandomState(1).randint(1, 16, [2, 19]).astype("int32")
@@ -120,7 +121,7 @@ IDS = np.random.RandomState(1).randint(1, 16, [2, 19]).astype("int32")
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_a_network_follows_its_formulas(kind):
     task = task_of(NETWORKS[kind] | {"lm.span_penalty": 0.5})
-    (weights, context), network = random_context(task), task._network
+    (weights, context), network = random_context(task), task.network
     values, _, means = network.read(context, tf.constant(IDS), network.start(tf.constant(IDS)))
     wanted, loss = by_the_formulas(kind, weights, IDS[1])
     np.testing.assert_allclose(values[1], wanted, atol=2e-5)
@@ -130,7 +131,7 @@ def test_a_network_follows_its_formulas(kind):
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_blocks_with_the_cache_equal_one_piece(kind):
     task = task_of(NETWORKS[kind] | {"model.num_decoder_layers": 2})
-    context, network, ids = random_context(task)[1], task._network, tf.constant(IDS)
+    context, network, ids = random_context(task)[1], task.network, tf.constant(IDS)
     state, pieces = network.start(ids), []
     whole = network.read(context, ids, state).values
     for block in tf.split(ids, [4, 1, 10, 4], 1):

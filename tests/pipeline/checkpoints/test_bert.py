@@ -12,7 +12,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.networks import heads
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import hub_folder, results, shared, tensors
@@ -81,14 +81,14 @@ def test_states_and_log_probabilities_are_the_original_ones(bert, arrays, on_tpu
     weights = {
         name: tf.constant(x) for name, x in tensors(prefix).items() if name in task.weights()
     }
-    context = Context(weights, Pass(on_tpu=on_tpu))
+    context = Context(weights, PassOptions(on_tpu=on_tpu))
     batch = {name: tf.constant(arrays[name], tf.int32) for name in INPUTS}
-    encoded, real = task._encoded(context, batch), arrays["input_mask"] > 0
+    encoded, real = task.run_encoder(context, batch), arrays["input_mask"] > 0
     np.testing.assert_allclose(encoded.by_row()[real], arrays["sequence_output"][real], atol=1e-4)
     pooled = heads.pooled(context, encoded, "first")
     np.testing.assert_allclose(pooled, arrays["pooled_output"], atol=1e-4)
 
-    masked = task._encoded(
+    masked = task.run_encoder(
         context, batch | {"input_ids": tf.cast(arrays["masked_input_ids"], tf.int32)}
     )
     used = arrays["masked_lm_weights"] > 0
@@ -192,14 +192,15 @@ def test_the_hubs_bert_fills_masks_and_is_written_back_unchanged(tmp_path):
 def test_the_pseudo_log_likelihood_masks_each_token_in_turn(bert):
     task, prefix = pipeline.load_task(bert)
     context = Context(
-        {k: tf.constant(x) for k, x in tensors(prefix).items() if k in task.weights()}, Pass()
+        {k: tf.constant(x) for k, x in tensors(prefix).items() if k in task.weights()},
+        PassOptions(),
     )
     rows = [{"inputs": "the model is"}, {"inputs": ""}, {"inputs": "we use a new method"}]
     for row, found in zip(rows, pipeline.score(bert, rows), strict=True):
         ids, total = task.encode(Row(row, ""), targets=False)["input_ids"], 0
         for place in range(1, len(ids) - 1):
             shown = tf.constant([[*ids[:place], 103, *ids[place + 1 :]]])
-            encoded = task._encoded(
+            encoded = task.run_encoder(
                 context, dict(zip(INPUTS, (shown, shown, 0 * shown), strict=True))
             )
             logits = heads.masked_lm_logits(

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention, random_plan
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
@@ -35,7 +35,7 @@ def test_ids_encoder_output_and_logits(bigbird, expected, attention):
         ids = task.encode(Row(row, "row"), targets=True)
         assert ids == {"inputs": wanted["input_ids"], "targets": wanted["target_ids"]}
     stored = np.load(bigbird / "logits.npz")
-    network = Transformer(Context(tensors(prefix), Pass()), task.model, 1024)
+    network = Transformer(Context(tensors(prefix), PassOptions()), task.model, 1024)
     inputs, targets = (
         Tokens.padded(tf.cast(stored[f"{k}_ids"], tf.int32)) for k in ("input", "target")
     )

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import hub_folder, read_jsonl, shared, tensors
@@ -32,7 +32,7 @@ def test_pegasus_ids_and_logits(pegasus, expected):
         ids = task.encode(Row(row, "row"), targets=True)
         assert ids == {"inputs": wanted["input_ids"], "targets": wanted["target_ids"]}
     stored = np.load(pegasus / "logits.npz")
-    network = Transformer(Context(tensors(prefix), Pass()), task.model)
+    network = Transformer(Context(tensors(prefix), PassOptions()), task.model)
     inputs, targets = (
         Tokens.padded(tf.cast(stored[f"{k}_ids"], tf.int32)) for k in ("input", "target")
     )

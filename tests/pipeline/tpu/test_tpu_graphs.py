@@ -14,7 +14,8 @@ from seqsmith import pipeline
 from seqsmith.data.batches import Feed, training_batches
 from seqsmith.data.examples import encode_cached
 from seqsmith.launch.accelerators import parse_accelerator
-from seqsmith.model_fns.core.context import Context, Pass
+from seqsmith.model_fns.core.context import Context, PassOptions
+from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer
@@ -60,7 +61,9 @@ def test_the_training_graph_sums_over_cores_reports_and_warm_starts(job, tmp_pat
     kinds = collections.Counter(node.op for node in nodes(graph))
     trained = graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
     # One for each gradient; then the losses' weights, the measures and the tokens; any state.
-    assert kinds["CrossReplicaSum"] == len(trained) + 3 + len(job.task._carried())
+    assert kinds["CrossReplicaSum"] == len(trained) + 3 + len(
+        step_traits_of(job.task).carried_shapes
+    )
     assert (kinds["InfeedEnqueueTuple"], kinds["OutfeedDequeueTuple"]) == (8, 8)
     assert kinds["OutfeedEnqueueTuple"] == 1
     assert kinds["WriteSummary"] >= 8
@@ -175,8 +178,8 @@ def test_distribute_runs_static_shapes_and_long_loops_as_on_a_tpu(tmp_path, tiny
 
 
 def test_a_tpus_draws_are_uniform_independent_and_tied_to_the_global_row():
-    def draw(site="a", rows=8, **circumstances):
-        context = Context({}, Pass(on_tpu=True, training=True, **circumstances))
+    def draw(site="a", rows=8, **options):
+        context = Context({}, PassOptions(on_tpu=True, training=True, **options))
         return context.uniform([rows, 64, 128], site).numpy()
 
     x = draw()
@@ -191,5 +194,5 @@ def test_a_tpus_draws_are_uniform_independent_and_tied_to_the_global_row():
         abs(np.mean(signs[:, 1:, 1:] * signs[:, :-1, 1:] * signs[:, 1:, :-1] * signs[:, :-1, :-1]))
         < 0.02
     )
-    kept = Context({}, Pass(on_tpu=True, training=True)).dropout(tf.ones(x.shape), 0.25, "a")
+    kept = Context({}, PassOptions(on_tpu=True, training=True)).dropout(tf.ones(x.shape), 0.25, "a")
     np.testing.assert_allclose(kept, (x >= 0.25) / 0.75, rtol=1e-6)
