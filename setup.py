@@ -15,11 +15,17 @@ setup(
         f"seqsmith.{package}"
         for package in find_packages(include=FOLDERS + [f"{folder}.*" for folder in FOLDERS])
     ],
+    package_data={"seqsmith.pipeline.report": ["*.html"]},
     install_requires=[
-        "tensorflow>=2.15.1",
+        # The cap is the newest minor version that CI has passed, since we use private modules.
+        "tensorflow>=2.15.1,<2.23",
         "absl-py",
+        "charset-normalizer>=3",
         "huggingface_hub",
         "importlib_resources",  # TFDS needs it, and does not say so.
+        "jinja2>=3",
+        "matplotlib>=3.6",
+        "pydantic>=2.5",
         "pyyaml",
         "regex",
         "rouge-score",
@@ -40,7 +46,16 @@ setup(
         "estimator": ["tensorflow==2.15.*", "pyarrow<23"],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
-        "test": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "test": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "types-PyYAML",
+        ],
     },
     entry_points={"console_scripts": ["seqsmith = seqsmith.pipeline.cli:main"]},
 )

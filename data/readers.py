@@ -15,6 +15,7 @@ from seqsmith.data.formats.aligned import line_files, read_aligned_lines, refuse
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
 from seqsmith.data.row import Row, checked_row, state_of
+from seqsmith.data.settings import Section, setting
 
 Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
@@ -30,6 +31,21 @@ class SkipBadRows:
 
 
 Data = Plain | SkipBadRows
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilesConfig(Section):
+    """Reading data files. Kept on a resume, but never inherited from a checkpoint."""
+
+    section = "files"
+
+    skip_bad_rows: bool = setting(False, "Pass over bad rows and count them, rather than stop.")
+
+    def read(self, data: Data) -> Data:
+        """The same data, as these settings have it read."""
+        return (
+            SkipBadRows(data) if self.skip_bad_rows and not isinstance(data, SkipBadRows) else data
+        )
 
 
 _READERS: dict[str, Callable[[str], Iterator[Row | InputError]]] = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import Data, SkipBadRows
+from seqsmith.data.readers import FilesConfig
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import VocabConfig
 from seqsmith.model_fns.decoding.search import DecodeConfig
@@ -77,21 +77,6 @@ class EvalConfig(Section):
         None, "Over all devices. Default: what training computes at once, else 16.", least=1
     )
     precision: str = setting("float32", "For computing.", choices=PRECISIONS)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FilesConfig(Section):
-    """Reading data files. Kept on a resume, but never inherited from a checkpoint."""
-
-    section = "files"
-
-    skip_bad_rows: bool = setting(False, "Pass over bad rows and count them, rather than stop.")
-
-    def read(self, data: Data) -> Data:
-        """The same data, as these settings have it read."""
-        return (
-            SkipBadRows(data) if self.skip_bad_rows and not isinstance(data, SkipBadRows) else data
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

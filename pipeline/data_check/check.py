@@ -7,7 +7,14 @@ from typing import Any
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
-from seqsmith.data.readers import SkipBadRows, read_rows, source_name, split_format
+from seqsmith.data.readers import (
+    Data,
+    FilesConfig,
+    read_rows,
+    skipped_rows,
+    source_name,
+    split_format,
+)
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
@@ -17,7 +24,7 @@ from seqsmith.model_fns.tasks.labelling import ClassificationTask
 from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import build_config
+from seqsmith.pipeline.config.parsing import build_config, section_of
 from seqsmith.pipeline.data_check.fields import Columns, expects_targets
 from seqsmith.pipeline.data_check.lengths import Ruler, TokenRuler
 from seqsmith.pipeline.data_check.repeats import overlap, repeats
@@ -37,7 +44,10 @@ def check_data(
     path: str, given: Settings, *, task: str | None, checkpoint: str | None, eval_data: str | None
 ) -> dict[str, Any]:
     """Reads every row of a data file, and returns its lengths, labels and faults."""
-    data, given = SkipBadRows(path), dict(given)
+    data, given = (
+        section_of(FilesConfig, given | {"files.skip_bad_rows": True}).read(path),
+        dict(given),
+    )
     if checkpoint:
         given["warm_start.checkpoint"] = _any_step(checkpoint)
     if not (sample := list(itertools.islice(read_rows(data), SAMPLED))):
@@ -51,7 +61,7 @@ def check_data(
     tally = Tally(ruler)
     for row in read_rows(data):
         tally.add(row)
-    tally.add_malformed(data.skipped.values())
+    tally.add_malformed(skipped_rows(data).values())
     result: dict[str, Any] = {"rows": tally.rows, "data": source_name(data), "task": task}
     result |= {"unit": ruler.unit, "notes": notes}
     result |= _lengths(tally, ruler) | _targets(tally) | _findings(tally, ruler, data)
@@ -77,9 +87,7 @@ def _task_name(named: str | None, source: Source | None) -> str:
     return name
 
 
-def _ruler(
-    task: str, given: Settings, source: Source | None, data: SkipBadRows, first: Row
-) -> Ruler:
+def _ruler(task: str, given: Settings, source: Source | None, data: Data, first: Row) -> Ruler:
     kind, vocab = TASKS[task], given.get("vocab.file")
     is_described = source or given.get("warm_start.preset")
     defaults = described(given, source, None) if is_described else {}
@@ -147,7 +155,7 @@ def _targets(tally: Tally) -> dict[str, Any]:
     return {"values": tally.values} if tally.value_count else {}
 
 
-def _findings(tally: Tally, ruler: Ruler, data: SkipBadRows) -> dict[str, Any]:
+def _findings(tally: Tally, ruler: Ruler, data: Data) -> dict[str, Any]:
     """Only those that can apply, so that a 0 means that something was looked for."""
     columns, findings = ruler.columns, tally.findings
     findings.update(repeats(tally, data))

@@ -15,13 +15,13 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_in_order, log_summary
-from seqsmith.data.readers import Data, first_rows, skipped_rows
+from seqsmith.data.readers import Data, FilesConfig, first_rows, skipped_rows
 from seqsmith.model_fns.core.task import Task
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from seqsmith.pipeline.config.parsing import build_config, section_of, typed
-from seqsmith.pipeline.config.sections import FilesConfig, RuntimeConfig
+from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.inference.evaluation import RowObserver, evaluate_checkpoint
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import Model, open_model

@@ -7,13 +7,14 @@ import math
 from typing import Any
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.readers import FilesConfig
 from seqsmith.data.settings import Settings
 from seqsmith.launch.accelerators import Accelerator
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.factory import has_estimator
 from seqsmith.model_fns.tasks.wrapper import unwrapped
 from seqsmith.pipeline.config.parsing import section_of
-from seqsmith.pipeline.config.sections import FilesConfig, WarmStartConfig
+from seqsmith.pipeline.config.sections import WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.jobs.task_settings import TASKS

@@ -13,7 +13,14 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, log_summary
-from seqsmith.data.readers import Data, absolute_source, first_rows, skip_count, source_name
+from seqsmith.data.readers import (
+    Data,
+    FilesConfig,
+    absolute_source,
+    first_rows,
+    skip_count,
+    source_name,
+)
 from seqsmith.data.settings import Settings
 from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.traits import step_traits_of
@@ -29,12 +36,7 @@ from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_so
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
 from seqsmith.pipeline.config.parsing import only, section_of, typed
-from seqsmith.pipeline.config.sections import (
-    TASK_SECTIONS,
-    FilesConfig,
-    RuntimeConfig,
-    WarmStartConfig,
-)
+from seqsmith.pipeline.config.sections import TASK_SECTIONS, RuntimeConfig, WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice, resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.jobs.teacher import new_job, with_teacher
