@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.layers import attention_weights
 from seqsmith.model_fns.networks.positions import mask_bias
 
 _PRETRAINED_LENGTHS = (1024, 2048, 3072, 4096)
@@ -110,6 +111,5 @@ def block_sparse_attention(
 def _attend(
     queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, allowed: tf.Tensor
 ) -> tf.Tensor:
-    scores = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)
-    shares = tf.nn.softmax(scores + mask_bias(allowed, tf.float32))
-    return tf.matmul(tf.cast(shares, values.dtype), values)
+    scores = tf.matmul(queries, keys, transpose_b=True)
+    return tf.matmul(attention_weights(scores, mask_bias(allowed, tf.float32)), values)

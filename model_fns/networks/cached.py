@@ -16,7 +16,7 @@ from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.grid import Grid
-from seqsmith.model_fns.networks.layers import Layers, project
+from seqsmith.model_fns.networks.layers import Layers, attention_weights, project
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.positions import mask_bias
 from seqsmith.model_fns.networks.recurrent import Read, Recurrent, State
@@ -127,7 +127,7 @@ class CachedTransformer(Recurrent):
         def pattern(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
             scores = tf.matmul(queries, keys, transpose_b=True)
             scores += _by_key(project(queries, positions, transposed=True), self._cache_len)
-            shares = tf.nn.softmax(tf.cast(scores, tf.float32) + mask_bias(mask > 0, tf.float32))
+            shares = attention_weights(tf.cast(scores, tf.float32), mask_bias(mask > 0, tf.float32))
             if self.config.attention != "fixed":
                 shares *= mask
                 shares /= tf.reduce_sum(shares, -1, keepdims=True) + 1e-8
@@ -137,8 +137,7 @@ class CachedTransformer(Recurrent):
             past = layers.norm(seen, name) if self.model.norm_place == "pre" else seen
             return layers.attend(y, name, layers.keys_values(past, name), pattern)
 
-        x = layers.residual(x, f"{scope}/self_attention", attend)
-        return layers.residual(x, f"{scope}/ffn", layers.feed_forward)
+        return layers.layer(x, scope, attend, None)
 
 
 def _by_key(scores: tf.Tensor, cache: int) -> tf.Tensor:

@@ -111,14 +111,9 @@ class IncrementalDecoder:
             )
 
         for scope, before, memory in itertools.zip_longest(self._scopes, state.past, state.memory):
-            x = layers.residual(
-                x, f"{scope}/self_attention", functools.partial(attend_to_past, before)
-            )
-            if memory:
-                x = layers.residual(
-                    x, f"{scope}/memory_attention", functools.partial(attend_to_memory, memory)
-                )
-            x = layers.residual(x, f"{scope}/ffn", layers.feed_forward)
+            self_attention = functools.partial(attend_to_past, before)
+            memory_attention = functools.partial(attend_to_memory, memory) if memory else None
+            x = layers.layer(x, scope, self_attention, memory_attention)
         logits = network.scaled_for_logits(network.finish(layers, x, "decoder")) @ self._table
         shape = [-1, self._beams, logits.shape[-1]]
         return tf.reshape(tf.cast(logits, tf.float32), shape), state._replace(past=past)

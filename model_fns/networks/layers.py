@@ -19,7 +19,9 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 Pattern = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
-"""From queries, keys and values to their mixture. Each is [B, H, T, d]."""
+"""Computes attention's output from queries, keys and values. All four are [B, H, T, d]."""
+Sublayer = Callable[[tf.Tensor, str], tf.Tensor]
+"""Computes a residual branch from its input and the scope of its weights."""
 
 
 class KeysValues(NamedTuple):
@@ -38,7 +40,7 @@ def project(x: tf.Tensor, kernel: tf.Tensor, *, transposed: bool = False) -> tf.
 
 
 def attention_weights(scores: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    """Attention's softmax, in float32."""
+    """Returns softmax(scores + bias) in the type of `scores`. It is computed in float32."""
     return tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias), scores.dtype)
 
 
@@ -68,14 +70,21 @@ class Layers:
         shared = self.config.dropout_style == "pegasus"
         return self.grid.dropout(self.context, x, self.config.dropout, site, over_time=shared)
 
-    def residual(
-        self, x: tf.Tensor, scope: str, sublayer: Callable[[tf.Tensor, str], tf.Tensor]
+    def layer(
+        self, x: tf.Tensor, scope: str, self_attention: Sublayer, memory_attention: Sublayer | None
     ) -> tf.Tensor:
+        """Applies one Transformer layer. The caller says what each kind of attention looks at."""
+        x = self._residual(x, f"{scope}/self_attention", self_attention)
+        if memory_attention:
+            x = self._residual(x, f"{scope}/memory_attention", memory_attention)
+        return self._residual(x, f"{scope}/ffn", self._feed_forward)
+
+    def _residual(self, x: tf.Tensor, scope: str, sublayer: Sublayer) -> tf.Tensor:
         if self.config.norm_place == "post":
             return self.norm(x + self.dropout(sublayer(x, scope), f"{scope}/output"), scope)
         return x + self.dropout(sublayer(self.norm(x, scope), scope), f"{scope}/output")
 
-    def feed_forward(self, x: tf.Tensor, scope: str) -> tf.Tensor:
+    def _feed_forward(self, x: tf.Tensor, scope: str) -> tf.Tensor:
         dense = functools.partial(self.dense, biased=self.config.ffn_bias)
         hidden = ACTIVATIONS[self.config.activation](dense(x, f"{scope}/dense"))
         if self.config.gated:

@@ -185,27 +185,22 @@ class Transformer:
     ) -> tf.Tensor:
         """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its masks."""
         x, pattern, *memory = inputs
-        layers, scope = Layers(context, self.config, grids[0]), f"{stack}/layer_{number}"
+        layers = Layers(context, self.config, grids[0])
         if sparse:
             pattern = functools.partial(
                 block_sparse_attention, self.config, self._max_input_len, number, pattern
             )
-        x = layers.residual(
-            x,
-            f"{scope}/self_attention",
-            lambda y, s: layers.attend(y, s, layers.keys_values(y, s), pattern),
-        )
-        if memory:
+
+        def self_attention(y: tf.Tensor, scope: str) -> tf.Tensor:
+            return layers.attend(y, scope, layers.keys_values(y, scope), pattern)
+
+        def memory_attention(y: tf.Tensor, scope: str) -> tf.Tensor:
             states, bias, has_input = memory
-            of_memory = Layers(context, self.config, grids[1])
-            x = layers.residual(
-                x,
-                f"{scope}/memory_attention",
-                lambda y, s: (
-                    has_input * layers.attend(y, s, of_memory.keys_values(states, s), bias)
-                ),
-            )
-        return layers.residual(x, f"{scope}/ffn", layers.feed_forward)
+            keys_values = Layers(context, self.config, grids[1]).keys_values(states, scope)
+            return has_input * layers.attend(y, scope, keys_values, bias)
+
+        scope = f"{stack}/layer_{number}"
+        return layers.layer(x, scope, self_attention, memory_attention if memory else None)
 
     def scaled_for_logits(self, x: tf.Tensor) -> tf.Tensor:
         return x * self.config.hidden_size**-0.5 if self.config.scale_logits else x
