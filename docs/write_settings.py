@@ -3,12 +3,11 @@
 import dataclasses
 import json
 import pathlib
-import typing
 from typing import Any
 
 from seqsmith.pipeline.cli.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.cli.pegasus_flags import OF_TRAIN
-from seqsmith.pipeline.config.sections import Config
+from seqsmith.pipeline.config.sections import SECTIONS
 
 PAGE = pathlib.Path(__file__).with_name("settings.md")
 # PEGASUS's flags are no plain shorthands: they choose its schedule too.
@@ -35,7 +34,7 @@ def page() -> str:
         "Give any of these in `--config FILE`, or as `--set section.key=value`.",
     ]
     lines += ["`make docs` writes this page."]
-    for name, section in typing.get_type_hints(Config).items():
+    for name, section in SECTIONS.items():
         lines += ["", f"## {name}", "", section.__doc__, ""]
         lines += ["| Key | Default | Flag of `train` | Meaning |", "|---|---|---|---|"]
         lines += [_row(name, field) for field in dataclasses.fields(section)]

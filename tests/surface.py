@@ -21,10 +21,9 @@ from seqsmith.optimizers.rule import create_slots
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.cli.entry import COMMANDS
 from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.config.sections import Config
-from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.config.sections import SECTIONS, TASKS
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
-from seqsmith.pipeline.jobs.task_settings import TASKS
 from tests.task_cases import BERT, CASES, DOCUMENTS, STREAM, TEXT_TO_TEXT
 
 FILE = pathlib.Path(__file__).with_suffix(".txt")
@@ -102,10 +101,10 @@ def lines():
     yield from names()
     for name, command in COMMANDS.items():
         yield f"seqsmith {name}: " + " ".join(f"--{flag}" for flag in sorted(command.flags))
-    for section in dataclasses.fields(Config):
-        for field in dataclasses.fields(section.type):
+    for section, kind in SECTIONS.items():
+        for field in dataclasses.fields(kind):
             choices = "|".join(field.metadata.get("choices", ()) if field.name != "preset" else ())
-            yield f"{section.name}.{field.name} = {field.default!r} {choices}".strip()
+            yield f"{section}.{field.name} = {field.default!r} {choices}".strip()
     choices = {"task": TASKS, "optimizer": DEFAULT_RATES, "schedule": SCHEDULES, "preset": PRESETS}
     yield from (f"{kind} {name}" for kind, names in choices.items() for name in names)
     variables = set()

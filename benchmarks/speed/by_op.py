@@ -20,8 +20,8 @@ from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer, predict_batch
 from seqsmith.pipeline.config.parsing import parse_assignments
+from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job
-from seqsmith.pipeline.jobs.teacher import new_job
 from seqsmith.pipeline.runtimes.grappler import session_config
 from seqsmith.pipeline.training.prepare import complete
 

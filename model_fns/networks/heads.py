@@ -45,24 +45,24 @@ def linear(context: Context, x: tf.Tensor, scope: str) -> tf.Tensor:
     return tf.matmul(x, kernel) + bias
 
 
-def pooled(context: Context, encoded: Output, pooling: str) -> tf.Tensor:
-    """float32 [B, D], from the "first" token or from the "mean" of the real ones."""
-    states = tf.cast(encoded.by_row(), tf.float32)
+def pooled(context: Context, states: tf.Tensor, mask: tf.Tensor, pooling: str) -> tf.Tensor:
+    """Pools [B, S, D] to float32 [B, D], from the "first" token or the "mean" under the mask."""
+    states = tf.cast(states, tf.float32)
     if pooling == "first":
         summary = states[:, 0]
     else:
-        real = tf.cast(encoded.segments > 0, tf.float32)[..., None]
+        real = tf.cast(mask > 0, tf.float32)[..., None]
         summary = tf.reduce_sum(states * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1.0)
     return tf.tanh(linear(context, summary, "pooler"))
 
 
 def masked_lm_logits(
-    context: Context, config: ModelConfig, encoded: Output, positions: tf.Tensor, used: tf.Tensor
+    context: Context, config: ModelConfig, states: tf.Tensor, positions: tf.Tensor, used: tf.Tensor
 ) -> Output:
     """float32, of width V, at `positions`. That and `used`, 0 or 1, are int32 [B, P]."""
     grid = grid_of(context, 1, used)
     layers = Layers(context, config, grid)
-    x = grid.from_batch(tf.gather(encoded.by_row(), positions, batch_dims=1))
+    x = grid.from_batch(tf.gather(states, positions, batch_dims=1))
     x = ACTIVATIONS[config.activation](layers.dense(x, "masked_lm/dense", biased=True))
     x = layers.norm(x, "masked_lm")
     if config.has_unit_embeddings:

@@ -15,7 +15,6 @@ from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to, shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import masked_lm_logits
-from seqsmith.model_fns.networks.transformer import Output
 from seqsmith.model_fns.objectives import losses
 
 
@@ -117,7 +116,7 @@ def draw_masks(
 def masked_lm_means(
     context: Context,
     model: ModelConfig,
-    encoded: Output,
+    states: tf.Tensor,
     masked: Masked,
     *,
     coefficient: float = 1.0,
@@ -126,7 +125,7 @@ def masked_lm_means(
 ) -> dict[str, Mean]:
     """`factors`, [B], scale each row's loss but not its count. `offer` is for distillation."""
     used = tf.cast(masked.weights > 0, tf.int32)
-    logits, grid, _ = masked_lm_logits(context, model, encoded, masked.positions, used)
+    logits, grid, _ = masked_lm_logits(context, model, states, masked.positions, used)
     if offer:
         forward_pass(context).logits.append(MarkedLogits(logits, masked.weights, grid.to_batch))
     nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(masked.labels)))

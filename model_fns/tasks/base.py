@@ -1,62 +1,65 @@
 """What the built-in tasks share."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
-from seqsmith.data.row import Row, column_in
-from seqsmith.data.settings import Section, setting
+from seqsmith.data.readers import Data
+from seqsmith.data.row import Row
+from seqsmith.data.settings import Section, Settings
 from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS, Vocabulary
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import StepTraits, TaskWithTraits
-from seqsmith.model_fns.decoding.search import MAX_LENGTH, DecodeConfig
+from seqsmith.model_fns.decoding.search import DecodeConfig
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import HEADS
 from seqsmith.model_fns.objectives.losses import LossConfig
+from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
+from seqsmith.model_fns.tasks.text_pairs import TextPair
 
 _WEIGHT = "loss_weight"
 WEIGHTLESS = "rows that add nothing to the loss"
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataConfig(Section):
-    """Which columns hold the text, and how much of it is kept."""
+class Footprint(NamedTuple):
+    """What the estimate of memory must know about a task, beyond the sizes of its network.
 
-    section = "data"
+    Attributes:
+        has_attention: False for an LSTM.
+        cached_tokens: How many tokens before its block each token of a stream attends to.
+        generates: Whether its decoder, if it has one, predicts by generating text.
+        masked_tokens: From a row's length to the number of tokens whose logits an encoder computes.
+    """
 
-    inputs_column: str = setting("inputs", "Column of the text to read. A list is joined.")
-    targets_column: str = setting(
-        "targets", "Column of the label, or of the text to write, where a list is references."
-    )
-    pair_column: str | None = setting(None, "Column of a second text, for an encoder's tasks.")
-    weight_column: str | None = setting(None, "Column of a factor for each example's loss.")
-    prefix: str = setting("", "Put before every input, such as 'summarize: '.")
-    max_input_len: int = setting(512, "Tokens kept of an input.", least=2, most=MAX_LENGTH)
-    max_target_len: int = setting(128, "Tokens kept of a target.", least=2, most=MAX_LENGTH)
-
-    def inputs_in(self, row: Row) -> str:
-        """What this row calls the column of inputs. Plain text files have no header."""
-        return column_in(row, self.inputs_column, 0)
-
-    def targets_in(self, row: Row) -> str:
-        return column_in(row, self.targets_column, 1)
+    has_attention: bool = True
+    cached_tokens: int = 0
+    generates: bool = True
+    masked_tokens: Callable[[float], float] = lambda length: 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInTask(TaskWithTraits):
-    """A task over a vocabulary. Each further field is a section of the settings, found by type.
+    """A task that the commands know by name. Each field is filled with the section of its type.
+
+    A subclass sets `stacks`, and may declare a `Section` of its own as a further field. The methods
+    here answer the questions of the commands, and their defaults suit a task with one input text.
 
     Attributes:
-        stacks: Those of the Transformer that it runs.
-        unread: The keys of its sections that mean nothing to it.
-        preset: The network if none is named.
-        batch_size: Its default, if not the usual one.
-        rate_from_scratch: The default with BERT's recipe.
+        stacks: The stacks of the Transformer that it runs: "encoder", "decoder" or both.
+        unread: The keys of its sections that it does not use, and so refuses.
+        preset: The network to train if the user names none.
+        batch_size: Its default batch size, if that is not the usual one.
+        rate_from_scratch: Its default learning rate with BERT's optimizer and no checkpoint.
+        head: A weight that shows that an encoder's checkpoint was trained for this task.
+        fine_tunes_as: The default task when its checkpoints are trained further, if another.
+        is_text_to_text: Whether it reads a text and writes one, as `pair` describes them.
+        truncates: Whether it cuts a long row at `data.max_input_len`.
     """
 
     vocabulary: Vocabulary
@@ -68,25 +71,69 @@ class BuiltInTask(TaskWithTraits):
     preset: ClassVar[str | None] = None
     batch_size: ClassVar[int | None] = None
     rate_from_scratch: ClassVar[float] = 1e-3
+    head: ClassVar[str | None] = None
+    fine_tunes_as: ClassVar[str | None] = None
+    is_text_to_text: ClassVar[bool] = False
+    truncates: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self.model.require_positions("data.max_input_len", self.data.max_input_len)
 
     @classmethod
+    def sections(cls) -> dict[str, type[Section]]:
+        """Returns the type of each field that holds a section of settings."""
+        types = typing.get_type_hints(cls)
+        return {f.name: types[f.name] for f in dataclasses.fields(cls) if f.name != "vocabulary"}
+
+    @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
-        """What a vocabulary is built from."""
+        """Yields the row's texts, from which a vocabulary can be built."""
         yield data.prefix + row.text(data.inputs_in(row))
         if data.pair_column:
             yield row.text(data.pair_column)
 
     @classmethod
     def holds_ids(cls, row: Row, data: DataConfig) -> bool:
-        """Whether the row is a record that another tool has tokenised already."""
+        """Returns whether the row is a record that another tool has tokenised already."""
         return False
 
+    @classmethod
+    def read_inputs(cls, row: Row, data: DataConfig) -> tuple[Content, ...]:
+        """Returns the row's input, or both inputs of a pair, without the prefix."""
+        return tuple(row.text(x) for x in (data.inputs_in(row), data.pair_column) if x)
+
+    @classmethod
+    def target(cls, config: Any) -> Target | None:
+        """Describes the column of targets, if it has one. `config` has every section by name."""
+        return None
+
+    @classmethod
+    def data_defaults(
+        cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
+    ) -> Settings:
+        """Returns the settings that follow from the data. `given` has those that the user set."""
+        return {}
+
+    def input_length(self, inputs: Sequence[Content], tokens: int) -> int:
+        """Returns the length of a row whose inputs have `tokens`, with its special tokens."""
+        return tokens + 1
+
+    def pair(self, row: Row) -> TextPair:
+        return TextPair(row, self.data, self.vocabulary)
+
+    def sample(self, row: Row, result: Mapping[str, Any]) -> tuple[list[Any], ...] | None:
+        """Returns the inputs, references and predictions that a report shows for a row."""
+        return None
+
+    def footprint(self) -> Footprint:
+        return Footprint()
+
+    def stale_heads(self, before: Mapping[str, Any]) -> list[str]:
+        """Returns the heads that must not be loaded from a checkpoint with these settings."""
+        return []
+
     def data_traits(self) -> DataTraits:
-        fields = [f.name for f in dataclasses.fields(self) if f.name not in ("vocabulary", "model")]
-        sections = [getattr(self, name) for name in fields]
+        sections = [getattr(self, name) for name in self.sections() if name != "model"]
         cache_key = f"{type(self).__name__} {self.vocabulary.encoding_key} {sections}"
         return DataTraits(cache_key=cache_key, may_reorder=True)
 

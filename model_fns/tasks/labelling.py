@@ -1,6 +1,5 @@
 """Classification and regression: a class, a number or both for each text or pair."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +9,9 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.readers import Data
 from seqsmith.data.row import Row, column_in
-from seqsmith.data.settings import Section, setting
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.task import Prediction
@@ -23,71 +23,16 @@ from seqsmith.model_fns.metrics.labels import (
     regression_metrics,
 )
 from seqsmith.model_fns.networks import heads
-from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.tasks.base import DataConfig, loss_weights
+from seqsmith.model_fns.tasks.base import loss_weights
+from seqsmith.model_fns.tasks.columns import DataConfig, Target
 from seqsmith.model_fns.tasks.encoder import EncoderTask
-
-MAX_LABELS = 100_000
-# Spreadsheets and pandas turn a whole number into this.
-_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeadsConfig(Section):
-    """The outputs of classification and regression."""
-
-    section = "heads"
-
-    labels: tuple[str, ...] = setting((), "The classes. Default: the training data's, sorted.")
-    regression_column: str | None = setting(None, "Numbers that a classifier predicts as well.")
-    classification_weight: float = setting(1.0, "Multiplies the cross-entropy.", least=0)
-    regression_weight: float = setting(1.0, "Multiplies the squared error.", least=0)
-    value_mean: float | None = setting(
-        None, "Added to the regression head's output. Default: the training data's mean."
-    )
-    value_scale: float | None = setting(
-        None, "Multiplies it first. Default: their standard deviation.", least=1e-30
-    )
-    pooling: str | None = setting(
-        None,
-        "What stands for a text. Default: its first token if that is [CLS], else their mean.",
-        choices=("first", "mean"),
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(self.labels) == 1 or len(set(map(_plain, self.labels))) < len(self.labels):
-            raise InputError('heads.labels needs two or more different names, as ["no","yes"].')
-
-    def index_of(self, row: Row, column: str) -> int:
-        """Of the row's label among `labels`."""
-        label = label_of(row, column)
-        if label not in self.indices:
-            raise row.error(
-                f"the label {label!r:.60} is none of the model's, {self.labels!r:.200}. "
-                "Fix the row, or train with every class named in heads.labels."
-            )
-        return self.indices[label]
-
-    @cached_property
-    def indices(self) -> dict[str, int]:
-        return {_plain(label): index for index, label in enumerate(self.labels)}
-
-
-def _plain(label: str) -> str:
-    label = " ".join(label.split())
-    if label.lower() in ("true", "false"):
-        return label.lower()
-    return whole[1] or whole[2] if (whole := _WHOLE.fullmatch(label)) else label
-
-
-def label_of(row: Row, column: str) -> str:
-    """A name, a number or a truth value, as text."""
-    value = row[column]
-    label, *others = [str(value)] if isinstance(value, bool) else row.texts(column)
-    if others or not label.strip():
-        raise row.error(f"column {column!r} must hold one label. Fix or remove the row.")
-    return _plain(label)
+from seqsmith.model_fns.tasks.labels import (
+    HeadsConfig,
+    find_labels,
+    label_of,
+    normalized_label,
+    target_statistics,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +45,41 @@ class LabellingTask(EncoderTask):
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
         """From `label`, `value` or both to the column that holds it."""
         raise NotImplementedError
+
+    @classmethod
+    def data_defaults(
+        cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
+    ) -> Settings:
+        found: Settings = {}
+        columns = cls.columns(config.data, config.heads) if training else {}
+        if "label" in columns and not given.get("heads.labels"):
+            found["heads.labels"] = find_labels(data, columns["label"], config.heads.labels)
+        if "value" in columns:
+            found |= target_statistics(data, columns["value"], config.heads)
+        return found
+
+    def stale_heads(self, before: Mapping[str, Any]) -> list[str]:
+        # Even in the same shape, a head for other classes or other units would only mislead.
+        stale, scale = [], (self.heads.value_mean, self.heads.value_scale)
+        if "label" in self._columns and self.heads.labels != before.get("heads.labels"):
+            stale.append("classifier")
+        old_scale = before.get("heads.value_mean"), before.get("heads.value_scale")
+        if "value" in self._columns and scale != old_scale:
+            stale.append("regressor")
+        return stale
+
+    def sample(self, row: Row, result: Mapping[str, Any]) -> tuple[list[Any], ...]:
+        references: list[Any] = []
+        predictions = []
+        if "label" in self._columns:
+            label = result["prediction"]
+            references.append(label_of(row, column_in(row, self._columns["label"], 1)))
+            predictions.append(f"{label} ({result['probabilities'][label]:.0%})")
+        if "value" in self._columns:
+            references.append(self._targets(row)["value"])
+            predictions.append(result.get("value", result["prediction"]))
+        columns = self.data.inputs_in(row), self.data.pair_column
+        return [row[name] for name in columns if name and name in row], references, predictions
 
     @cached_property
     def _columns(self) -> dict[str, str]:
@@ -117,10 +97,10 @@ class LabellingTask(EncoderTask):
     def features(self) -> Mapping[str, Feature]:
         kinds = {"label": "int32", "value": "float32"}
         targets = {name: Feature(kinds[name], target=True) for name in self._columns}
-        return {**self.input_features(), **targets, **self.weight_feature()}
+        return {**self.network.features(), **targets, **self.weight_feature()}
 
     def weights(self) -> Mapping[str, Weight]:
-        weights = transformer_weights(self.model) | heads.pooler_weights(self.model)
+        weights = self.network.weights() | heads.pooler_weights(self.model)
         if "label" in self._columns:
             weights |= heads.linear_weights(self.model, "classifier", len(self.heads.labels))
         if "value" in self._columns:
@@ -145,7 +125,9 @@ class LabellingTask(EncoderTask):
 
     def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
         """float32: `logits`, [batch, classes], and `value`, [batch], as far as it has each."""
-        x = heads.pooled(context, self.run_encoder(context, batch), self.pooling)
+        x = heads.pooled(
+            context, self.network.encode(context, batch), batch["input_mask"], self.pooling
+        )
         x, outputs = context.dropout(x, self.model.dropout, "pooler"), {}
         if "label" in self._columns:
             outputs["logits"] = heads.linear(context, x, "classifier")
@@ -188,7 +170,7 @@ class LabellingTask(EncoderTask):
         for row, result in results:
             wanted = self._targets(row)
             if "label" in wanted:
-                predicted = self.heads.indices[_plain(result["prediction"])]
+                predicted = self.heads.indices[normalized_label(result["prediction"])]
                 classes.append((int(wanted["label"]), predicted))
             if "value" in wanted:
                 values.append((wanted["value"], result.get("value", result["prediction"])))
@@ -198,6 +180,8 @@ class LabellingTask(EncoderTask):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassificationTask(LabellingTask):
+    head = "classifier/bias"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.heads.labels:
@@ -211,6 +195,13 @@ class ClassificationTask(LabellingTask):
         second = {"value": config.regression_column} if config.regression_column else {}
         return {"label": data.targets_column} | second
 
+    @classmethod
+    def target(cls, config: Any) -> Target:
+        heads = config.heads
+        if not heads.labels:
+            return Target("label", label_of)
+        return Target("label", lambda row, column: heads.labels[heads.index_of(row, column)])
+
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         logits = self._outputs(context, batch)["logits"]
         return {"log_prob": -tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)}
@@ -218,11 +209,16 @@ class ClassificationTask(LabellingTask):
 
 @dataclass(frozen=True, kw_only=True)
 class RegressionTask(LabellingTask):
+    head = "regressor/bias"
     unread = ("heads.labels", "heads.regression_column", "heads.classification_weight")
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
         return {"value": data.targets_column}
+
+    @classmethod
+    def target(cls, config: Any) -> Target:
+        return Target("number", Row.number)
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         return {"squared_error": tf.square(self._outputs(context, batch)["value"] - batch["value"])}

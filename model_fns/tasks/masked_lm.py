@@ -11,7 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.readers import Data, read_rows
 from seqsmith.data.row import Row
+from seqsmith.data.settings import Settings
 from seqsmith.data.traits import DataTraits
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
@@ -19,11 +21,12 @@ from seqsmith.model_fns.core.shapes import padded_to, shape_of
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks import heads
-from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.objectives import losses, masking
 from seqsmith.model_fns.objectives.masking import Masked, MaskingConfig
-from seqsmith.model_fns.tasks.base import loss_weights
-from seqsmith.model_fns.tasks.encoder import EncoderTask, whole_numbers
+from seqsmith.model_fns.tasks.base import Footprint, loss_weights
+from seqsmith.model_fns.tasks.columns import whole_numbers
+from seqsmith.model_fns.tasks.encoder import EncoderTask
 
 NEXT_SENTENCE = "next_sentence_labels"
 _GIVEN = {"masked_lm_positions": "int32", "masked_lm_ids": "int32", "masked_lm_weights": "float32"}
@@ -43,8 +46,20 @@ class MaskedLMTask(EncoderTask):
     def most_masks(self) -> int:
         return self.masking.predictions(self.data.max_input_len)
 
+    @classmethod
+    def data_defaults(
+        cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
+    ) -> Settings:
+        if given.get("masking.next_sentence") is not None:
+            return {}
+        has_labels = NEXT_SENTENCE in next(read_rows(data), ())
+        return {"masking.next_sentence": has_labels and (training or config.masking.next_sentence)}
+
+    def footprint(self) -> Footprint:
+        return Footprint(masked_tokens=lambda n: min(self.masking.rate * n, self.most_masks))
+
     def features(self) -> Mapping[str, Feature]:
-        features = self.input_features() | {
+        features = self.network.features() | {
             name: Feature(dtype, (self.most_masks,), padded=True, target=True)
             for name, dtype in _GIVEN.items()
         }
@@ -53,7 +68,7 @@ class MaskedLMTask(EncoderTask):
         return {**features, **self.weight_feature()}
 
     def weights(self) -> Mapping[str, Weight]:
-        weights = transformer_weights(self.model) | heads.masked_lm_weights(self.model)
+        weights = self.network.weights() | heads.masked_lm_weights(self.model)
         if self.masking.next_sentence:
             weights |= heads.pooler_weights(self.model)
             weights |= heads.linear_weights(self.model, "next_sentence", 2)
@@ -61,7 +76,10 @@ class MaskedLMTask(EncoderTask):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         if not targets:
-            inputs = self.encode_inputs(row, self._with_written_masks)
+            network = TextEncoder(
+                self.vocabulary, self.model, self.data.max_input_len, self._with_written_masks
+            )
+            inputs = self.encode_inputs(row, network)
             masks = inputs["input_ids"].count(self.vocabulary.mask_id or -1)
             self._require_room(row, masks)
             row.count("inputs without [MASK]", not masks)
@@ -107,13 +125,14 @@ class MaskedLMTask(EncoderTask):
         )
         is_given = tf.reduce_any(given.weights > 0, 1, keepdims=True)
         masked = Masked(*(tf.where(is_given, a, b) for a, b in zip(given, drawn, strict=True)))
-        encoded = self.run_encoder(context, {**batch, "input_ids": masked.ids})
+        encoded = self.network.encode(context, {**batch, "input_ids": masked.ids})
         factors = loss_weights(batch)
         means = masking.masked_lm_means(
             context, self.model, encoded, masked, factors=factors, offer=True
         )
         if self.masking.next_sentence:
-            logits = heads.linear(context, heads.pooled(context, encoded, "first"), "next_sentence")
+            pooled = heads.pooled(context, encoded, real, "first")
+            logits = heads.linear(context, pooled, "next_sentence")
             wanted = batch[NEXT_SENTENCE][:, 0]
             nll = tf.nn.sparse_softmax_cross_entropy_with_logits(wanted, logits)
             means["next_sentence_loss"] = Loss(factors * nll)
@@ -126,7 +145,7 @@ class MaskedLMTask(EncoderTask):
         length = self.data.max_input_len
         ranks = padded_to(is_mask, length) * tf.range(length, 0, -1)
         ranks, positions = tf.math.top_k(ranks, self.most_masks)
-        used, encoded = tf.sign(ranks), self.run_encoder(context, batch)
+        used, encoded = tf.sign(ranks), self.network.encode(context, batch)
         logits, grid, _ = heads.masked_lm_logits(
             context, self.model, encoded, positions * used, used
         )
@@ -158,7 +177,7 @@ class MaskedLMTask(EncoderTask):
             shown = tf.where(tf.equal(tf.range(time), t), self.vocabulary.mask_id, ids)
             # Rows that have ended count as padding, which a CPU skips.
             inputs = {**batch, "input_ids": shown, "input_mask": real * used}
-            encoded = self.run_encoder(context, inputs)
+            encoded = self.network.encode(context, inputs)
             logits, grid, _ = heads.masked_lm_logits(context, self.model, encoded, place, used)
             nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(wanted)))
             total -= losses.sum_where(tf.cast(used, tf.float32), nll)

@@ -17,7 +17,7 @@ from seqsmith.data.settings import Section, setting
 from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.metrics.text import sentences, words
-from seqsmith.model_fns.tasks.base import DataConfig
+from seqsmith.model_fns.tasks.columns import DataConfig
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.text_pairs import TextPair
 
@@ -49,6 +49,8 @@ class PretrainingTask(Seq2SeqTask):
 
     pretrain: PretrainConfig
 
+    fine_tunes_as = "seq2seq"
+
     @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
         yield data.prefix + _document(row, data)
@@ -56,6 +58,10 @@ class PretrainingTask(Seq2SeqTask):
     @classmethod
     def holds_ids(cls, row: Row, data: DataConfig) -> bool:
         return False
+
+    @classmethod
+    def target(cls, config: Any) -> None:
+        return None
 
     @abc.abstractmethod
     def corrupt(

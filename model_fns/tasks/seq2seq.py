@@ -6,7 +6,7 @@ The network shifts the targets itself. Padding adds to no loss and no metric.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -28,8 +28,9 @@ from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 from seqsmith.model_fns.objectives import masking
 from seqsmith.model_fns.objectives.masking import MaskingConfig
 from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.tasks.base import DataConfig, GeneratingTask, count_unknown
-from seqsmith.model_fns.tasks.text_pairs import TextPair, has_ids, texts_of
+from seqsmith.model_fns.tasks.base import GeneratingTask, count_unknown
+from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, whole_numbers
+from seqsmith.model_fns.tasks.text_pairs import has_ids, texts_of, without_padding
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Seq2SeqTask(GeneratingTask):
         "masking.next_sentence",
     )
     corpus_metrics = TEXT_METRICS
+    is_text_to_text = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +67,26 @@ class Seq2SeqTask(GeneratingTask):
     def holds_ids(cls, row: Row, data: DataConfig) -> bool:
         return has_ids(row, data)
 
+    @classmethod
+    def read_inputs(cls, row: Row, data: DataConfig) -> tuple[Content, ...]:
+        if cls.holds_ids(row, data):
+            return (_unpadded_ids(row, data.inputs_in(row)),)
+        return super().read_inputs(row, data)
+
+    @classmethod
+    def target(cls, config: Any) -> Target | None:
+        def read(row: Row, column: str) -> Content:
+            return _unpadded_ids(row, column) if has_ids(row, config.data) else row.texts(column)[0]
+
+        return Target("text", read)
+
+    def input_length(self, inputs: Sequence[Content], tokens: int) -> int:
+        return tokens if self.vocabulary.is_bigbird else tokens + 1
+
+    def sample(self, row: Row, result: Mapping[str, Any]) -> tuple[list[Any], ...]:
+        pair = self.pair(row)
+        return [pair.input_text()], pair.references(), [result["prediction"]]
+
     def features(self) -> Mapping[str, Feature]:
         return {
             "inputs": Feature("int32", (self.data.max_input_len,), padded=True),
@@ -74,9 +96,6 @@ class Seq2SeqTask(GeneratingTask):
     def weights(self) -> Mapping[str, Weight]:
         head = masked_lm_weights(self.model) if self.masking.weight else {}
         return transformer_weights(self.model) | head
-
-    def pair(self, row: Row) -> TextPair:
-        return TextPair(row, self.data, self.vocabulary)
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         pair = self.pair(row)
@@ -118,7 +137,7 @@ class Seq2SeqTask(GeneratingTask):
         )
         encoded = Transformer(context, self.model, length).encode(inputs._replace(ids=masked.ids))
         return masking.masked_lm_means(
-            context, self.model, encoded, masked, coefficient=config.weight
+            context, self.model, encoded.by_row(), masked, coefficient=config.weight
         )
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
@@ -148,3 +167,7 @@ class Seq2SeqTask(GeneratingTask):
 def _tokens(batch: Batch, name: str) -> Tokens:
     segments = batch.get(segments_of(name))
     return Tokens.padded(batch[name]) if segments is None else Tokens.packed(batch[name], segments)
+
+
+def _unpadded_ids(row: Row, column: str) -> tuple[int, ...]:
+    return tuple(without_padding(whole_numbers(row, column, 2**31)))

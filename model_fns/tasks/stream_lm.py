@@ -7,7 +7,7 @@ for nothing. `score` and `predict` take each row alone.
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,9 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
-from seqsmith.data.row import Row
+from seqsmith.data.readers import Data, read_rows
+from seqsmith.data.row import Row, state_of
+from seqsmith.data.settings import Settings
 from seqsmith.data.streams import Stream
 from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS, PAD
@@ -31,7 +33,8 @@ from seqsmith.model_fns.networks.lstm import Lstm
 from seqsmith.model_fns.networks.recurrent import Continuation, Recurrent, StreamConfig
 from seqsmith.model_fns.networks.transformer import Output, Tokens
 from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.tasks.base import WEIGHTLESS, DataConfig, GeneratingTask, count_unknown
+from seqsmith.model_fns.tasks.base import WEIGHTLESS, Footprint, GeneratingTask, count_unknown
+from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
 
 _OF_OTHER_NETWORKS = (
     *("positions", "max_positions", "token_types", "relative_buckets", "relative_max_distance"),
@@ -49,6 +52,7 @@ class StreamLMTask(GeneratingTask):
     preset = "lm-small"
     batch_size = 32
     rate_from_scratch = 3e-3
+    truncates = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,6 +72,34 @@ class StreamLMTask(GeneratingTask):
         yield from lines_of(data.prefix + row.text(data.inputs_in(row)))
         if data.targets_in(row) in row:
             yield from lines_of(row.text(data.targets_in(row)))
+
+    @classmethod
+    def target(cls, config: Any) -> Target | None:
+        return Target("token labels", Row.text) if config.lm.labels else None
+
+    @classmethod
+    def data_defaults(
+        cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
+    ) -> Settings:
+        first, has_labels = next(read_rows(data), None), bool(config.lm.labels)
+        if first is None:
+            return {"lm.labels": has_labels}
+        has_header = state_of(first).has_header
+        is_offered = "data.targets_column" in given if has_header else len(first) == 2
+        if training and given.get("lm.labels") is None:
+            is_inherited = has_labels and has_header and config.data.targets_column in first
+            return {"lm.labels": is_offered or is_inherited}
+        if is_offered and not (has_labels or has_header):
+            raise InputError(
+                "This model predicts no labels (lm.labels). Give it the text's file alone."
+            )
+        return {"lm.labels": has_labels}
+
+    def input_length(self, inputs: Sequence[Content], tokens: int) -> int:
+        return len(self._joined(lines_of(f"{self.data.prefix}{inputs[0]}")))
+
+    def footprint(self) -> Footprint:
+        return Footprint(self.lm.network != "lstm", self.lm.span, generates=not self.lm.labels)
 
     def features(self) -> Mapping[str, Feature]:
         shape = (self.data.max_input_len,)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from seqsmith.data.row import Integers, Row
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
-from seqsmith.model_fns.tasks.base import DataConfig
+from seqsmith.model_fns.tasks.columns import DataConfig
 
 
 class TextPair:
@@ -42,9 +42,7 @@ class TextPair:
         value, size = self._row[column], self._vocabulary.size
         if not isinstance(value, Integers | int):
             raise self._row.error(f"column {column!r} must hold token ids, as the other one does.")
-        ids = [value] if isinstance(value, int) else list(value)
-        while ids and ids[-1] in (PAD, EOS):
-            ids.pop()
+        ids = without_padding([value] if isinstance(value, int) else list(value))
         if PAD in ids or EOS in ids:
             raise self._row.error(
                 f"column {column!r} goes on after padding or end-of-sequence. "
@@ -56,6 +54,13 @@ class TextPair:
                 "Use the one that the records were made with."
             )
         return ids
+
+
+def without_padding(ids: list[int]) -> list[int]:
+    """Removes end-of-sequence and padding from the end of the list, and returns it."""
+    while ids and ids[-1] in (PAD, EOS):
+        ids.pop()
+    return ids
 
 
 def has_ids(row: Row, config: DataConfig) -> bool:

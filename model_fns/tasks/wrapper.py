@@ -14,6 +14,7 @@ from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.task import Prediction, Task
 from seqsmith.model_fns.core.traits import StepTraits, TaskWithTraits, step_traits_of
 from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.tasks.base import BuiltInTask
 
 
 class Wrapper(TaskWithTraits):
@@ -62,5 +63,15 @@ class Wrapper(TaskWithTraits):
         return step_traits_of(self.inner)
 
 
-def unwrapped(task: Task) -> Task:
-    return unwrapped(task.inner) if isinstance(task, Wrapper) else task
+def _unwrapped(task: Task) -> Task:
+    return _unwrapped(task.inner) if isinstance(task, Wrapper) else task
+
+
+def built_in_of(task: Task) -> BuiltInTask | None:
+    """Returns the built-in task inside any wrappers, or None for a user's task."""
+    inner = _unwrapped(task)
+    return inner if isinstance(inner, BuiltInTask) else None
+
+
+def can_predict(task: Task) -> bool:
+    return type(_unwrapped(task)).predict is not Task.predict

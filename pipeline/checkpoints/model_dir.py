@@ -7,7 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,11 +45,17 @@ _LEFTOVER = re.compile(r"(.*\.)?[0-9a-f]{32}\.partial")
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a run is. `fingerprints` identify its data and vocabulary by content."""
+    """The content of seqsmith.json.
+
+    Attributes:
+        fingerprints: Identify the run's data, vocabulary and teacher by their content.
+        origins: Name the layer that each setting came from. Older directories have none.
+    """
 
     task: str
     settings: Settings
     fingerprints: dict[str, str]
+    origins: dict[str, str] = field(default_factory=dict)
 
 
 class ModelDir:
@@ -79,13 +85,14 @@ class ModelDir:
                 f"{path} has the format version {stored.get('format_version')}, and this Seqsmith "
                 f"reads version {FORMAT_VERSION}. Upgrade Seqsmith."
             )
-        kinds = {"task": str, "config": dict, "fingerprints": dict}
+        stored.setdefault("origins", {})
+        kinds = {"task": str, "config": dict, "fingerprints": dict, "origins": dict}
         if not all(isinstance(stored.get(key), kind) for key, kind in kinds.items()):
             raise InputError(f"{path} is damaged: it must hold {', '.join(kinds)}.")
         settings = typed(stored["config"]) | {"train.model_dir": self.path}
         if settings.get("vocab.file"):
             settings["vocab.file"] = self.file(VOCABULARY)
-        return Manifest(stored["task"], settings, stored["fingerprints"])
+        return Manifest(stored["task"], settings, stored["fingerprints"], stored["origins"])
 
     def read_records(self, name: str) -> list[dict[str, Any]]:
         """The lines of a JSON Lines file that have a `step`: not one that a crash cut short."""
@@ -168,7 +175,7 @@ class ModelDir:
             settings["vocab.file"] = VOCABULARY
         stored = {"format_version": FORMAT_VERSION, "task": manifest.task}
         stored |= {"config": nested(settings), "fingerprints": manifest.fingerprints}
-        files.write_json(self.file(MANIFEST), stored)
+        files.write_json(self.file(MANIFEST), stored | {"origins": manifest.origins})
 
     def rewind(self, step: int) -> None:
         """Clears away what a crash left after the checkpoint at `step`."""

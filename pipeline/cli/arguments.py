@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.settings import Settings
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.flags import Command
 from seqsmith.pipeline.config.parsing import parse_assignments, read_settings_file, typed
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
 Results = Iterator[Mapping[str, Any]]
 
@@ -20,23 +20,23 @@ Results = Iterator[Mapping[str, Any]]
 class Arguments:
     """The settings that a command line gives, and its flags that are no settings."""
 
-    settings: Settings
+    settings: LayeredSettings
     options: Mapping[str, Any]
 
     @classmethod
     def of(cls, command: Command, values: Mapping[str, Any]) -> "Arguments":
-        """A config file is overridden by flags, and those by `--set`."""
+        """Sorts the values of a command's flags into layers of settings, and options."""
         keys = {name: flag.key for name, flag in command.flags.items() if flag.key}
         training = "train_data" in command.flags
-        line = pegasus_flags.overridden(values, training=training)
-        line |= typed({keys[name]: value for name, value in values.items() if name in keys})
-        line |= parse_assignments(values.get("set", ()))
-        settings = read_settings_file(values["config"]) if "config" in values else {}
-        if line.keys() & {"train.steps", "train.epochs"}:
-            settings |= {"train.steps": None, "train.epochs": None}
-        settings |= line
+        layers = {
+            Layer.PARAM_OVERRIDES: pegasus_flags.overridden(values, training=training),
+            Layer.FLAG: typed({keys[name]: x for name, x in values.items() if name in keys}),
+            Layer.SET: parse_assignments(values.get("set", ())),
+            Layer.CONFIG_FILE: read_settings_file(values["config"]) if "config" in values else {},
+        }
+        settings = LayeredSettings(layers)
         if training:
-            settings = pegasus_flags.implied(values, settings) | settings
+            settings = settings.add(Layer.COMMAND, pegasus_flags.implied(values, settings))
         return cls(settings, {name: x for name, x in values.items() if name not in keys})
 
     def count(self, flag: str, least: int, most: int, default: int = 0) -> int:

@@ -140,7 +140,7 @@ def _print_results(command: Command, values: dict[str, Any]) -> None:
         from seqsmith.pipeline.cli.arguments import Arguments
 
         arguments = Arguments.of(command, values)
-        startup.keep_off_the_cloud(str(arguments))
+        startup.keep_off_the_cloud(f"{dict(arguments.settings)} {arguments.options}")
     run = pkgutil.resolve_name(f"seqsmith.pipeline.cli.commands.{command.function}")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")

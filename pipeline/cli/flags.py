@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from seqsmith.pipeline.config.catalog import TASK_CLASSES
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -50,11 +52,7 @@ _COLUMNS = {
     "prefix": Flag("TEXT", "Put before every input.", "data.prefix"),
 }
 _DESCRIPTION = {
-    "task": Flag(
-        "NAME",
-        "seq2seq, classification, regression, masked_lm, causal_lm, lm, gap_sentences, "
-        "span_corruption, or your module:Class.",
-    ),
+    "task": Flag("NAME", f"{', '.join(TASK_CLASSES)}, or your module:Class."),
     "vocab": Flag("FILE", "The vocabulary, if the checkpoint has none.", "vocab.file"),
     "model_config": Flag(
         "FILE", "JSON with the original project's keys.", "warm_start.model_config"
@@ -233,7 +231,11 @@ COMMANDS = {
     "checkpoint inspect": Command(
         "Print a checkpoint's format and sizes, and what a warm start would load.",
         "checkpoint_inspect:inspect",
-        {**_OPEN, "tensors": Flag("", "List every weight's name and shape.")},
+        {
+            **_OPEN,
+            "tensors": Flag("", "List every weight's name and shape."),
+            "settings": Flag("", "List every setting's value, and where it came from."),
+        },
         ("checkpoint",),
     ),
     **_editing("convert", "Write any checkpoint as a model directory.", _OPEN),

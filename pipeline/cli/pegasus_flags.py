@@ -59,7 +59,7 @@ def overridden(values: Mapping[str, Any], *, training: bool) -> Settings:
     return settings
 
 
-def implied(values: Mapping[str, Any], given: Settings) -> Settings:
+def implied(values: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
     """What train.py would do unasked, if any of its flags is used."""
     if not values.keys() & OF_TRAIN:
         return {}

@@ -8,30 +8,42 @@ import numbers
 import os
 import typing
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.settings import Settings
-from seqsmith.pipeline.config.sections import Config
+from seqsmith.pipeline.config.sections import SECTIONS, Config
 
 Part = TypeVar("Part")
 
-_SECTIONS = typing.get_type_hints(Config)
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NULLS = ("null", "none", "~", "")
 _YAML_NULLS = ("null", "Null", "NULL", "~")
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _MAX_FILE_CHARACTERS = 1_000_000
+
+
+def _allow_exponent(value: Any) -> Any:
+    """Lets `1e5` be a whole number. Digits alone stay text, since a float would round a seed."""
+    return float(value) if isinstance(value, str) and not value.isdigit() else value
+
+
+_TYPES: dict[type, tuple[TypeAdapter[Any], str]] = {
+    bool: (TypeAdapter(bool), "true or false"),
+    int: (TypeAdapter(Annotated[int, BeforeValidator(_allow_exponent)]), "a whole number"),
+    float: (TypeAdapter(float), "a number"),
+    # A length limit makes pydantic read the text, and so refuse half of a surrogate pair.
+    str: (TypeAdapter(Annotated[str, Field(min_length=0), BeforeValidator(os.fspath)]), "text"),
+}
 
 
 @functools.cache
 def setting_types() -> dict[str, Any]:
     return {
         f"{name}.{field.name}": field.type
-        for name, section in _SECTIONS.items()
+        for name, section in SECTIONS.items()
         for field in dataclasses.fields(section)
     }
 
@@ -40,7 +52,7 @@ def typed(settings: Mapping[str, Any] | None) -> Settings:
     """Flattens sections, refuses unknown keys, and turns text into each key's own type."""
     types, result = setting_types(), {}
     for key, value in _flattened(settings or {}):
-        if key in _SECTIONS:
+        if key in SECTIONS:
             raise InputError(f"{key} is a section: give it keys, as `name: value` with the space.")
         if key not in types:
             same_name = [k for k in types if k.partition(".")[2] == key.rpartition(".")[2]]
@@ -54,7 +66,7 @@ def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from ((f"{key}.{inner}", item) for inner, item in value.items())
-        elif value or key not in _SECTIONS:
+        elif value or key not in SECTIONS:
             yield str(key), value
 
 
@@ -65,22 +77,13 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         if value is None or (isinstance(value, str) and value.lower() in _NULLS):
             return None
         kind = options[0]
+    adapter, expected = _TYPES[kind]
     try:
-        if kind is str:
-            return os.fspath(value).encode().decode()  # Refuses half a surrogate pair.
-        if kind is bool:
-            return _BOOLEANS[str(value).strip().lower()]
-        if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-            raise TypeError
-        if kind is float:
-            return float(value)
-        # 1e5 is a whole number too, but a large seed must not pass through a float.
-        if float(value).is_integer():
-            return int(str(value)) if str(value).isdigit() else int(float(value))
-    except (KeyError, TypeError, ValueError, OverflowError):
-        pass
-    shown = repr(value) if isinstance(value, str | numbers.Real | None) else type(value).__name__
-    raise InputError(f"{key} is {shown}, but must be {_KINDS[kind]}.")
+        return adapter.validate_python(value)
+    except (TypeError, ValueError):
+        is_scalar = isinstance(value, str | numbers.Real | None)
+        shown = repr(value) if is_scalar else type(value).__name__
+        raise InputError(f"{key} is {shown}, but must be {expected}.") from None
 
 
 def _items(value: Any) -> list[Any]:
@@ -100,7 +103,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
     result: Settings = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
-        if not equals or not key.strip() or key.strip() in _SECTIONS:
+        if not equals or not key.strip() or key.strip() in SECTIONS:
             raise InputError(f"--set {assignment}: write it as section.key=value.")
         ((key, value),) = typed({key.strip(): text}).items()
         result[key] = result.get(key, ()) + value if isinstance(value, tuple) else value
@@ -162,7 +165,7 @@ def only(settings: Mapping[str, Any], sections: Iterable[str]) -> Settings:
 
 def section_of(kind: type[Part], settings: Mapping[str, Any]) -> Part:
     """One section of a `Config`. Keys that `settings` lacks take their defaults."""
-    name = next(name for name, other in _SECTIONS.items() if other is kind)
+    name = next(name for name, other in SECTIONS.items() if other is kind)
     values = {key.partition(".")[2]: value for key, value in only(settings, [name]).items()}
     try:
         return kind(**values)
@@ -171,11 +174,11 @@ def section_of(kind: type[Part], settings: Mapping[str, Any]) -> Part:
 
 
 def build_config(settings: Mapping[str, Any]) -> Config:
-    return Config(**{name: section_of(kind, settings) for name, kind in _SECTIONS.items()})
+    return Config(**{name: section_of(kind, settings) for name, kind in SECTIONS.items()})
 
 
 def settings_of(config: Config) -> Settings:
-    return dict(_flattened(dataclasses.asdict(config)))
+    return dict(_flattened({name: dataclasses.asdict(x) for name, x in vars(config).items()}))
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Settings]:

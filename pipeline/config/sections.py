@@ -1,6 +1,10 @@
 """The settings of a run. Those of a model, a loss or an optimizer stand beside their owners."""
 
+import pkgutil
+import types
+import typing
 from dataclasses import dataclass
+from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import FilesConfig
@@ -9,15 +13,13 @@ from seqsmith.data.vocabulary import VocabConfig
 from seqsmith.model_fns.decoding.search import DecodeConfig
 from seqsmith.model_fns.factory import PRECISIONS
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
-from seqsmith.model_fns.networks.recurrent import StreamConfig
-from seqsmith.model_fns.objectives.losses import LossConfig
-from seqsmith.model_fns.objectives.masking import MaskingConfig
-from seqsmith.model_fns.tasks.base import DataConfig
+from seqsmith.model_fns.tasks.base import BuiltInTask
+from seqsmith.model_fns.tasks.columns import DataConfig
 from seqsmith.model_fns.tasks.distillation import DistillConfig
-from seqsmith.model_fns.tasks.labelling import HeadsConfig
-from seqsmith.model_fns.tasks.pretraining import PretrainConfig
+from seqsmith.model_fns.tasks.labels import HeadsConfig
 from seqsmith.model_fns.tasks.rewards.config import RewardConfig
 from seqsmith.optimizers.config import OptimizerConfig
+from seqsmith.pipeline.config.catalog import TASK_CLASSES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,9 +134,8 @@ class RuntimeConfig(Section):
         return self.iterations_per_loop or (100 if self.use_tpu else 1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    """Every setting, by section."""
+class Config(types.SimpleNamespace):
+    """Every section of settings, by name: those listed here, and any that a task declares."""
 
     train: TrainConfig
     optimizer: OptimizerConfig
@@ -147,13 +148,18 @@ class Config:
     data: DataConfig
     vocab: VocabConfig
     model: ModelConfig
-    loss: LossConfig
     decode: DecodeConfig
     heads: HeadsConfig
-    masking: MaskingConfig
-    lm: StreamConfig
-    pretrain: PretrainConfig
+
+    def with_sections(self, **sections: Any) -> "Config":
+        return Config(**(vars(self) | sections))
 
 
-TASK_SECTIONS = ("data", "vocab", "model", "loss", "decode", "heads", "masking", "lm", "pretrain")
-"""These describe a built-in task, and travel with its checkpoints."""
+TASKS: dict[str, type[BuiltInTask]] = {
+    name: pkgutil.resolve_name(f"seqsmith.model_fns.tasks.{place}")
+    for name, place in TASK_CLASSES.items()
+}
+_OF_TASKS = {kind.section: kind for task in TASKS.values() for kind in task.sections().values()}
+SECTIONS: dict[str, Any] = typing.get_type_hints(Config) | _OF_TASKS
+TASK_SECTIONS = ("vocab", *_OF_TASKS)
+"""The sections that describe a built-in task. Its checkpoints pass them on."""

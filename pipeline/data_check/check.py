@@ -16,23 +16,26 @@ from seqsmith.data.readers import (
     split_format,
 )
 from seqsmith.data.row import MissingColumn, Row
-from seqsmith.data.settings import Settings
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding.search import MAX_LENGTH
-from seqsmith.model_fns.tasks.base import BuiltInTask
-from seqsmith.model_fns.tasks.labelling import ClassificationTask
 from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.parsing import build_config, section_of
-from seqsmith.pipeline.data_check.fields import Columns, expects_targets
+from seqsmith.pipeline.config.sections import TASKS
+from seqsmith.pipeline.data_check.fields import Columns
 from seqsmith.pipeline.data_check.lengths import Ruler, TokenRuler
 from seqsmith.pipeline.data_check.repeats import overlap, repeats
 from seqsmith.pipeline.data_check.summary import FINDINGS, printable
 from seqsmith.pipeline.data_check.tally import UNKNOWN, Tally, spread
-from seqsmith.pipeline.jobs.data_defaults import survey
-from seqsmith.pipeline.jobs.job import built_in_job, default_task, described, named_source
-from seqsmith.pipeline.jobs.task_settings import TASKS, layered
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
+from seqsmith.pipeline.jobs.resolve import (
+    built_in_job,
+    default_task,
+    named_source,
+    network_settings,
+)
+from seqsmith.pipeline.jobs.task_settings import add_data_defaults, settings_for_task
 
 _LABELS_SHOWN = 20
 _LENGTH_MULTIPLE = 8
@@ -41,15 +44,18 @@ _UNITS = {"pieces": "words", "amino_acids": "residues"}
 
 
 def check_data(
-    path: str, given: Settings, *, task: str | None, checkpoint: str | None, eval_data: str | None
+    path: str,
+    given: LayeredSettings,
+    *,
+    task: str | None,
+    checkpoint: str | None,
+    eval_data: str | None,
 ) -> dict[str, Any]:
     """Reads every row of a data file, and returns its lengths, labels and faults."""
-    data, given = (
-        section_of(FilesConfig, given | {"files.skip_bad_rows": True}).read(path),
-        dict(given),
-    )
+    reading = section_of(FilesConfig, given)
+    data = dataclasses.replace(reading, skip_bad_rows=True).read(path)
     if checkpoint:
-        given["warm_start.checkpoint"] = _any_step(checkpoint)
+        given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": _any_step(checkpoint)})
     if not (sample := list(itertools.islice(read_rows(data), SAMPLED))):
         raise InputError(f"There are no rows in {source_name(data)}. Check --data.")
     first = max(sample, key=len)  # It stands for the file, and the very first may lack a column.
@@ -66,7 +72,7 @@ def check_data(
     result |= {"unit": ruler.unit, "notes": notes}
     result |= _lengths(tally, ruler) | _targets(tally) | _findings(tally, ruler, data)
     if eval_data:
-        rows, shared = overlap(tally, data, ruler.columns, eval_data)
+        rows, shared = overlap(tally, data, ruler.columns, reading.read(eval_data))
         result |= {"eval_rows": rows, "overlap": shared.summary(rows)}
     return result
 
@@ -87,38 +93,43 @@ def _task_name(named: str | None, source: Source | None) -> str:
     return name
 
 
-def _ruler(task: str, given: Settings, source: Source | None, data: Data, first: Row) -> Ruler:
+def _ruler(
+    task: str, given: LayeredSettings, source: Source | None, data: Data, first: Row
+) -> Ruler:
+    """Returns a ruler that counts tokens if there is a vocabulary, and otherwise plainer units."""
     kind, vocab = TASKS[task], given.get("vocab.file")
-    is_described = source or given.get("warm_start.preset")
-    defaults = described(given, source, None) if is_described else {}
+    inherited = LayeredSettings({})
+    if source or given.get("warm_start.preset"):
+        inherited = network_settings(given, source, None)
+    elif vocab and is_wordpiece_file(files.read_bytes(vocab)):
+        inherited = inherited.add(Layer.COMMAND, {"vocab.layout": "plain"})
     if not (source or vocab):
-        settings = layered(task, defaults, given, None)
-        config = build_config(
-            settings | survey(kind, build_config(settings), given, data, training=False)
-        )
-        columns, unit = Columns.of(kind, config, first), config.vocab.unit
-        if split_format(source_name(data))[0] == "fasta" and "vocab.unit" not in given:
+        settings = settings_for_task(task, inherited, given, None)
+        config = build_config(add_data_defaults(task, settings, given, data, training=False))
+        unit = config.vocab.unit
+        if kind.holds_ids(first, config.data):
+            unit = "ids"
+        elif split_format(source_name(data))[0] == "fasta" and "vocab.unit" not in given:
             unit = "amino_acids"
-        return Ruler(columns, "ids" if columns.holds_ids(first) else _UNITS.get(unit, unit))
-    if vocab and not is_described and is_wordpiece_file(files.read_bytes(vocab)):
-        defaults = {"vocab.layout": "plain"}
-    given = {"data.weight_column": None} | given
-    # The task cannot be made without classes, and is never shown a label here.
-    stand_in = {"heads.labels": ("0", "1")} if issubclass(kind, ClassificationTask) else {}
-    job = built_in_job(task, defaults, given | stand_in, source, data)
-    heads = dataclasses.replace(job.config.heads, labels=given.get("heads.labels", ()))
-    job = job.with_sections(heads=heads)
-    assert isinstance(job.task, BuiltInTask)
-    return TokenRuler(Columns.of(kind, job.config, first), job.task)
+        return Ruler(Columns(kind, config, first), _UNITS.get(unit, unit))
+    labels = given.get("heads.labels", ())
+    given = given.add(Layer.COMMAND, {"data.weight_column": None})
+    if (target := kind.target(build_config({}))) and target.kind == "label":
+        # The task cannot be made without classes, though it is never shown a label here.
+        given = given.add(Layer.COMPUTED, {"heads.labels": ("0", "1")})
+    job = built_in_job(task, inherited, given, source, data)
+    config = job.config.with_sections(heads=dataclasses.replace(job.config.heads, labels=labels))
+    assert job.built_in is not None
+    return TokenRuler(Columns(kind, config, first), job.built_in)
 
 
-def _notes(ruler: Ruler, given: Settings, first: Row) -> list[str]:
+def _notes(ruler: Ruler, given: LayeredSettings, first: Row) -> list[str]:
     """What a reader must know to trust the figures. Refuses a column that is named wrongly."""
     columns, notes = ruler.columns, []
     data = columns.config.data
-    lacks_targets = expects_targets(columns.kind) and not columns.has_targets
+    lacks_targets = columns.lacks_targets
     needed = [data.pair_column, given.get("data.targets_column") if lacks_targets else None]
-    if not columns.holds_ids(first):
+    if not columns.kind.holds_ids(first, data):
         needed.insert(0, data.inputs_in(first))
     for column in filter(None, needed):
         if column not in first:
@@ -162,11 +173,11 @@ def _findings(tally: Tally, ruler: Ruler, data: Data) -> dict[str, Any]:
     rates = {label: part / max(whole, 1) for label, (part, whole) in tally.counts.items()}
     applies = {
         "inputs_truncated": bool(ruler.limits),
-        "targets_truncated": columns.has_target_texts or "targets truncated" in rates,
+        "targets_truncated": columns.target_kind == "text" or "targets truncated" in rates,
         "with_unknown_tokens": UNKNOWN in rates,
-        "targets_equal_inputs": columns.has_target_texts,
-        "targets_empty": columns.has_targets,
-        "conflicting_targets": columns.has_targets,
+        "targets_equal_inputs": columns.target_kind == "text",
+        "targets_empty": columns.target is not None,
+        "conflicting_targets": columns.target is not None,
         "overlap": False,
     }
     found = {key: findings[key].summary(tally.rows) for key in FINDINGS if applies.get(key, True)}

@@ -1,21 +1,12 @@
 """What a built-in task reads of a row, before any vocabulary is applied."""
 
 import hashlib
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from seqsmith.data.row import Row
-from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.tasks.base import BuiltInTask
-from seqsmith.model_fns.tasks.encoder import EncoderTask, whole_numbers
-from seqsmith.model_fns.tasks.labelling import ClassificationTask, LabellingTask, label_of
-from seqsmith.model_fns.tasks.pretraining import PretrainingTask
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
+from seqsmith.model_fns.tasks.columns import Content
 from seqsmith.pipeline.config.sections import Config
-
-Content = str | tuple[int, ...]
-"""A text, or a record's token ids without their padding."""
 
 
 class Fields(NamedTuple):
@@ -35,76 +26,39 @@ def digest(*contents: Content | float | None) -> int:
     return int.from_bytes(hashlib.blake2b(repr(plain).encode(), digest_size=8).digest(), "big") or 1
 
 
-def expects_targets(kind: type[BuiltInTask]) -> bool:
-    return issubclass(kind, Seq2SeqTask | LabellingTask) and not issubclass(kind, PretrainingTask)
-
-
-@dataclass(frozen=True)
 class Columns:
-    """How one task reads one file."""
+    """Reads the rows of one file as one task would. `first` shows whether the file has targets.
 
-    kind: type[BuiltInTask]
-    config: Config
-    has_targets: bool
+    Attributes:
+        target: What the task takes from the file as its target, or None.
+        lacks_targets: Whether the task needs targets to train, and the file has none.
+    """
 
-    @classmethod
-    def of(cls, kind: type[BuiltInTask], config: Config, first: Row) -> "Columns":
-        """`first` says whether the file has targets."""
-        is_labelled = issubclass(kind, StreamLMTask) and bool(config.lm.labels)
-        is_there = config.data.targets_in(first) in first
-        return cls(kind, config, is_there and (is_labelled or expects_targets(kind)))
-
-    @property
-    def has_target_texts(self) -> bool:
-        return self.has_targets and issubclass(self.kind, Seq2SeqTask)
+    def __init__(self, kind: type[BuiltInTask], config: Config, first: Row) -> None:
+        self.kind = kind
+        self.config = config
+        wanted = kind.target(config)
+        self.lacks_targets = wanted is not None and config.data.targets_in(first) not in first
+        self.target = None if self.lacks_targets else wanted
+        self.target_kind = self.target.kind if self.target else None
 
     def read(self, row: Row) -> Fields:
-        if self.has_targets or not expects_targets(self.kind):
-            for column in (self.config.data.weight_column, self.config.heads.regression_column):
-                if column:
-                    row.number(column)
-        return Fields(self.inputs(row), self._target(row) if self.has_targets else None)
-
-    def inputs(self, row: Row) -> tuple[Content, ...]:
         data = self.config.data
-        if self.holds_ids(row) and issubclass(self.kind, EncoderTask):
-            length = sum(whole_numbers(row, "input_mask", 2))
-            return (tuple(whole_numbers(row, "input_ids", 2**31)[:length]),)
-        column = data.inputs_in(row)
-        if self.holds_ids(row):
-            return (_ids(row, column),)
-        columns = [column, data.pair_column] if data.pair_column else [column]
-        return tuple(map(row.text, columns))
+        if not self.lacks_targets:
+            for column in filter(None, (data.weight_column, self.config.heads.regression_column)):
+                row.number(column)
+        inputs = self.kind.read_inputs(row, data)
+        return Fields(inputs, self.target.read(row, data.targets_in(row)) if self.target else None)
 
     def blank(self, row: Row) -> list[str]:
-        """Which of `inputs` and `targets` hold no text, even if the row cannot be read."""
+        """Returns which of `inputs` and `targets` hold no text, even if the row cannot be read."""
         data = self.config.data
         columns = [("inputs", data.inputs_in(row)), ("inputs", data.pair_column)]
-        columns += [("targets", data.targets_in(row))] * self.has_targets
+        if self.target:
+            columns.append(("targets", data.targets_in(row)))
         return [name for name, key in columns if key and key in row and _is_blank(row[key])]
-
-    def _target(self, row: Row) -> Content | float:
-        column = self.config.data.targets_in(row)
-        if issubclass(self.kind, ClassificationTask):
-            heads = self.config.heads
-            return (
-                heads.labels[heads.index_of(row, column)] if heads.labels else label_of(row, column)
-            )
-        if issubclass(self.kind, LabellingTask):
-            return row.number(column)
-        return _ids(row, column) if self.holds_ids(row) else row.texts(column)[0]
-
-    def holds_ids(self, row: Row) -> bool:
-        return self.kind.holds_ids(row, self.config.data)
 
 
 def _is_blank(value: object) -> bool:
     items = value if isinstance(value, list) else [value]
     return all(x is None or x != x or (isinstance(x, str | bytes) and not x.strip()) for x in items)
-
-
-def _ids(row: Row, column: str) -> tuple[int, ...]:
-    ids = whole_numbers(row, column, 2**31)
-    while ids and ids[-1] in (PAD, EOS):
-        ids.pop()
-    return tuple(ids)

@@ -8,11 +8,8 @@ from seqsmith.data.row import Row, state_of
 from seqsmith.data.traits import data_traits_of
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
-from seqsmith.model_fns.tasks.encoder import EncoderTask
-from seqsmith.model_fns.tasks.labelling import LabellingTask
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.stream_lm import StreamLMTask, lines_of
-from seqsmith.pipeline.data_check.fields import Columns, Content, Fields, expects_targets
+from seqsmith.model_fns.tasks.columns import Content
+from seqsmith.pipeline.data_check.fields import Columns, Fields
 
 _COUNTERS: dict[str, Callable[[str], int]] = {
     "words": lambda text: len(text.split()),
@@ -30,15 +27,14 @@ class Ruler:
         self.unit = unit
         data = columns.config.data
         limits = {"inputs": data.max_input_len, "targets": data.max_target_len}
-        # A stream runs on from row to row, so nothing is cut.
-        self.limits = {} if issubclass(columns.kind, StreamLMTask) else limits
+        self.limits = limits if columns.kind.truncates else {}
 
     def lengths(self, fields: Fields) -> dict[str, int]:
         first, *second = fields.inputs
         prefix = self.columns.config.data.prefix
         head = [prefix + first] if isinstance(first, str) else [prefix, first]
         lengths = {"inputs": sum(map(self._count, [*head, *second]))}
-        if self.columns.has_target_texts and isinstance(fields.target, str | tuple):
+        if self.columns.target_kind == "text" and isinstance(fields.target, str | tuple):
             lengths["targets"] = self._count(fields.target)
         return lengths
 
@@ -62,27 +58,20 @@ class TokenRuler(Ruler):
         self._task = dataclasses.replace(task, vocabulary=self._vocabulary)
 
     def lengths(self, fields: Fields) -> dict[str, int]:
-        task, first = self._task, fields.inputs[0]
-        if isinstance(task, StreamLMTask):
-            lines = lines_of(f"{task.data.prefix}{first}")
-            return {"inputs": sum(self._count(line) + 1 for line in lines)}
-        markers = {"inputs": 1, "targets": 1}
-        if isinstance(task, EncoderTask):
-            if isinstance(first, tuple):
-                return {"inputs": len(first)}
-            markers["inputs"] = len(fields.inputs) + (task.vocabulary.cls_id is not None)
-        elif isinstance(task, Seq2SeqTask) and task.vocabulary.is_bigbird:
-            markers["inputs"] = 0
-        return {name: n + markers[name] for name, n in super().lengths(fields).items()}
+        lengths = super().lengths(fields)
+        lengths["inputs"] = self._task.input_length(fields.inputs, lengths["inputs"])
+        if "targets" in lengths:
+            lengths["targets"] += 1  # End-of-sequence.
+        return lengths
 
     def counts(self, row: Row, lengths: Mapping[str, int]) -> Mapping[str, tuple[int, int]]:
         task, columns = self._task, self.columns
         # The classes are not known before the end of the file, and no count depends on them.
-        lacks_targets = expects_targets(columns.kind) and not columns.has_targets
+        skips_targets = columns.lacks_targets or columns.target_kind in ("label", "number")
         if copies := data_traits_of(task).copies(row):
             # Training logs the counts of a row's last copy.
             state_of(row).copy = copies - 1
-            task.encode(row, targets=not (lacks_targets or isinstance(task, LabellingTask)))
+            task.encode(row, targets=not skips_targets)
         return state_of(row).counts
 
     def _count(self, content: Content) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from seqsmith.data.errors import InputError
-from seqsmith.data.readers import Data, read_rows
+from seqsmith.data.readers import Data, read_rows, source_name
 from seqsmith.pipeline.data_check.fields import Columns, digest, is_empty
 from seqsmith.pipeline.data_check.tally import PLACES_SHOWN, Finding, Tally
 
@@ -23,17 +23,17 @@ def repeats(tally: Tally, data: Data) -> dict[str, Finding]:
     return {name: _finding(keys, is_so, data, keys, data) for name, (keys, is_so) in kinds.items()}
 
 
-def overlap(tally: Tally, data: Data, columns: Columns, eval_data: str) -> tuple[int, Finding]:
+def overlap(tally: Tally, data: Data, columns: Columns, eval_data: Data) -> tuple[int, Finding]:
     """The number of rows in `eval_data`, and those whose inputs are in `data` too."""
     hashes = array.array("Q")
     for row in read_rows(eval_data):
         try:
-            inputs = columns.inputs(row)
+            inputs = columns.kind.read_inputs(row, columns.config.data)
         except InputError as error:
             raise InputError(f"{error} Check that file by itself, as --data.") from None
         hashes.append(0 if all(map(is_empty, inputs)) else digest(*inputs))
     if not hashes:
-        raise InputError(f"There are no rows in {eval_data}. Check --eval_data.")
+        raise InputError(f"There are no rows in {source_name(eval_data)}. Check --eval_data.")
     keys, known = (np.frombuffer(x, np.uint64) for x in (hashes, tally.input_keys))
     return len(keys), _finding(keys, np.isin(keys, known) & (keys != 0), eval_data, known, data)
 

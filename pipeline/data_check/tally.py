@@ -11,7 +11,7 @@ import numpy as np
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
-from seqsmith.model_fns.tasks.labelling import MAX_LABELS, ClassificationTask
+from seqsmith.model_fns.tasks.labels import MAX_LABELS
 from seqsmith.pipeline.data_check.fields import Fields, digest, is_empty
 from seqsmith.pipeline.data_check.lengths import Ruler
 
@@ -95,7 +95,7 @@ class Tally:
                 "max": max(self.values["max"], target),
                 "mean": mean + (target - mean) / self.value_count,
             }
-        elif isinstance(target, str) and issubclass(columns.kind, ClassificationTask):
+        elif isinstance(target, str) and columns.target_kind == "label":
             label = target[:_LONGEST_LABEL]
             # A column of texts, named by mistake, must not fill the memory.
             if len(self.labels) <= MAX_LABELS or label in self.labels:
@@ -103,7 +103,7 @@ class Tally:
         faults = {
             "inputs_empty": any(map(is_empty, inputs)),
             "targets_empty": is_empty(target),
-            "targets_equal_inputs": columns.has_target_texts and target == inputs[0],
+            "targets_equal_inputs": columns.target_kind == "text" and target == inputs[0],
         }
         return {name for name, is_so in faults.items() if is_so}
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import BRACKETED, EOS, NEWLINE, PAD
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.model_fns.tasks.base import BuiltInTask
 
 TEXT_PACKAGE = f"tensorflow-text=={'.'.join(tf.__version__.split('.')[:2])}.*"
 # In RE2, unlike in Python, \S would match a space outside ASCII.
@@ -12,7 +12,7 @@ _BRACKETED = BRACKETED.replace(r"\S", r"[^\s\p{Z}]")
 
 
 class GraphVocabulary:
-    def __init__(self, task: Seq2SeqTask) -> None:
+    def __init__(self, task: BuiltInTask) -> None:
         if not task.vocabulary.is_sentencepiece:
             raise InputError("--text needs a SentencePiece vocabulary. Leave it out.")
         try:

@@ -4,8 +4,6 @@ import os
 
 import tensorflow as tf
 
-from seqsmith.data.errors import InputError
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.export.graph_vocabulary import GraphVocabulary
 from seqsmith.pipeline.jobs.loading import Model
@@ -20,9 +18,8 @@ def write_saved_model(model: Model, output: str, *, text: bool) -> list[str]:
     on_ids = tf.function(lambda **batch: served.predict(batch), autograph=False)
     signatures = {"serving_default": on_ids.get_concrete_function(**served.specs)}
     if text:
-        if not isinstance(job.task, Seq2SeqTask):
-            raise InputError("--text is for seq2seq models. Leave it out.")
-        vocabulary = GraphVocabulary(job.task)
+        task = job.text_to_text("--text is for seq2seq models. Leave it out.")
+        vocabulary = GraphVocabulary(task)
         root.tokenizer = vocabulary.tokenizer
 
         def on_text(inputs: tf.Tensor) -> dict[str, tf.Tensor]:

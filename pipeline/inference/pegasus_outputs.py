@@ -11,10 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import files
-from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline.inference.api import Session
 
 log = logging.getLogger(__name__)
@@ -26,9 +24,8 @@ _RESAMPLES = 1000
 
 def evaluate_and_write(session: Session, folder: str, tag: str) -> dict[str, Any]:
     """Evaluates, and writes `{inputs,targets,predictions,text_metrics}-STEP-TAG.txt`."""
-    task = session.model.job.task
-    if not isinstance(task, Seq2SeqTask):
-        raise InputError("Text files are written for seq2seq only. Use --checkpoint alone.")
+    refusal = "Text files are written for seq2seq only. Use --checkpoint alone."
+    task = session.model.job.text_to_text(refusal)
     ending, metrics = f"-{session.model.step or 0}-{tag}.txt", TextMetrics()
     columns: dict[str, list[float]] = {}
     with files.scratch_folder(folder) as scratch:

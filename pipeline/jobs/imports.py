@@ -6,7 +6,9 @@ import re
 import sys
 from typing import Any
 
-from seqsmith.data.errors import InputError
+from seqsmith.data.errors import InputError, nearest
+from seqsmith.model_fns.core.task import Task
+from seqsmith.pipeline.config.catalog import TASK_CLASSES
 
 
 def is_import(name: str) -> bool:
@@ -24,3 +26,21 @@ def imported(flag: str, name: str) -> Any:
         return getattr(importlib.import_module(module_name), attribute, None)
     except ModuleNotFoundError as error:
         raise InputError(f"{flag} {name}: {error}. Install it, or run from its folder.") from None
+
+
+def import_task(name: str) -> Task:
+    """Returns an instance of the user's class that `module:Class` names."""
+    if not is_import(name):
+        raise InputError(
+            f"There is no task {name!r}. Use {', '.join(TASK_CLASSES)}, or your own as "
+            f"module:Class.{nearest(name, TASK_CLASSES)}"
+        )
+    kind, (module_name, _, class_name) = imported("--task", name), name.partition(":")
+    if not (isinstance(kind, type) and issubclass(kind, Task)):
+        raise InputError(
+            f"--task {name}: {module_name} has no subclass of Task named {class_name}."
+        )
+    try:
+        return kind()
+    except TypeError as error:
+        raise InputError(f"--task {name}: cannot make one without arguments: {error}.") from None

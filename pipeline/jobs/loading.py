@@ -11,11 +11,13 @@ import numpy as np
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
 from seqsmith.model_fns.core.task import Task
+from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.tensors import read_tensors, stored_step, verify_checkpoint
-from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice, named_source, resolve_job
+from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
+from seqsmith.pipeline.jobs.resolve import named_source, resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,12 @@ class Model:
     plan: WarmStart
     name: str
     step: int | None
+
+    @classmethod
+    def of_run(cls, job: Job, checkpoint: str, step: int) -> "Model":
+        """Returns the model in a checkpoint that the job itself has written."""
+        names = {name: name for name in job.task.weights()}
+        return cls(job, WarmStart(checkpoint, names, [], [], 1.0), checkpoint, step)
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
         """One at a time, in float32, under the model's names."""
@@ -50,11 +58,30 @@ def load_task(
     Both are for `make_model_fn`. With no checkpoint, `settings` must name `warm_start.preset`
     and `vocab.file`, and the prefix is None.
     """
-    given = typed(settings)
-    if checkpoint is not None:
-        given["warm_start.checkpoint"] = os.fspath(checkpoint)
+    given = _with_checkpoint(settings, checkpoint)
     job = with_reward(resolve_job(given, task, named_source(given)))
     return job.task, job.source.checkpoint if job.source else None
+
+
+def load_network(checkpoint: Path, *, settings: Mapping[str, Any] | None = None) -> TextEncoder:
+    """Returns a checkpoint's encoder and tokenizer, for a task of your own to put a head on.
+
+    The result declares the weights. To load their values, train with the same `init_checkpoint`.
+
+    Args:
+        checkpoint: Any that `evaluate` takes. Of a seq2seq model, only the encoder is used.
+        settings: Keys of the sections `model`, `vocab` and `data`, such as `data.max_input_len`.
+    """
+    given = _with_checkpoint(settings, checkpoint)
+    # Regression is the encoder's task that needs nothing more than the network.
+    job = resolve_job(given, "regression", named_source(given))
+    assert job.vocabulary is not None
+    return TextEncoder(job.vocabulary, job.config.model, job.config.data.max_input_len)
+
+
+def _with_checkpoint(settings: Mapping[str, Any] | None, path: Path | None) -> LayeredSettings:
+    named = {} if path is None else {"warm_start.checkpoint": os.fspath(path)}
+    return given_settings(settings).add(Layer.PYTHON, named)
 
 
 def open_model(
@@ -62,22 +89,19 @@ def open_model(
 ) -> Model:
     """Refuses a checkpoint that is damaged, or that lacks any of the model's weights."""
     # One config file may serve training too, so what only training reads is passed over.
-    given = {
-        key: value
-        for key, value in typed(settings).items()
-        if key == "train.seed" or not key.startswith(("train.", "optimizer.", "reward."))
-    }
-    name = given["warm_start.checkpoint"] = os.fspath(checkpoint)
-    source = named_source(given)
+    given = _with_checkpoint(settings, checkpoint).select(
+        lambda key: key == "train.seed" or not key.startswith(("train.", "optimizer.", "reward."))
+    )
+    name, source = os.fspath(checkpoint), named_source(given)
     if source is None:
         raise InputError("Say which model to use, with --checkpoint.")
     if source.task:
-        given = {key: value for key, value in given.items() if not key.startswith("warm_start.")}
-        trained = ModelDir(os.path.dirname(source.location)).manifest().settings
-        given = {key: trained[key] for key in _TERMS_OF_THE_LOSS if key in trained} | given
+        saved = ModelDir(os.path.dirname(source.location)).manifest().settings
+        terms = {key: saved[key] for key in _TERMS_OF_THE_LOSS if key in saved}
+        given = given.select(lambda k: not k.startswith("warm_start.")).add(Layer.CHECKPOINT, terms)
     # Held-out data seldom has the weights that the training data had.
     if source.settings.get("data.weight_column"):
-        given = {"data.weight_column": None} | given
+        given = given.add(Layer.COMMAND, {"data.weight_column": None})
     job = resolve_job(given, task, source, data)
     plan = job.plan_warm_start()
     assert plan is not None

@@ -1,7 +1,7 @@
 """Jobs that train on a reward."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.step.steps import require_device
@@ -25,9 +25,8 @@ def with_reward(job: Job, function: Any = None) -> Job:
         return job
     if job.config.distill.teacher:
         raise InputError("A run has a teacher or a reward. Distil first, then train on the reward.")
-    if not isinstance(job.task, Seq2SeqTask):
-        raise InputError(f"A reward needs a seq2seq model, and the task is {job.task_name}.")
-    task = Rewarded(job.task, config, function)
+    inner = job.text_to_text(f"A reward needs a seq2seq model, and the task is {job.task_name}.")
+    task = Rewarded(cast(Seq2SeqTask, inner), config, function)
     require_device(task, job.recipe())
     return dataclasses.replace(job.with_sections(reward=config), task=task)
 

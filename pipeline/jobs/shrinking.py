@@ -1,5 +1,8 @@
 """Starting from only some of a checkpoint's layers (Shleifer and Rush, 2020, arXiv:2010.13002)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints.source import Source
@@ -40,9 +43,9 @@ def layer_rules(config: WarmStartConfig, source: Source) -> list[str]:
     return rules
 
 
-def with_recovery_rate(given: Settings) -> Settings:
-    """The defaults of a shrunk model. They are Adafactor's, and hold only as a pair."""
-    shrinks = given.get("warm_start.encoder_layers") or given.get("warm_start.decoder_layers")
-    is_adafactor = str(given.get("optimizer.name", "adafactor")).lower() == "adafactor"
-    is_open = all(given.get(key) is None for key in _RECOVERY)
-    return given | _RECOVERY if shrinks and is_adafactor and is_open else given
+def recovery_rate(settings: Mapping[str, Any]) -> Settings:
+    """Returns Adafactor's rate and schedule for a shrunk model, unless either has been chosen."""
+    shrinks = settings.get("warm_start.encoder_layers") or settings.get("warm_start.decoder_layers")
+    is_adafactor = str(settings.get("optimizer.name", "adafactor")).lower() == "adafactor"
+    is_open = all(settings.get(key) is None for key in _RECOVERY)
+    return _RECOVERY if shrinks and is_adafactor and is_open else {}

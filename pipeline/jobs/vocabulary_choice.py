@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.sections import Config
@@ -26,7 +26,7 @@ def vocabulary_of(config: Config, texts: Iterable[str] | None) -> Vocabulary:
 
 
 def embedding_rows(
-    config: Config, vocabulary: Vocabulary, source: Source | None, given: Settings
+    config: Config, vocabulary: Vocabulary, source: Source | None, given: Mapping[str, Any]
 ) -> int:
     """Refuses a vocabulary that the checkpoint's embeddings were not trained with."""
     rows = config.model.vocab_size or vocabulary.size

@@ -16,11 +16,17 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, Purpose
 from seqsmith.data.features import deserialize
 from seqsmith.data.traits import data_traits_of
-from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.base import Devices
-from seqsmith.pipeline.runtimes.memory_estimate import FLOAT, Length, Need, Step, bytes_of
+from seqsmith.pipeline.runtimes.memory_estimate import (
+    FLOAT,
+    Length,
+    Need,
+    Step,
+    bytes_of,
+    carried_bytes,
+)
 
 log = logging.getLogger(__name__)
 
@@ -146,11 +152,7 @@ def _remedy(step: Step, room: machine.HostMemory) -> str:
 
 
 def _smaller(step: Step, need: Need) -> str:
-    state = (
-        FLOAT
-        * step.batch
-        * sum(map(math.prod, step_traits_of(step.job.task).carried_shapes.values()))
-    )
+    state = step.batch * carried_bytes(step.job.task)
     if need.batch + 2 * state > need.held + need.gradients:
         return "Lower --batch_size: a batch is held whole, however it is computed."
     count = bytes_of(step.job.task.weights()) // FLOAT

@@ -11,13 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from seqsmith.data.examples import Purpose, features_for
+from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight, frozen_names
 from seqsmith.model_fns.tasks.base import BuiltInTask
-from seqsmith.model_fns.tasks.distillation import Distillation
-from seqsmith.model_fns.tasks.masked_lm import MaskedLMTask
-from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
-from seqsmith.model_fns.tasks.wrapper import unwrapped
 from seqsmith.optimizers.rule import slot_shapes
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.jobs.job import Job
@@ -109,11 +106,7 @@ class Step:
         weights, borrowed = task.weights(), step_traits_of(task).external_weights
         held = bytes_of(weights) + (bytes_of(borrowed.weights) if borrowed else 0)
         if self.purpose in ("train", "evaluate"):
-            held += (
-                FLOAT
-                * self.batch
-                * sum(map(math.prod, step_traits_of(task).carried_shapes.values()))
-            )
+            held += self.batch * carried_bytes(task)
         trained = {}
         if training:
             frozen = frozen_names(weights, job.config.optimizer.freeze)
@@ -135,19 +128,19 @@ class Step:
         return _PROCESS + _FACTOR * (held + gradients + batch) + factor * activations
 
     def _activations(self, trained: Mapping[str, Weight]) -> float:
-        wrapped = self.job.task
-        task = unwrapped(wrapped)
-        if not isinstance(task, BuiltInTask):
+        task = self.job.built_in
+        if task is None:
             return 0
         # A layer under which nothing trains keeps nothing for the backward pass.
         layers = {match[0] for name in trained if (match := re.match(r"\w+/layer_\d+", name))}
         kept = {stack: sum(x.startswith(stack) for x in layers) for stack in task.stacks}
         sizes = [self._forward(task, kept)]
-        if isinstance(wrapped, Distillation) and isinstance(wrapped._teacher, BuiltInTask):
+        if self.job.teacher:
             sizes[0] += self._logits(task)
-            sizes.append(self._forward(wrapped._teacher, dict.fromkeys(kept, 0)))
+            sizes.append(self._forward(self.job.teacher, dict.fromkeys(kept, 0)))
         compares = self.purpose == "evaluate" and task.corpus_metrics
-        if "decoder" in task.stacks and (compares or self.purpose == "predict"):
+        generates = "decoder" in task.stacks and task.footprint().generates
+        if generates and (compares or self.purpose == "predict"):
             sizes.append(self._decoding(task))
         return max(sizes)
 
@@ -163,7 +156,9 @@ class Step:
     def _forward(self, task: BuiltInTask, kept: Mapping[str, int]) -> float:
         """With `kept` layers of each stack held for the backward pass."""
         model, width, rows = task.model, self.width, self.rows
-        stacks = task.stacks if self.purpose != "predict" or not _is_causal(task) else ()
+        footprint, stacks = task.footprint(), task.stacks
+        if self.purpose == "predict" and stacks == ("decoder",) and not footprint.cached_tokens:
+            stacks = ()  # It reads a prompt token by token, and never a whole row at once.
         inner, reward = model.num_heads * model.head_width, self.job.config.reward
         # Outside training, the softmax may overwrite its logits.
         held, peaks = 0.0, [self._logits(task) * (2 if self.purpose == "train" else 1)]
@@ -176,7 +171,7 @@ class Step:
             layer = count * (mean * token + time * 3 * inner * width)
             drops = bool(model.dropout and not reward.metric)
             layer += pairs * (FLOAT + width * (drops or width < FLOAT))
-            if isinstance(task, StreamLMTask) and task.lm.network == "lstm":
+            if not footprint.has_attention:
                 layer, pairs = count * time * 4 * model.hidden_size * width, 0
             if self.recompute and kept[stack]:
                 held += kept[stack] * count * mean * model.hidden_size * width
@@ -184,7 +179,7 @@ class Step:
             else:
                 held += kept[stack] * layer
             # The relative bias is as large as the scores, once it is added to the mask.
-            is_biased = model.positions == "relative" and not isinstance(task, StreamLMTask)
+            is_biased = model.positions == "relative" and not footprint.cached_tokens
             bias = count * model.num_heads * time * time * FLOAT * is_biased
             peaks += [pairs * FLOAT + bias, count * mean * model.filter_size * width]
         return held + max(peaks)
@@ -192,8 +187,8 @@ class Step:
     def _keys(self, task: BuiltInTask, stack: str) -> int:
         """How many places each token of the stack attends to."""
         model, time = task.model, self._length(task, stack).longest
-        if isinstance(task, StreamLMTask):
-            return time + task.lm.span
+        if cached := task.footprint().cached_tokens:
+            return time + cached
         if stack == "decoder":
             return time + self._length(task, "encoder").longest * ("encoder" in task.stacks)
         if model.is_sparse_at(task.data.max_input_len):
@@ -204,8 +199,8 @@ class Step:
         tokens, reward = 0.0, self.job.config.reward
         if "decoder" in task.stacks and self.purpose != "predict":
             tokens = self._length(task, "decoder").mean
-        elif isinstance(task, MaskedLMTask) and self.purpose in ("train", "evaluate"):
-            tokens = min(task.masking.rate * self._length(task, "encoder").mean, task.most_masks)
+        elif self.purpose in ("train", "evaluate"):
+            tokens = task.footprint().masked_tokens(self._length(task, "encoder").mean)
         if reward.metric:
             # Teacher forcing draws its noise for the longest target that there may be.
             is_forced = reward.sampler == "teacher_forced"
@@ -215,9 +210,8 @@ class Step:
     def _decoding(self, task: BuiltInTask) -> float:
         model, beams = task.model, self.beams
         rows, logits = min(self.rows, self.examples or self.rows), beams * (model.vocab_size or 0)
-        if isinstance(task, StreamLMTask):
-            state = sum(map(math.prod, step_traits_of(task).carried_shapes.values()))
-            return 0 if task.lm.labels else FLOAT * rows * (beams * state + logits)
+        if state := carried_bytes(task):
+            return rows * (beams * state + FLOAT * logits)
         inputs = self._length(task, "encoder").longest * ("encoder" in task.stacks)
         places = inputs + beams * self.decoded
         cache = 2 * model.num_decoder_layers * places * model.num_heads * model.head_width
@@ -226,9 +220,9 @@ class Step:
         return rows * (cache * self.width + FLOAT * max(scores, logits))
 
 
-def _is_causal(task: BuiltInTask) -> bool:
-    """Whether it reads a prompt token by token, and so never a whole row at once."""
-    return task.stacks == ("decoder",) and not isinstance(task, StreamLMTask)
+def carried_bytes(task: Task) -> int:
+    """Returns the size of the state that the task carries from step to step, for one row."""
+    return FLOAT * sum(map(math.prod, step_traits_of(task).carried_shapes.values()))
 
 
 def bytes_of(weights: Mapping[str, Weight]) -> int:

@@ -4,21 +4,21 @@ import dataclasses
 import functools
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import FilesConfig
 from seqsmith.data.settings import Settings
 from seqsmith.launch.accelerators import Accelerator
-from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.factory import has_estimator
-from seqsmith.model_fns.tasks.wrapper import unwrapped
+from seqsmith.model_fns.tasks.wrapper import can_predict
 from seqsmith.pipeline.config.parsing import section_of
-from seqsmith.pipeline.config.sections import WarmStartConfig
+from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
+from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
+from seqsmith.pipeline.jobs.precedence import Layer, given_settings
 from seqsmith.pipeline.jobs.reward import with_reward
-from seqsmith.pipeline.jobs.task_settings import TASKS
-from seqsmith.pipeline.jobs.teacher import new_job
 from seqsmith.pipeline.runtimes.base import eval_batch_size
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.graphs import estimator_graph
@@ -44,7 +44,9 @@ _NEVER_CHECKED = (
 )
 
 
-def check(settings: Settings, task: TaskChoice, accelerator: Accelerator) -> dict[str, Any]:
+def check(
+    settings: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
+) -> dict[str, Any]:
     """The findings; or `InputError` if the job cannot work. The model directory is not touched."""
     findings, problem = examine(settings, task, accelerator)
     if problem:
@@ -53,15 +55,15 @@ def check(settings: Settings, task: TaskChoice, accelerator: Accelerator) -> dic
 
 
 def examine(
-    given: Settings, task: TaskChoice, accelerator: Accelerator
+    given: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
 ) -> tuple[dict[str, Any], str | None]:
     """The findings, and a message if a step does not fit."""
     job, unchecked = tpu_job(given, task, accelerator)
     train, cores, plan = job.config.train, accelerator.replicas, job.plan_warm_start(convert=False)
     if job.source and job.source.convert:
         plan = None  # The graph would need the converted copy, and converting reads every weight.
-    predicts = type(unwrapped(job.task)).predict is not Task.predict
-    rows = dict.fromkeys(["eval", "predict"][: 1 + predicts], eval_batch_size(job.config, cores))
+    modes = ["eval", "predict"] if can_predict(job.task) else ["eval"]
+    rows = dict.fromkeys(modes, eval_batch_size(job.config, cores))
     rows = {mode: size // cores for mode, size in ({"train": train.batch_size} | rows).items()}
 
     if job.config.runtime.name == "estimator" and has_estimator():
@@ -97,14 +99,17 @@ def examine(
     return findings, problem
 
 
-def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tuple[Job, list[str]]:
+def tpu_job(
+    given: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
+) -> tuple[Job, list[str]]:
     """The job as the TPU would run it, with its data read; and what could not be checked."""
     if given.get("runtime.num_shards") not in (None, accelerator.replicas):
         raise InputError(
             f"A {accelerator.name} has {accelerator.replicas} devices. Leave out --num_shards."
         )
-    settings = given | {"runtime.use_tpu": True, "runtime.num_shards": accelerator.replicas}
-    settings["runtime.name"] = accelerator.runtime(given.get("runtime.name"))
+    runtime: Settings = {"runtime.use_tpu": True, "runtime.num_shards": accelerator.replicas}
+    runtime["runtime.name"] = accelerator.runtime(given.get("runtime.name"))
+    settings = given_settings(given).add(Layer.COMPUTED, runtime)
     files = section_of(FilesConfig, given)
     data, held_out = (x and files.read(x) for x in map(given.get, ("train.data", "eval.data")))
     text = data
@@ -117,7 +122,8 @@ def tpu_job(given: Settings, task: TaskChoice, accelerator: Accelerator) -> tupl
         columns = ["inputs", "targets", *(x for key, x in given.items() if key.endswith("_column"))]
         text = [dict.fromkeys(filter(None, columns), label) for label in "01"]
         size = next(n for name, n in _RELEASED_VOCABULARY_SIZES.items() if preset.startswith(name))
-        log.info("Taking a vocabulary of %d ids.", settings.setdefault("model.vocab_size", size))
+        settings = settings.add(Layer.COMMAND, {"model.vocab_size": size})
+        log.info("Taking a vocabulary of %s ids.", settings["model.vocab_size"])
     job = with_reward(new_job(settings, task, text))
     check_choices(job, has_eval_data=bool(given.get("eval.data")))
     train = dataclasses.replace(job.config.train, model_dir="unused")

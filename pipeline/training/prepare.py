@@ -21,7 +21,6 @@ from seqsmith.data.readers import (
     skip_count,
     source_name,
 )
-from seqsmith.data.settings import Settings
 from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import frozen_names
@@ -35,11 +34,14 @@ from seqsmith.optimizers.selector import describe
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
-from seqsmith.pipeline.config.parsing import only, section_of, typed
+from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, RuntimeConfig, WarmStartConfig
-from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice, resolve_job
+from seqsmith.pipeline.jobs.build import new_job
+from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
-from seqsmith.pipeline.jobs.teacher import new_job, with_teacher
+from seqsmith.pipeline.jobs.teacher import with_teacher
 from seqsmith.pipeline.runtimes import machine, memory
 from seqsmith.pipeline.runtimes.base import Devices
 from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
@@ -80,24 +82,23 @@ def train(
         FloatingPointError: If a loss or gradient is not finite. No checkpoint holds that step.
         KeyboardInterrupt: After SIGINT or SIGTERM, once the run is saved.
     """
-    given = typed(settings)
-    paths = {"train.model_dir": model_dir, "warm_start.checkpoint": init_checkpoint}
-    given |= {key: os.fspath(path) for key, path in paths.items() if path is not None}
-    in_memory = {}
+    given, in_memory = given_settings(settings), {}
+    for key, path in (("train.model_dir", model_dir), ("warm_start.checkpoint", init_checkpoint)):
+        if path is not None:
+            given = given.add(Layer.PYTHON, {key: os.fspath(path)})
     for key, data in (("train.data", train_data), ("eval.data", eval_data)):
         if isinstance(data, str | os.PathLike):
-            given[key] = os.fspath(data)
+            given = given.add(Layer.PYTHON, {key: os.fspath(data)})
         elif data is not None:
-            given[key], in_memory[key] = None, data
-        if given.get(key):
-            given[key] = absolute_source(given[key])
+            given, in_memory[key] = given.add(Layer.PYTHON, {key: None}), data
+        given = given.respell(key, absolute_source)
     if not given.get("train.model_dir"):
         raise InputError("Say where to save the run, with --model_dir.")
-    folder = ModelDir(given["train.model_dir"])
-    given["train.model_dir"] = folder.path
-    for key in filter(given.get, resuming.SOURCES):
-        given[key] = canonical_name(given[key])
+    given = given.respell("train.model_dir", files.absolute)
+    for key in resuming.SOURCES:
+        given = given.respell(key, canonical_name)
 
+    folder = ModelDir(given["train.model_dir"])
     devices = find_devices(section_of(RuntimeConfig, given))
     with folder.locked() if devices.is_chief else contextlib.nullcontext():
         return _train_in(folder, given, task, reward, in_memory, devices)
@@ -105,7 +106,7 @@ def train(
 
 def _train_in(
     folder: ModelDir,
-    given: Settings,
+    given: LayeredSettings,
     task: TaskChoice,
     reward: RewardFunction | None,
     in_memory: Mapping[str, Data],
@@ -148,7 +149,7 @@ def _train_in(
     if saved:
         resuming.require_compatible(saved, manifest, folder)
         plan_warm_start(job.task.weights(), folder.checkpoint(step))
-        manifest.fingerprints.update(saved.fingerprints)
+        resuming.keep_records(saved, manifest)
         log.info("Resuming %s at step %d.", folder.path, step)
 
     memory.require_room(job, devices, examples, "train", step=step)
@@ -171,13 +172,18 @@ def _train_in(
 
 
 def _resumed_job(
-    saved: Manifest, settings: Settings, given: Settings, task: TaskChoice, checkpoint: str
+    saved: Manifest,
+    settings: LayeredSettings,
+    given: LayeredSettings,
+    task: TaskChoice,
+    checkpoint: str,
 ) -> Job:
     """The run's own checkpoint is its source now: the first one may be long gone."""
     source = own_source(checkpoint, saved)
     first = section_of(WarmStartConfig, settings)
-    others = only(settings, ["train", "optimizer", "eval", "distill", "reward", "files", "runtime"])
-    job = with_teacher(resolve_job(others | only(given, TASK_SECTIONS), task, source))
+    of_run = settings.select(lambda k: k.partition(".")[0] not in ("warm_start", *TASK_SECTIONS))
+    of_task = given.select(lambda key: key.partition(".")[0] in TASK_SECTIONS)
+    job = with_teacher(resolve_job(of_run | of_task, task, source))
     return job.with_sections(warm_start=first)
 
 

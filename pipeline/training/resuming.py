@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import list_names, read_bytes
-from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import REPORT, require_same_source
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name
 from seqsmith.pipeline.checkpoints.model_dir import (
@@ -21,6 +20,7 @@ from seqsmith.pipeline.checkpoints.model_dir import (
 )
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
 from seqsmith.pipeline.config.parsing import build_config, settings_of
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
 log = logging.getLogger(__name__)
 
@@ -74,14 +74,21 @@ def _would_overwrite(path: str) -> InputError:
     return InputError(f"Training would overwrite {path}. Move it, or choose another --model_dir.")
 
 
-def inherited_settings(saved: Manifest, given: Settings, folder: ModelDir) -> Settings:
-    """The saved settings under the given ones."""
+def inherited_settings(
+    saved: Manifest, given: LayeredSettings, folder: ModelDir
+) -> LayeredSettings:
+    """Returns the given settings together with the saved ones."""
     if source := given.get("warm_start.checkpoint"):
         require_same_source(folder.path, canonical_name(source))
-    settings = saved.settings | given
-    if given.get("train.epochs") is not None and given.get("train.steps") is None:
-        settings["train.steps"] = None
-    return settings
+    return given.add(Layer.SAVED_RUN, saved.settings)
+
+
+def keep_records(saved: Manifest, now: Manifest) -> None:
+    """Copies the first fingerprints into `now`, and the origins of the unchanged settings."""
+    now.fingerprints.update(saved.fingerprints)
+    for key, value in saved.settings.items():
+        if key in now.settings and now.settings[key] == value:
+            now.origins[key] = saved.origins.get(key, Layer.SAVED_RUN.value)
 
 
 def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None:

@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqsmith.data.row import Row, column_in
+from seqsmith.data.row import Row
 from seqsmith.model_fns.core.task import Task
-from seqsmith.model_fns.tasks.labelling import LabellingTask, label_of
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.wrapper import unwrapped
+from seqsmith.model_fns.tasks.wrapper import built_in_of
 
 Sample = dict[str, list[str]]
 """The texts of one row, under each of `PARTS`."""
@@ -15,45 +13,25 @@ PARTS = ("input", "references", "prediction")
 _ROWS = 20
 _MOST_TEXTS = 8
 _MOST_CHARACTERS = 1000
-_Texts = tuple[list[str], list[str], list[str]]
 
 
 class Sampler:
     """Its `observe` is an evaluation's observer, and fills `samples`."""
 
     def __init__(self, task: Task) -> None:
-        self._task = unwrapped(task)
+        self._task = task
         self.samples: list[Sample] = []
 
     def observe(self, row: Row, result: dict[str, Any]) -> None:
         if len(self.samples) == _ROWS:
             return
-        if isinstance(self._task, Seq2SeqTask):
-            pair = self._task.pair(row)
-            texts = [pair.input_text()], pair.references(), [result["prediction"]]
-        elif isinstance(self._task, LabellingTask):
-            texts = _labelled(self._task, row, result)
-        else:
-            texts = _by_column(self._task, row, result)
-        self.samples.append(dict(zip(PARTS, map(_shortened, texts), strict=True)))
+        built_in = built_in_of(self._task)
+        parts = built_in.sample(row, result) if built_in else None
+        parts = parts or _by_column(self._task, row, result)
+        self.samples.append(dict(zip(PARTS, map(_shortened, parts), strict=True)))
 
 
-def _labelled(task: LabellingTask, row: Row, result: Mapping[str, Any]) -> _Texts:
-    references, predictions = [], []
-    for target, name in task.columns(task.data, task.heads).items():
-        column = column_in(row, name, 1)
-        if target == "label":
-            label = result["prediction"]
-            references.append(label_of(row, column))
-            predictions.append(f"{label} ({result['probabilities'][label]:.0%})")
-        else:
-            references.append(f"{row.number(column):.6g}")
-            predictions.append(f"{result.get('value', result['prediction']):.6g}")
-    inputs = [task.data.inputs_in(row), task.data.pair_column]
-    return [_text(row[column]) for column in inputs if column], references, predictions
-
-
-def _by_column(task: Task, row: Row, result: Any) -> _Texts:
+def _by_column(task: Task, row: Row, result: Any) -> tuple[list[str], ...]:
     """Of a user's task we know only which features are targets, and columns may share names."""
     targets = {name.casefold() for name, feature in task.features().items() if feature.target}
     inputs: list[str] = []
@@ -76,10 +54,10 @@ def _text(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _shortened(texts: Sequence[str]) -> list[str]:
+def _shortened(texts: Sequence[Any]) -> list[str]:
     kept = [
-        text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS)
-        for text in texts[:_MOST_TEXTS]
+        text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+        for text in map(_text, texts[:_MOST_TEXTS])
     ]
     if len(texts) > _MOST_TEXTS:
         kept.append(f"… and {len(texts) - _MOST_TEXTS:,} more")

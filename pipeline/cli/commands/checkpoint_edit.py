@@ -21,8 +21,9 @@ from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.remapping import match_tokens, remapped
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, read_tensors, write_tensors
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.jobs.job import Job, resolve_job
+from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model, open_model
+from seqsmith.pipeline.jobs.resolve import resolve_job
 
 _TABLES = (
     "embeddings/weights",

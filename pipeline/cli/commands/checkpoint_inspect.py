@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 from typing import Any
 
 import tensorflow as tf
@@ -14,14 +15,17 @@ from seqsmith.model_fns.networks.heads import every_head
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.families.detect import open_source
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import DamagedCheckpoint, stored_step
 from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.config.catalog import DEFAULT_TASK
 from seqsmith.pipeline.config.parsing import build_config, section_of
-from seqsmith.pipeline.config.sections import WarmStartConfig
+from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs import shrinking
-from seqsmith.pipeline.jobs.job import match_weights, resolve_job
-from seqsmith.pipeline.jobs.task_settings import SEQ2SEQ, TASKS
+from seqsmith.pipeline.jobs.job import match_weights
+from seqsmith.pipeline.jobs.precedence import Layer
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows
 
 
@@ -34,10 +38,10 @@ def inspect(arguments: Arguments) -> Results:
     found |= dict.fromkeys(("architecture", "vocabulary", "warm_start"))
     start, weights = section_of(WarmStartConfig, given), None
     config = vocabulary = None
-    if options.get("task", SEQ2SEQ) not in TASKS:
+    if options.get("task", DEFAULT_TASK) not in TASKS:
         weights = resolve_job(given, options["task"], source).task.weights()
     elif source.settings:
-        settings = source.settings | given | shrinking.shrunk_depths(start, source)
+        settings = source.settings | dict(given) | shrinking.shrunk_depths(start, source)
         # No shape depends on the number of heads, where that is unknown.
         unknown = settings.get("model.num_heads", 0) is None
         config = build_config(settings | ({"model.num_heads": 1} if unknown else {}))
@@ -63,7 +67,17 @@ def inspect(arguments: Arguments) -> Results:
             found["warm_start"].setdefault("refused", []).append(str(error))
     if options.get("tensors"):
         found["shapes"] = source.shapes
+    if options.get("settings"):
+        found["settings"] = _settings_with_origins(source)
     yield found
+
+
+def _settings_with_origins(source: Source) -> dict[str, dict[str, Any]]:
+    settings, origins = source.settings, dict.fromkeys(source.settings, Layer.CHECKPOINT.value)
+    if source.task:
+        manifest = ModelDir(os.path.dirname(source.location)).manifest()
+        settings, origins = manifest.settings, manifest.origins
+    return {key: {"value": value, "origin": origins.get(key)} for key, value in settings.items()}
 
 
 def _training_state(source: Source) -> dict[str, int | None]:

@@ -9,13 +9,14 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import read_rows, skip_count
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
-from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.config.catalog import DEFAULT_TASK
 from seqsmith.pipeline.config.parsing import build_config
+from seqsmith.pipeline.config.sections import TASKS
 from seqsmith.pipeline.data_check.check import check_data
 from seqsmith.pipeline.data_check.summary import readable_summary
 from seqsmith.pipeline.inference import api
-from seqsmith.pipeline.jobs.task_settings import SEQ2SEQ, TASKS, texts_of
+from seqsmith.pipeline.jobs.task_settings import texts_of
 from seqsmith.pipeline.json_lines import to_json
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def check(arguments: Arguments) -> Results:
 
 def vocab(arguments: Arguments) -> Results:
     config, output = build_config(arguments.settings), arguments.new_file()
-    task = arguments.options.get("task", SEQ2SEQ)
+    task = arguments.options.get("task", DEFAULT_TASK)
     if task not in TASKS:
         raise InputError(f"--task is {task!r}, but must be one of {', '.join(TASKS)}.")
     data = config.files.read(arguments.options["data"])
@@ -57,9 +58,9 @@ def distil(arguments: Arguments) -> Results:
         api.opened(checkpoint, data, **keywords, purpose="predict") as session,
         files.scratch_folder(folder) as scratch,
     ):
-        task = session.model.job.task
-        if not isinstance(task, Seq2SeqTask):
-            raise InputError("Only a seq2seq model's decodes can become a training file.")
+        task = session.model.job.text_to_text(
+            "Only a seq2seq model's decodes can become a training file."
+        )
         if task.data.inputs_column == task.data.targets_column:
             raise InputError(
                 f"Inputs and decodes would both be written as {task.data.inputs_column!r}. "

@@ -14,7 +14,8 @@ from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.config.parsing import only, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.inference import api
-from seqsmith.pipeline.jobs.job import named_source
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
+from seqsmith.pipeline.jobs.resolve import named_source
 from seqsmith.pipeline.runtimes.select import find_devices
 from seqsmith.pipeline.training import prepare
 
@@ -56,7 +57,7 @@ def glue(arguments: Arguments) -> Results:
     yield results | {"files": list(paths)}
 
 
-def _recipe(task: GlueTask, given: Settings) -> Settings:
+def _recipe(task: GlueTask, given: LayeredSettings) -> LayeredSettings:
     """BERT's, under what was given. The optimizer and its schedule are the task's defaults."""
     recipe: Settings = {"data.inputs_column": "inputs", "data.targets_column": "targets"}
     recipe["data.pair_column"] = "pair" if task.texts[1:] else None
@@ -71,7 +72,7 @@ def _recipe(task: GlueTask, given: Settings) -> Settings:
             recipe["warm_start.new"] = ("^classifier/",)
     if "heads.labels" in given:
         raise InputError("A submission file holds GLUE's own label words. Leave out heads.labels.")
-    return recipe | given
+    return given.add(Layer.COMMAND, recipe)
 
 
 def _submission(rows: list[Row], predictions: list[dict[str, Any]]) -> str:

@@ -52,7 +52,7 @@ def submit(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
         service_account=options.get("service_account"),
         task=options.get("task"),
     )
-    settings = arguments.settings | {"train.model_dir": model_dir}
+    settings = {**arguments.settings, "train.model_dir": model_dir}
     settings |= _runtime_settings(settings, job.tpu, accelerator, runtime)
     packages = [open_package(path) for path in options.get("extra_package", ())]
     require_shipped(job.task, packages)
@@ -95,7 +95,7 @@ def _runtime_settings(given: Settings, tpu: Tpu, accelerator: Accelerator, name:
     return decided
 
 
-def _check(settings: Settings, job: TpuJob, packages: Sequence[Package]) -> None:
+def _check(settings: Mapping[str, Any], job: TpuJob, packages: Sequence[Package]) -> None:
     from seqsmith.pipeline.tpu.check import check  # Slow to import, and not always needed.
 
     # First, so that the code that is checked is the code that is shipped.

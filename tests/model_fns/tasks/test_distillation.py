@@ -13,7 +13,7 @@ from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns import Loss, Task, Weight
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.jobs.teacher import new_job
+from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
 from seqsmith.pipeline.training.prepare import complete
 from tests.support import (

@@ -10,7 +10,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.formats.glue import TASKS, find_task, read_split
 from seqsmith.model_fns.metrics.labels import classification_metrics, regression_metrics
-from seqsmith.pipeline.jobs.teacher import new_job
+from seqsmith.pipeline.jobs.build import new_job
 from tests.support import read_jsonl, results, shared, tensors
 from tests.task_cases import BERT, CASES, LABELLED
 

@@ -16,7 +16,7 @@ from seqsmith.data.examples import encode_cached
 from seqsmith.data.row import Row, state_of
 from seqsmith.model_fns.metrics.text import words
 from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from tests.support import PAIRS, shared
 from tests.task_cases import TEXT_TO_TEXT
 

@@ -19,7 +19,7 @@ from seqsmith.model_fns.step.steps import Trainer
 from seqsmith.model_fns.tasks.rewards.rollouts import roll_out
 from seqsmith.model_fns.tasks.rewards.scores import token_rouge
 from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.tpu.check import tpu_job
 from seqsmith.pipeline.tpu.lowering import lower

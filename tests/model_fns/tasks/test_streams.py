@@ -17,7 +17,7 @@ from seqsmith.data.examples import encode_cached
 from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from tests.support import PAIRS, assert_same_tensors, read_jsonl, results, tensors
 from tests.task_cases import STREAM
 

@@ -83,12 +83,12 @@ def test_states_and_log_probabilities_are_the_original_ones(bert, arrays, on_tpu
     }
     context = Context(weights, PassOptions(on_tpu=on_tpu))
     batch = {name: tf.constant(arrays[name], tf.int32) for name in INPUTS}
-    encoded, real = task.run_encoder(context, batch), arrays["input_mask"] > 0
-    np.testing.assert_allclose(encoded.by_row()[real], arrays["sequence_output"][real], atol=1e-4)
-    pooled = heads.pooled(context, encoded, "first")
+    encoded, real = task.network.encode(context, batch), arrays["input_mask"] > 0
+    np.testing.assert_allclose(encoded[real], arrays["sequence_output"][real], atol=1e-4)
+    pooled = heads.pooled(context, encoded, batch["input_mask"], "first")
     np.testing.assert_allclose(pooled, arrays["pooled_output"], atol=1e-4)
 
-    masked = task.run_encoder(
+    masked = task.network.encode(
         context, batch | {"input_ids": tf.cast(arrays["masked_input_ids"], tf.int32)}
     )
     used = arrays["masked_lm_weights"] > 0
@@ -200,7 +200,7 @@ def test_the_pseudo_log_likelihood_masks_each_token_in_turn(bert):
         ids, total = task.encode(Row(row, ""), targets=False)["input_ids"], 0
         for place in range(1, len(ids) - 1):
             shown = tf.constant([[*ids[:place], 103, *ids[place + 1 :]]])
-            encoded = task.run_encoder(
+            encoded = task.network.encode(
                 context, dict(zip(INPUTS, (shown, shown, 0 * shown), strict=True))
             )
             logits = heads.masked_lm_logits(

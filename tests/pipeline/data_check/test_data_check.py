@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import encode_in_order
-from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from tests.support import PAIRS, results, write_jsonl
 
 pytestmark = pytest.mark.newest_tensorflow

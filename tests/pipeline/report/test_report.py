@@ -12,7 +12,7 @@ from seqsmith.data.row import Row
 from seqsmith.model_fns.tasks.wrapper import Wrapper
 from seqsmith.pipeline.checkpoints.model_dir import SAMPLES, Manifest, ModelDir
 from seqsmith.pipeline.config.parsing import typed
-from seqsmith.pipeline.jobs.job import resolve_job
+from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.report import axes
 from seqsmith.pipeline.training.samples import Sampler
 from tests.support import PAIRS, POINTS, Line, contents, read_jsonl, results, write_jsonl

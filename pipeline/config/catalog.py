@@ -1,0 +1,14 @@
+"""The built-in tasks. They are named in strings, so that `--help` need not import TensorFlow."""
+
+TASK_CLASSES = {
+    "seq2seq": "seq2seq:Seq2SeqTask",
+    "classification": "labelling:ClassificationTask",
+    "regression": "labelling:RegressionTask",
+    "masked_lm": "masked_lm:MaskedLMTask",
+    "causal_lm": "causal_lm:CausalLMTask",
+    "lm": "stream_lm:StreamLMTask",
+    "gap_sentences": "pretraining:GapSentencesTask",
+    "span_corruption": "pretraining:SpanCorruptionTask",
+}
+"""From the value of `--task` to `module:Class`, where the module lies in `model_fns/tasks/`."""
+DEFAULT_TASK = "seq2seq"

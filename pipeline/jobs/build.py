@@ -1,0 +1,68 @@
+"""Building the job of a new training run, with or without a teacher."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from seqsmith.data.readers import Data
+from seqsmith.model_fns.networks.config import PRESETS
+from seqsmith.model_fns.tasks.distillation import DistillConfig
+from seqsmith.pipeline.config.parsing import only, section_of, typed
+from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
+from seqsmith.pipeline.jobs.job import Job, TaskChoice
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
+from seqsmith.pipeline.jobs.resolve import built_in_job, named_source, resolve_job
+from seqsmith.pipeline.jobs.teacher import open_teacher, with_teacher
+
+log = logging.getLogger(__name__)
+
+_WIDTHS = (
+    *("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size"),
+    *("lm.network", "lm.span", "lm.attention"),
+)
+
+
+def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) -> Job:
+    """Returns the job of a run that has not started, and will train on `data`."""
+    given = given_settings(settings)
+    is_built_in = task is None or (isinstance(task, str) and task in TASKS)
+    if not (is_built_in and given.get("distill.teacher")):
+        return with_teacher(resolve_job(given, task, named_source(given), data, training=True))
+    source = named_source(given)
+    if source is None:
+        return _student_from_teacher(given, task, data)
+    teacher = open_teacher(section_of(DistillConfig, given), {**source.settings, **given}, task)
+    assert teacher.source is not None
+    # Both read the same ids, so they must be those that the teacher was trained on.
+    inherited = only(teacher.source.settings, ["data", "decode"]) | {"data.weight_column": None}
+    inherited["heads.labels"] = teacher.config.heads.labels
+    inherited["heads.regression_column"] = teacher.config.heads.regression_column
+    given = given.add(Layer.TEACHER, inherited)
+    return with_teacher(resolve_job(given, teacher.task_name, source, data, training=True), teacher)
+
+
+def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data | None) -> Job:
+    """Returns a student with the teacher's settings, and its weights if their widths agree."""
+    # The teacher is the only checkpoint here, so --model_config and --vocab describe it.
+    for key, alias in (
+        ("teacher_config", "warm_start.model_config"),
+        ("teacher_vocab", "vocab.file"),
+    ):
+        if given.get(alias) and not given.get(f"distill.{key}"):
+            given = given.add(Layer.COMPUTED, {f"distill.{key}": given[alias]})
+    teacher = open_teacher(section_of(DistillConfig, given), given, task)
+    taught, source = teacher.manifest().settings, teacher.source
+    inherited = LayeredSettings({Layer.TEACHER: taught})
+    if preset := section_of(WarmStartConfig, given).preset:
+        network = {"lm.network": "transformer"} | only(typed(PRESETS[preset]), ["model", "lm"])
+        kept = inherited.select(lambda k: k == "model.vocab_size" or not k.startswith("model."))
+        inherited, source = kept.add(Layer.PRESET, network), None
+    elif changed := [key for key in _WIDTHS if given.get(key, taught[key]) != taught[key]]:
+        log.info("%s is not the teacher's, so the student starts from scratch.", changed[0])
+        source = None
+    if source:
+        given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": given["distill.teacher"]})
+    else:
+        given = given.select(lambda key: key != "warm_start.model_config")
+    student = built_in_job(teacher.task_name, inherited, given, source, data, training=True)
+    return with_teacher(student, teacher)

@@ -1,0 +1,91 @@
+"""Which value a setting takes when several sources give one. No other file decides that."""
+
+import enum
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from seqsmith.data.settings import Settings
+from seqsmith.pipeline.config.parsing import build_config, settings_of, typed
+
+
+class Layer(enum.Enum):
+    """The sources of settings. Each overrides those above it. A run records the values."""
+
+    DEFAULT = "default"
+    CHECKPOINT = "checkpoint"
+    TEACHER = "teacher"
+    PRESET = "preset"
+    TASK = "task"
+    SHRINKING = "student layers"
+    DATA = "data"
+    SAVED_RUN = "saved run"
+    COMMAND = "command"
+    CONFIG_FILE = "--config"
+    PARAM_OVERRIDES = "--param_overrides"
+    FLAG = "flag"
+    SET = "--set"
+    PYTHON = "Python argument"
+    COMPUTED = "computed"
+
+
+# Giving null leaves a setting open, so it does not override what these layers found for it.
+_FILL_IN_NULLS = (Layer.SHRINKING, Layer.DATA)
+# These two keys exclude each other, so giving either one overrides both in a file.
+_RUN_LENGTH = ("train.steps", "train.epochs")
+_FILES = (Layer.SAVED_RUN, Layer.CONFIG_FILE)
+
+
+class LayeredSettings(Mapping[str, Any]):
+    """Settings in named layers. As a mapping, it gives each key's winning value."""
+
+    def __init__(self, layers: Mapping[Layer, Mapping[str, Any]]) -> None:
+        self._layers = {layer: dict(layers.get(layer, {})) for layer in Layer}
+        self._winners: dict[str, Layer] = {}
+        for layer, values in self._layers.items():
+            if any(values.get(key) is not None for key in _RUN_LENGTH):
+                for key in _RUN_LENGTH:
+                    if self._winners.get(key) in _FILES:
+                        del self._winners[key]
+            for key, value in values.items():
+                if not (value in (None, ()) and self._winners.get(key) in _FILL_IN_NULLS):
+                    self._winners[key] = layer
+
+    def __getitem__(self, key: str) -> Any:
+        return self._layers[self._winners[key]][key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._winners)
+
+    def __len__(self) -> int:
+        return len(self._winners)
+
+    def __or__(self, other: "LayeredSettings") -> "LayeredSettings":
+        return LayeredSettings({x: self._layers[x] | other._layers[x] for x in Layer})
+
+    def add(self, layer: Layer, values: Mapping[str, Any]) -> "LayeredSettings":
+        """Returns a copy with these values added to one layer."""
+        return self | LayeredSettings({layer: values})
+
+    def select(self, is_kept: Callable[[str], bool]) -> "LayeredSettings":
+        """Returns a copy with only the keys that `is_kept` accepts."""
+        layers = self._layers.items()
+        return LayeredSettings({x: {k: v[k] for k in v if is_kept(k)} for x, v in layers})
+
+    def respell(self, key: str, function: Callable[[Any], Any]) -> "LayeredSettings":
+        """Returns a copy with `function` applied to the key's value, if set, in the same layer."""
+        return self.add(self._winners[key], {key: function(self[key])}) if self.get(key) else self
+
+    def origins(self, final: Settings) -> dict[str, str]:
+        """Returns the name of the layer that each of a job's final values came from."""
+        merged, origins = settings_of(build_config({})) | dict(self), {}
+        for key, value in final.items():
+            layer = self._winners.get(key, Layer.DEFAULT)
+            origins[key] = (layer if merged[key] == value else Layer.COMPUTED).value
+        return origins
+
+
+def given_settings(settings: Mapping[str, Any] | None) -> LayeredSettings:
+    """Returns the `settings` argument of a function as layers. A command has made them already."""
+    if isinstance(settings, LayeredSettings):
+        return settings
+    return LayeredSettings({Layer.PYTHON: typed(settings)})
