@@ -11,6 +11,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.flags import Command
 from seqsmith.pipeline.config.parsing import parse_assignments, read_settings_file, typed
+from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
 Results = Iterator[Mapping[str, Any]]
@@ -60,6 +61,7 @@ class Arguments:
             raise InputError(f"{path} is a folder. Name a new file as --output.")
         return path
 
-    def for_inference(self) -> tuple[tuple[str, str], dict[str, Any]]:
-        keywords = {"task": self.options.get("task"), "settings": self.settings}
-        return (self.options["checkpoint"], self.options["data"]), keywords
+    def open_session(self) -> Session:
+        """Opens `--checkpoint`, to run it on `--data`."""
+        checkpoint, data = self.options["checkpoint"], self.options["data"]
+        return Session.open(checkpoint, data, self.options.get("task"), self.settings)

@@ -7,16 +7,16 @@ import tensorflow as tf
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.export.graph_vocabulary import GraphVocabulary
 from seqsmith.pipeline.jobs.loading import Model
-from seqsmith.pipeline.runtimes.traced import Served
+from seqsmith.pipeline.runtimes.traced import TracedModel
 
 
 def write_saved_model(model: Model, output: str, *, text: bool) -> list[str]:
-    served, job = Served(model), model.job
+    traced, job = TracedModel(model), model.job
     # Only this is saved, so that nothing of Seqsmith's is looked for when it is loaded.
     root = tf.Module()
-    root.weights = list(served.weights.values())
-    on_ids = tf.function(lambda **batch: served.predict(batch), autograph=False)
-    signatures = {"serving_default": on_ids.get_concrete_function(**served.specs)}
+    root.weights = list(traced.weights.values())
+    on_ids = tf.function(lambda **batch: traced.predict(batch), autograph=False)
+    signatures = {"serving_default": on_ids.get_concrete_function(**traced.input_specs())}
     if text:
         task = job.text_to_text("--text is for seq2seq models. Leave it out.")
         vocabulary = GraphVocabulary(task)

@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import files
+from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
-from seqsmith.pipeline.inference.api import Session
+from seqsmith.pipeline.inference.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _SEPARATOR = "-----:"
 _RESAMPLES = 1000
 
 
-def evaluate_and_write(session: Session, folder: str, tag: str) -> dict[str, Any]:
+def evaluate_and_write(session: Session, data: Data, folder: str, tag: str) -> dict[str, Any]:
     """Evaluates, and writes `{inputs,targets,predictions,text_metrics}-STEP-TAG.txt`."""
     refusal = "Text files are written for seq2seq only. Use --checkpoint alone."
     task = session.model.job.text_to_text(refusal)
@@ -44,7 +45,7 @@ def evaluate_and_write(session: Session, folder: str, tag: str) -> dict[str, Any
                 for name, value in _measures(metrics, prediction, references).items():
                     columns.setdefault(name, []).append(value)
 
-            results = session.evaluate(observe)
+            results = session.evaluate(data, observe)
         files.write_atomically(os.path.join(scratch, f"text_metrics{ending}"), _intervals(columns))
         _keep_earlier(scratch, folder)
         files.publish(scratch, folder, last=f"text_metrics{ending}")

@@ -21,13 +21,14 @@ from seqsmith.model_fns.step.summaries import Chunk, Observer, require_finite
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.tensors import read_tensors
 from seqsmith.pipeline.jobs.job import Job
-from seqsmith.pipeline.runtimes.base import Devices, Runtime, Start
+from seqsmith.pipeline.jobs.loading import Model
+from seqsmith.pipeline.runtimes.base import Runtime, Start
+from seqsmith.pipeline.runtimes.engine import Devices, Engine, rows_of_batch
 from seqsmith.pipeline.runtimes.grappler import function_options
 
 
-class DistributeRuntime(Runtime):
-    name = "distribute"
-    writes_summaries = False
+class DistributeEngine(Engine):
+    """Holds the model's variables, which `DistributeRuntime` shares when it trains."""
 
     def __init__(self, job: Job, devices: Devices) -> None:
         super().__init__(job, devices)
@@ -35,44 +36,111 @@ class DistributeRuntime(Runtime):
         self._strategy = devices.strategy
         self._recipe = job.recipe()
         weights, freeze = job.task.weights(), self._recipe.optimizer.freeze
-        # Every use starts by filling them: from a checkpoint, or with `first_value`.
+        # They need no initial values, since every use starts by assigning them.
         with self._strategy.scope():
-            self._variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
-        compiled = functools.partial(tf.function, autograph=False, reduce_retracing=True)
-        wrap = (lambda function: function) if job.config.runtime.eager else compiled
-        self._train_once, self._train_many = wrap(self._step), wrap(self._steps)
-        self._measure_once, self._predict_once = (
-            wrap(self._measure_batch),
-            wrap(self._predict_batch),
-        )
-        self._collect = compiled(self._gather_from_workers)
-        # Filled in while the steps are traced.
-        self._scalar_names: list[str] = []
-        self._measures: Measures
+            self.variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
+        self._measure_once = _compiled(self._measure_batch, job)
+        self._predict_once = _compiled(self._predict_batch, job)
+        self._measures: Measures  # Set while the step is traced.
+
+    @classmethod
+    def suits(cls, job: Job, devices: Devices) -> bool:
+        return devices.strategy is not None
+
+    def load(self, model: Model) -> None:
+        for name, value in model.weights():
+            self.variables[name].assign(value)
 
     @functools.cached_property
-    def _with_borrowed(self) -> dict[str, tf.Variable]:
-        """All that `measure` reads."""
-        borrowed = step_traits_of(self.job.task).external_weights
+    def external_variables(self) -> dict[str, tf.Variable]:
+        """The teacher's variables, if there is one, read from its checkpoint."""
+        external = step_traits_of(self.job.task).external_weights
         with self._strategy.scope():
-            more = create_external_variables(borrowed)
-        if borrowed:
-            _restore(borrowed.checkpoint, {n: more[borrowed.scope + n] for n in borrowed.weights})
-        return self._variables | more
+            variables = create_external_variables(external)
+        if external:
+            by_stored_name = {name: variables[external.scope + name] for name in external.weights}
+            _restore(external.checkpoint, by_stored_name)
+        return variables
+
+    @functools.cached_property
+    def _evaluation_variables(self) -> dict[str, tf.Variable]:
+        variables = self.variables | self.external_variables
+        with self._strategy.scope():
+            return variables | create_carried(self.job.task, self.batch_size, saved=False)
+
+    def measure(self, examples: Examples, advance: Callable[[int], None]) -> dict[str, float]:
+        sums, step = np.zeros([]), functools.partial(self._measure_once, self._evaluation_variables)
+        for rows, by_row in self._each_batch(examples, step):
+            sums = sums + by_row.numpy().sum(0, np.float64)
+            advance(rows)
+        return {name: float(x) for name, x in self._measures.finish(tf.constant(sums)).items()}
+
+    def _measure_batch(self, variables: Mapping[str, tf.Variable], batches: Any) -> tf.Tensor:
+        def on_replica(batch: Batch) -> tf.Tensor:
+            shard = Shard.of_strategy()
+            self._measures = evaluate_batch(self.job.task, variables, batch, self._recipe, shard)
+            return self._measures.by_row()
+
+        return self._strategy.gather(self._strategy.run(on_replica, (next(batches),)), 0)
+
+    def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
+        step = functools.partial(self._predict_once, score=score)
+        for rows, outputs in self._each_batch(examples, step):
+            yield from rows_of_batch(outputs, rows)
+
+    def _predict_batch(self, batches: Any, *, score: bool) -> dict[str, tf.Tensor]:
+        def on_replica(batch: Batch) -> dict[str, tf.Tensor]:
+            return predict_batch(self.job.task, self.variables, batch, self._recipe, score=score)
+
+        outputs = self._strategy.run(on_replica, (next(batches),))
+        return {name: self._strategy.gather(output, 0) for name, output in outputs.items()}
+
+    def _each_batch(
+        self, examples: Examples, step: Callable[[Any], Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Yields, for each global batch, its number of real rows and what `step` returns."""
+        size = self.batch_size
+        batches = self.batches(size, functools.partial(ordered_batches, examples))
+        for number in range(examples.steps(size)):
+            with function_options(self.job.config.runtime):
+                result = step(batches)
+            yield min(size, max(examples.count - number * size, 0)), result
+
+    def batches(self, size: int, dataset: Callable[[Feed], tf.data.Dataset]) -> Any:
+        """Returns a distributed iterator over global batches of `size` rows."""
+
+        def for_host(host: tf.distribute.InputContext) -> tf.data.Dataset:
+            pipelines = host.num_input_pipelines, host.input_pipeline_id
+            static = self.job.config.runtime.use_tpu
+            feed = Feed(size, host.num_replicas_in_sync, *pipelines, static=static)
+            # Of a dataset that may end, each fetch would ask all workers whether theirs has.
+            return dataset(feed).repeat().apply(tf.data.experimental.assert_cardinality(-1))
+
+        return iter(self._strategy.distribute_datasets_from_function(for_host))
+
+
+class DistributeRuntime(Runtime):
+    name = "distribute"
+    writes_summaries = False
+    engine: DistributeEngine
+
+    def __init__(self, job: Job, devices: Devices) -> None:
+        super().__init__(job, devices)
+        self.engine = DistributeEngine(job, devices)
+        assert devices.strategy is not None
+        self._strategy = devices.strategy
+        self._recipe = job.recipe()
+        self._train_once, self._train_many = _compiled(self._step, job), _compiled(self._steps, job)
+        self._collect = tf.function(self._gather_from_workers, autograph=False)
+        self._scalar_names: list[str] = []  # Set while the step is traced.
 
     @functools.cached_property
     def _trainer(self) -> Trainer:
-        variables, rows = self._with_borrowed, self.job.config.train.batch_size
+        variables = self.engine.variables | self.engine.external_variables
         with self._strategy.scope():
-            variables = variables | create_carried(self.job.task, rows, saved=True)
+            variables |= create_carried(self.job.task, self.job.config.train.batch_size, saved=True)
             step = tf.Variable(0, trainable=False, name="global_step", dtype=tf.int64)
             return Trainer(self.job.task, variables, step, self._recipe)
-
-    @functools.cached_property
-    def _for_evaluation(self) -> dict[str, tf.Variable]:
-        variables = self._with_borrowed
-        with self._strategy.scope():
-            return variables | create_carried(self.job.task, self.eval_batch_size, saved=False)
 
     def train(self, examples: Examples, start: Start, until: int, observer: Observer) -> None:
         saved = self._trainer.saved_variables()
@@ -80,7 +148,7 @@ class DistributeRuntime(Runtime):
             _restore(start.checkpoint, saved)
         else:
             self._initialise(start.plan)
-        batches = self._batches(
+        batches = self.engine.batches(
             self.job.config.train.batch_size,
             lambda feed: training_batches(examples, feed, seed=self._recipe.seed, step=start.step),
         )
@@ -101,10 +169,12 @@ class DistributeRuntime(Runtime):
     def _initialise(self, plan: WarmStart | None) -> None:
         names = plan.assignment_map if plan else {}
         if plan:
-            _restore(plan.checkpoint, {old: self._variables[new] for old, new in names.items()})
+            _restore(
+                plan.checkpoint, {old: self.engine.variables[new] for old, new in names.items()}
+            )
         for name, weight in self.job.task.weights().items():
             if name not in names.values():
-                self._variables[name].assign(first_value(weight, self._recipe.seed, name))
+                self.engine.variables[name].assign(first_value(weight, self._recipe.seed, name))
 
     def _step(self, batches: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The step before the update, and its scalars in the order of `_scalar_names`."""
@@ -136,58 +206,6 @@ class DistributeRuntime(Runtime):
         )
         return step, values
 
-    def measure(
-        self, examples: Examples, checkpoint: str, advance: Callable[[int], None]
-    ) -> dict[str, float]:
-        sums, step = np.zeros([]), functools.partial(self._measure_once, self._for_evaluation)
-        for rows, by_row in self._each_batch(examples, checkpoint, step):
-            sums = sums + by_row.numpy().sum(0, np.float64)
-            advance(rows)
-        return {name: float(x) for name, x in self._measures.finish(tf.constant(sums)).items()}
-
-    def _measure_batch(self, variables: Mapping[str, tf.Variable], batches: Any) -> tf.Tensor:
-        def on_replica(batch: Batch) -> tf.Tensor:
-            shard = Shard.of_strategy()
-            self._measures = evaluate_batch(self.job.task, variables, batch, self._recipe, shard)
-            return self._measures.by_row()
-
-        return self._strategy.gather(self._strategy.run(on_replica, (next(batches),)), 0)
-
-    def _predict(self, examples: Examples, checkpoint: str, score: bool) -> Iterator[Prediction]:
-        step = functools.partial(self._predict_once, score=score)
-        for rows, outputs in self._each_batch(examples, checkpoint, step):
-            arrays = {name: output.numpy() for name, output in outputs.items()}
-            yield from ({name: x[row] for name, x in arrays.items()} for row in range(rows))
-
-    def _predict_batch(self, batches: Any, *, score: bool) -> dict[str, tf.Tensor]:
-        def on_replica(batch: Batch) -> dict[str, tf.Tensor]:
-            return predict_batch(self.job.task, self._variables, batch, self._recipe, score=score)
-
-        outputs = self._strategy.run(on_replica, (next(batches),))
-        return {name: self._strategy.gather(output, 0) for name, output in outputs.items()}
-
-    def _each_batch(
-        self, examples: Examples, checkpoint: str, step: Callable[[Any], Any]
-    ) -> Iterator[tuple[int, Any]]:
-        """(number of real rows, what `step` returns) for each global batch."""
-        _restore(checkpoint, self._variables)
-        size = self.eval_batch_size
-        batches = self._batches(size, functools.partial(ordered_batches, examples))
-        for number in range(examples.steps(size)):
-            with function_options(self.job.config.runtime):
-                result = step(batches)
-            yield min(size, max(examples.count - number * size, 0)), result
-
-    def _batches(self, size: int, dataset: Callable[[Feed], tf.data.Dataset]) -> Any:
-        def for_host(host: tf.distribute.InputContext) -> tf.data.Dataset:
-            pipelines = host.num_input_pipelines, host.input_pipeline_id
-            static = self.job.config.runtime.use_tpu
-            feed = Feed(size, host.num_replicas_in_sync, *pipelines, static=static)
-            # Of a dataset that may end, each fetch would ask all workers whether theirs has.
-            return dataset(feed).repeat().apply(tf.data.experimental.assert_cardinality(-1))
-
-        return iter(self._strategy.distribute_datasets_from_function(for_host))
-
     def agree(self, value: int) -> int:
         if not isinstance(self._strategy, tf.distribute.MultiWorkerMirroredStrategy):
             return value
@@ -195,6 +213,12 @@ class DistributeRuntime(Runtime):
 
     def _gather_from_workers(self, value: tf.Tensor) -> tf.Tensor:
         return self._strategy.gather(self._strategy.run(tf.identity, (value,)), 0)
+
+
+def _compiled(function: Callable[..., Any], job: Job) -> Callable[..., Any]:
+    if job.config.runtime.eager:
+        return function
+    return tf.function(function, autograph=False, reduce_retracing=True)
 
 
 def _restore(checkpoint: str, variables: Mapping[str, tf.Variable]) -> None:

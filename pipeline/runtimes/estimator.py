@@ -3,10 +3,13 @@
 import concurrent.futures
 import contextlib
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from seqsmith.data.batches import EstimatorInput
@@ -14,7 +17,11 @@ from seqsmith.data.examples import Examples
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn, require_estimator
 from seqsmith.model_fns.step.summaries import Observer
+from seqsmith.pipeline.checkpoints.tensors import write_tensors
+from seqsmith.pipeline.jobs.job import Job
+from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.base import Runtime, Start
+from seqsmith.pipeline.runtimes.engine import Devices, Engine
 from seqsmith.pipeline.runtimes.grappler import session_config
 
 
@@ -26,42 +33,42 @@ class _AfterEachRun(tf.compat.v1.train.SessionRunHook):
         self._action()
 
 
-class EstimatorRuntime(Runtime):
-    name = "estimator"
-    writes_summaries = True
+class EstimatorEngine(Engine):
+    """Builds a new graph for each call. `hooks` are added to those of each."""
+
     hooks: Sequence[tf.compat.v1.train.SessionRunHook] = ()
 
-    def train(self, examples: Examples, start: Start, until: int, observer: Observer) -> None:
-        config = self.job.config.train
-        model_fn = ModelFn(
-            self.job.task,
-            self.job.recipe(),
-            warm_start=lambda _: start.plan,
-            summary_steps=config.log_steps or 1,
-            observer=observer,
-        )
-        input_fn = EstimatorInput(examples, "train", seed=config.seed)
-        self._estimator(model_fn, config.model_dir).train(input_fn, self.hooks, max_steps=until)
+    @classmethod
+    def suits(cls, job: Job, devices: Devices) -> bool:
+        return devices.strategy is None
 
-    def measure(
-        self, examples: Examples, checkpoint: str, advance: Callable[[int], None]
-    ) -> dict[str, float]:
+    def load(self, model: Model) -> None:
+        self._checkpoint, names = model.plan.checkpoint, model.plan.assignment_map
+        if model.step is None or any(old != new for old, new in names.items()):
+            # Estimator restores by exact name, and needs a step.
+            scratch = tempfile.mkdtemp(prefix="seqsmith-")
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            self._checkpoint = os.path.join(scratch, "model.ckpt")
+            step = {"global_step": np.zeros([], np.int64)}
+            write_tensors(self._checkpoint, dict(model.weights()) | step)
+
+    def measure(self, examples: Examples, advance: Callable[[int], None]) -> dict[str, float]:
         input_fn = EstimatorInput(examples, "eval")
         # Estimator writes summaries as it evaluates, and the checkpoint's folder may be read-only.
         with tempfile.TemporaryDirectory() as scratch:
-            results = self._estimator(self._inference_fn(), scratch).evaluate(
+            results = self.estimator(self._model_fn(), scratch).evaluate(
                 input_fn,
-                steps=input_fn.steps(self.eval_batch_size),
-                hooks=[*self.hooks, _AfterEachRun(lambda: advance(self.eval_batch_size))],
-                checkpoint_path=checkpoint,
+                steps=input_fn.steps(self.batch_size),
+                hooks=[*self.hooks, _AfterEachRun(lambda: advance(self.batch_size))],
+                checkpoint_path=self._checkpoint,
             )
         del results["global_step"], results["loss"]
         return {"loss": float(results.pop(EXACT_LOSS)), **{k: float(v) for k, v in results.items()}}
 
-    def _predict(self, examples: Examples, checkpoint: str, score: bool) -> Iterator[Prediction]:
-        estimator = self._estimator(self._inference_fn(), os.path.dirname(checkpoint), score=score)
+    def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
+        estimator = self.estimator(self._model_fn(), os.path.dirname(self._checkpoint), score=score)
         input_fn = EstimatorInput(examples, "infer")
-        rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=checkpoint)
+        rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=self._checkpoint)
         # Between two rows Estimator leaves its graph as the thread's default, which would break
         # any TensorFlow code of the caller's, and reading TFDS. So it gets a thread of its own.
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
@@ -73,10 +80,10 @@ class EstimatorRuntime(Runtime):
                 with contextlib.suppress(RuntimeError):
                     thread.submit(rows.close)
 
-    def _inference_fn(self) -> ModelFn:
+    def _model_fn(self) -> ModelFn:
         return ModelFn(self.job.task, self.job.recipe(), warm_start=lambda _: None, summary_steps=1)
 
-    def _estimator(self, model_fn: ModelFn, model_dir: str | None, **params: Any) -> Any:
+    def estimator(self, model_fn: ModelFn, model_dir: str | None, **params: Any) -> Any:
         tpu, runtime = require_estimator().tpu, self.job.config.runtime
         master = runtime.master
         if runtime.use_tpu:
@@ -106,6 +113,29 @@ class EstimatorRuntime(Runtime):
             params=params,
             use_tpu=runtime.use_tpu,
             train_batch_size=self.job.config.train.batch_size,
-            eval_batch_size=self.eval_batch_size,
-            predict_batch_size=self.eval_batch_size,
+            eval_batch_size=self.batch_size,
+            predict_batch_size=self.batch_size,
         )
+
+
+class EstimatorRuntime(Runtime):
+    name = "estimator"
+    writes_summaries = True
+    engine: EstimatorEngine
+
+    def __init__(self, job: Job, devices: Devices) -> None:
+        super().__init__(job, devices)
+        self.engine = EstimatorEngine(job, devices)
+
+    def train(self, examples: Examples, start: Start, until: int, observer: Observer) -> None:
+        config = self.job.config.train
+        model_fn = ModelFn(
+            self.job.task,
+            self.job.recipe(),
+            warm_start=lambda _: start.plan,
+            summary_steps=config.log_steps or 1,
+            observer=observer,
+        )
+        estimator = self.engine.estimator(model_fn, config.model_dir)
+        input_fn = EstimatorInput(examples, "train", seed=config.seed)
+        estimator.train(input_fn, self.engine.hooks, max_steps=until)

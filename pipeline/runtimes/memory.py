@@ -18,7 +18,7 @@ from seqsmith.data.features import deserialize
 from seqsmith.data.traits import data_traits_of
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes import machine
-from seqsmith.pipeline.runtimes.base import Devices
+from seqsmith.pipeline.runtimes.engine import Devices
 from seqsmith.pipeline.runtimes.memory_estimate import (
     FLOAT,
     Length,

@@ -18,7 +18,7 @@ from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.optimizers.rule import slot_shapes
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.jobs.job import Job
-from seqsmith.pipeline.runtimes.base import Devices, eval_batch_size
+from seqsmith.pipeline.runtimes.engine import Devices, eval_batch_size
 
 FLOAT, _STRING = 4, 24
 # From measured peaks: TensorFlow itself, and what really comes with each counted byte.

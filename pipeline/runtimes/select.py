@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import os
+import pkgutil
 from typing import Any
 
 import tensorflow as tf
@@ -12,12 +13,20 @@ from seqsmith.data.errors import InputError
 from seqsmith.model_fns.factory import has_estimator, require_estimator
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.job import Job
-from seqsmith.pipeline.runtimes.base import Devices, Runtime
+from seqsmith.pipeline.jobs.loading import Model
+from seqsmith.pipeline.runtimes.base import Runtime
 from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
+from seqsmith.pipeline.runtimes.engine import Devices, Engine
 from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
 
 log = logging.getLogger(__name__)
 
+ENGINES = [
+    "traced:TracedEngine",
+    "distribute:DistributeEngine",
+    "estimator:EstimatorEngine",
+]
+"""Each is `module:Class` in this package. The first that suits a job runs it."""
 _CORES_OF_ONE_HOST = 8
 
 
@@ -67,6 +76,14 @@ def find_devices(config: RuntimeConfig) -> Devices:
 
 def make_runtime(job: Job, devices: Devices) -> Runtime:
     return (EstimatorRuntime if devices.strategy is None else DistributeRuntime)(job, devices)
+
+
+def make_engine(model: Model, devices: Devices) -> Engine:
+    """Returns the engine that suits the model and the devices, with the weights loaded."""
+    kinds = (pkgutil.resolve_name(f"{__package__}.{name}") for name in ENGINES)
+    engine = next(kind for kind in kinds if kind.suits(model.job, devices))(model.job, devices)
+    engine.load(model)
+    return engine
 
 
 def _cluster() -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, given_settings
 from seqsmith.pipeline.jobs.reward import with_reward
-from seqsmith.pipeline.runtimes.base import eval_batch_size
+from seqsmith.pipeline.runtimes.engine import eval_batch_size
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower

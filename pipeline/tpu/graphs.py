@@ -12,7 +12,9 @@ from seqsmith.data.tensorflow_internals import fake_tpu_metadata
 from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.jobs.job import Job
-from seqsmith.pipeline.runtimes.base import Devices, Start
+from seqsmith.pipeline.jobs.loading import Model
+from seqsmith.pipeline.runtimes.base import Start
+from seqsmith.pipeline.runtimes.engine import Devices
 from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
 
 
@@ -34,19 +36,19 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
             runtime=dataclasses.replace(job.config.runtime, master="local"),
         )
         runtime = EstimatorRuntime(job, Devices(None, cores))
-        runtime.hooks = [_StopWhenBuilt()]
+        runtime.engine.hooks = [_StopWhenBuilt()]
         # No session is opened, so these files are never read.
         stream = None if mode == "predict" else data_traits_of(job.task).stream
         sizes = [job.config.train.batch_size]
         examples = Examples(scratch, job.features(mode), sizes, "", {}, stream=stream)
-        checkpoint = f"{scratch}/model.ckpt"
+        runtime.engine.load(Model.of_run(job, f"{scratch}/model.ckpt", 0))
         try:
             if mode == "train":
                 runtime.train(examples, Start(0, None, plan), 1, lambda _: False)
             elif mode == "eval":
-                runtime.measure(examples, checkpoint, lambda _: None)
+                runtime.engine.measure(examples, lambda _: None)
             else:
-                next(runtime.predict(examples, checkpoint, score=False))
+                next(runtime.engine.predict(examples, score=False))
         except _Built as built:
             return built.args[0]
     raise AssertionError("Estimator ran without calling its hooks.")

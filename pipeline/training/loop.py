@@ -4,8 +4,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -17,7 +16,8 @@ from seqsmith.model_fns.step.summaries import Chunk, write_scalars
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, METRICS, SAMPLES, ModelDir
-from seqsmith.pipeline.inference.evaluation import evaluate_checkpoint
+from seqsmith.pipeline.inference.outputs import compute_metrics
+from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.progress import TrainingProgress
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.training.interruptions import Interrupted, Supervisor
@@ -26,8 +26,7 @@ from seqsmith.pipeline.training.samples import Sample, Sampler
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Validation:
+class Validation(NamedTuple):
     """The evaluation data, as the user gave it and encoded."""
 
     data: Data
@@ -126,10 +125,10 @@ class TrainingLoop:
             if number := self._runtime.agree(self._supervisor.signal_number):
                 raise Interrupted(number, step)
 
-        checkpoint, sampler = self._folder.checkpoint(step), Sampler(self._runtime.job.task)
-        metrics = evaluate_checkpoint(
-            self._runtime, checkpoint, validation.data, validation.examples, beat, sampler.observe
-        )
+        job, engine = self._runtime.job, self._runtime.engine
+        engine.load(Model.of_run(job, self._folder.checkpoint(step), step))
+        sampler = Sampler(job.task)
+        metrics = compute_metrics(engine, *validation, sampler.observe, beat)
         if self._is_chief and sampler.samples:
             self._keep(sampler.samples)
         self._evaluations.append({"step": step, **metrics})

@@ -43,7 +43,7 @@ from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.jobs.teacher import with_teacher
 from seqsmith.pipeline.runtimes import machine, memory
-from seqsmith.pipeline.runtimes.base import Devices
+from seqsmith.pipeline.runtimes.engine import Devices
 from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
 from seqsmith.pipeline.training import resuming
 from seqsmith.pipeline.training.loop import TrainingLoop, Validation

@@ -15,7 +15,6 @@ from seqsmith.pipeline.config.parsing import build_config
 from seqsmith.pipeline.config.sections import TASKS
 from seqsmith.pipeline.data_check.check import check_data
 from seqsmith.pipeline.data_check.summary import readable_summary
-from seqsmith.pipeline.inference import api
 from seqsmith.pipeline.jobs.task_settings import texts_of
 from seqsmith.pipeline.json_lines import to_json
 
@@ -50,29 +49,27 @@ def vocab(arguments: Arguments) -> Results:
 def distil(arguments: Arguments) -> Results:
     """Sequence-level distillation (Kim and Rush, 2016, arXiv:1606.07947)."""
     output, counts = arguments.new_file(), dict.fromkeys(("rows", "empty", "cut_off"), 0)
-    (checkpoint, data), keywords = arguments.for_inference()
     folder, name = os.path.split(output)
     if not name.endswith(".jsonl"):
         raise InputError(f"The output is JSON Lines, so {name} must end in .jsonl.")
-    with (
-        api.opened(checkpoint, data, **keywords, purpose="predict") as session,
-        files.scratch_folder(folder) as scratch,
-    ):
-        task = session.model.job.text_to_text(
-            "Only a seq2seq model's decodes can become a training file."
+    session = arguments.open_session()
+    job = session.model.job
+    task = job.text_to_text("Only a seq2seq model's decodes can become a training file.")
+    inputs_column, targets_column = task.data.inputs_column, task.data.targets_column
+    if inputs_column == targets_column:
+        raise InputError(
+            f"Inputs and decodes would both be written as {inputs_column!r}. "
+            "Name the decodes' column with --targets_column."
         )
-        if task.data.inputs_column == task.data.targets_column:
-            raise InputError(
-                f"Inputs and decodes would both be written as {task.data.inputs_column!r}. "
-                "Name the decodes' column with --targets_column."
-            )
+    data = job.config.files.read(arguments.options["data"])
+    results = (result for result in session.results(data) if "skipped" not in result)
+    with files.scratch_folder(folder) as scratch:
         with tf.io.gfile.GFile(os.path.join(scratch, name), "w") as file:
-            rows = read_rows(session.data)
-            for result, row in zip(session.each_row(score=False), rows, strict=True):
-                pair = {task.data.inputs_column: task.pair(row).input_text()}
-                file.write(to_json(pair | {task.data.targets_column: result["prediction"]}) + "\n")
+            for result, row in zip(results, read_rows(data), strict=True):
+                text, prediction = task.pair(row).input_text(), result["prediction"]
+                file.write(to_json({inputs_column: text, targets_column: prediction}) + "\n")
                 counts["rows"] += 1
-                counts["empty"] += not result["prediction"].strip()
+                counts["empty"] += not prediction.strip()
                 counts["cut_off"] += result["cut_off"]
         files.publish(scratch, folder, last=name)
-    yield {"output": output, **counts, **skip_count(session.data)}
+    yield {"output": output, **counts, **skip_count(data)}

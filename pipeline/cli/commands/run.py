@@ -9,8 +9,9 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.inference import api
+from seqsmith.pipeline.inference.follow import follow
 from seqsmith.pipeline.inference.pegasus_outputs import evaluate_and_write
+from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.imports import imported
 from seqsmith.pipeline.training import prepare
 
@@ -37,20 +38,17 @@ def evaluate(arguments: Arguments) -> Results:
         folder = named if tf.io.gfile.isdir(named) else os.path.dirname(files.absolute(named))
 
     def one(checkpoint: str) -> dict[str, Any]:
-        task = options.get("task")
-        with api.opened(checkpoint, data, task, settings, purpose="evaluate") as session:
-            if folder:
-                return evaluate_and_write(session, files.absolute(folder), tag)
-            return session.evaluate()
+        session = Session.open(checkpoint, data, options.get("task"), settings)
+        if folder:
+            return evaluate_and_write(session, data, files.absolute(folder), tag)
+        return session.evaluate(data)
 
-    yield from api.follow(name, settings, one) if options.get("wait") else [one(name)]
+    yield from follow(name, settings, one) if options.get("wait") else [one(name)]
 
 
 def predict(arguments: Arguments) -> Results:
-    paths, keywords = arguments.for_inference()
-    return api.predict(*paths, **keywords)
+    return arguments.open_session().results(arguments.options["data"])
 
 
 def score(arguments: Arguments) -> Results:
-    paths, keywords = arguments.for_inference()
-    return api.score(*paths, **keywords)
+    return arguments.open_session().results(arguments.options["data"], score=True)

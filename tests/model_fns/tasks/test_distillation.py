@@ -130,7 +130,7 @@ def test_a_shrunk_student_resumes_exactly_and_outlives_its_teacher(
     assert contents(teacher) == before
     assert len(runtimes) == (2 if runtime == "distribute" else 0)
     stored = tensors(teacher / "model.ckpt-60")
-    for name, variable in (x for used in runtimes for x in used._with_borrowed.items()):
+    for name, variable in (x for used in runtimes for x in used.engine.external_variables.items()):
         if name.startswith("teacher/"):
             np.testing.assert_array_equal(variable, stored[name.removeprefix("teacher/")])
     assert not [n for n in tensors(whole["checkpoint"]) if "teacher" in n or "layer_1" in n]

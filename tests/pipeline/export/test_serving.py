@@ -164,3 +164,14 @@ def test_what_transformers_would_compute_otherwise_is_refused(tmp_path):
     with pytest.raises(InputError, match="has no checkpoint"):
         export(tmp_path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_predictor_scores_skips_and_warns_as_the_commands_do(trained, caplog, monkeypatch):
+    settings = {"files.skip_bad_rows": True, "decode.max_decode_len": 1, "eval.batch_size": 2}
+    rows = [*PAIRS[:2], {"inputs": None}, *PAIRS[2:5]]
+    scores = list(pipeline.score(trained, rows, settings=EAGER | settings))
+    predictor = pipeline.Predictor(trained, settings=settings)
+    monkeypatch.setattr("tempfile.tempdir", "/no/such/folder")  # Its rows stay in memory.
+    assert predictor.score(rows) == close_to(scores)
+    assert "holds null" in predictor.predict(rows)[2]["skipped"]
+    assert "5 outputs were cut off" in caplog.text

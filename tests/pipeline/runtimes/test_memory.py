@@ -7,7 +7,7 @@ import pytest
 
 from seqsmith import pipeline
 from seqsmith.data.errors import InputError
-from seqsmith.pipeline.inference import api
+from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.training import prepare
 from tests.support import PAIRS, POINTS, Line
@@ -84,7 +84,7 @@ def test_an_own_task_is_judged_by_its_features_and_only_on_a_cpu(tmp_path, monke
 def test_beams_count_in_prediction_but_not_in_scoring(trained, caplog):
     settings = {"decode.beam_size": 256, "decode.max_decode_len": 512, "eval.batch_size": 32}
     for purpose in ("score", "predict"):
-        with api.opened(trained, PAIRS, None, settings, purpose=purpose):
+        with Session.open(trained, PAIRS, None, settings).encoded(PAIRS, purpose):
             assert ("Give --batch_size" in caplog.text) == (purpose == "predict")
 
 

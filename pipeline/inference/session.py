@@ -1,0 +1,92 @@
+"""The one path from rows to results, for the commands, the functions and `Predictor` alike."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from seqsmith.data.examples import Examples, Purpose, encode_in_order, log_summary, scratch_for
+from seqsmith.data.readers import Data, FilesConfig, first_rows, skipped_rows
+from seqsmith.pipeline.config.parsing import section_of
+from seqsmith.pipeline.config.sections import RuntimeConfig
+from seqsmith.pipeline.inference.outputs import RowObserver, compute_metrics, results_in_order
+from seqsmith.pipeline.jobs.job import Path, TaskChoice
+from seqsmith.pipeline.jobs.loading import Model, open_model
+from seqsmith.pipeline.jobs.precedence import given_settings
+from seqsmith.pipeline.jobs.teacher import with_teacher
+from seqsmith.pipeline.progress import row_progress
+from seqsmith.pipeline.runtimes import memory
+from seqsmith.pipeline.runtimes.engine import Devices, Engine
+from seqsmith.pipeline.runtimes.select import find_devices, make_engine
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    """A model that is ready to evaluate, predict and score, on files or on rows in memory."""
+
+    def __init__(self, model: Model, devices: Devices) -> None:
+        self.model = model
+        self._devices = devices
+
+    @classmethod
+    def open(
+        cls, checkpoint: Path, data: Data, task: TaskChoice, settings: Mapping[str, Any] | None
+    ) -> "Session":
+        """Opens a checkpoint on the devices that `settings` choose. `data` may supply defaults."""
+        given = given_settings(settings)
+        devices = find_devices(section_of(RuntimeConfig, given))
+        data = section_of(FilesConfig, given).read(data)
+        return cls(open_model(checkpoint, task, given, data), devices)
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        """Made on first use, so that bad data is refused before the weights are loaded."""
+        return make_engine(self.model, self._devices)
+
+    @contextlib.contextmanager
+    def encoded(self, data: Data, purpose: Purpose) -> Iterator[Examples]:
+        """Gives the encoded rows, after checking that this machine has the memory to run them."""
+        with scratch_for(in_memory=self._devices.is_serving) as folder:
+            examples = encode_in_order(self.model.job.task, data, folder, purpose)
+            log_summary(examples, data)
+            memory.require_room(self.model.job, self._devices, examples, purpose)
+            yield examples
+
+    def evaluate(self, data: Data, observe: RowObserver | None = None) -> dict[str, Any]:
+        """Returns the task's metrics, with the distillation losses if there is a teacher."""
+        model = dataclasses.replace(self.model, job=with_teacher(self.model.job))
+        session, config = Session(model, self._devices), model.job.config
+        data = first_rows(config.files.read(data), config.eval.rows)
+        with session.encoded(data, "evaluate") as examples:
+            metrics = compute_metrics(session.engine, data, examples, observe)
+        return {"checkpoint": model.name, "step": model.step or 0, **metrics}
+
+    def results(self, data: Data, *, score: bool = False) -> Iterator[dict[str, Any]]:
+        """Yields a result for each row in order. That of a skipped row is `{"skipped": reason}`."""
+        data, cut_off = self.model.job.config.files.read(data), 0
+        with (
+            self.encoded(data, "score" if score else "predict") as examples,
+            row_progress("scoring" if score else "predicting", examples.count) as advance,
+        ):
+            for result in _with_gaps(results_in_order(self.engine, examples, score=score), data):
+                cut_off += result.get("cut_off") is True
+                advance(1)
+                yield result
+        if cut_off:
+            log.warning(
+                "%d outputs were cut off at the length limit: see --max_decode_len.", cut_off
+            )
+
+
+def _with_gaps(results: Iterator[dict[str, Any]], data: Data) -> Iterator[dict[str, Any]]:
+    """Adds an entry for each skipped row, so that the results stay aligned with the file."""
+    done = 0
+    for place, reason in skipped_rows(data).items():
+        yield from itertools.islice(results, place - done)
+        yield {"skipped": reason}
+        done = place + 1
+    yield from results
