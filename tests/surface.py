@@ -1,20 +1,27 @@
-"""All that users may rely on, as lines of text. `python -m tests.surface` writes surface.txt."""
+"""All that users may rely on, as lines of text.
 
+`python -m tests.surface` adds what is new to surface.txt, and refuses to drop anything from it.
+"""
+
+import ast
 import dataclasses
 import importlib
 import inspect
 import pathlib
 import re
+import sys
 
 import tensorflow as tf
 
 from seqsmith.data import Row
 from seqsmith.data.batches import EstimatorInput
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns import Context, Task
 from seqsmith.model_fns.core.context import PassOptions
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED
 from seqsmith.model_fns.networks.config import PRESETS
+from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
 from seqsmith.optimizers.rule import create_slots
@@ -84,6 +91,13 @@ def names():
         ("model_fns.Context", Context({}, PassOptions())),
     ):
         yield from (f"{name}.{key}" for key in vars(value) if not key.startswith("_"))
+    yield from (f"pipeline.load_network().{member}" for member in members(TextEncoder))
+    encoder = resolve_job(BERT, "masked_lm", None, DOCUMENTS).built_in.network
+    yield from (f"pipeline.load_network().{key}" for key in vars(encoder) if key[0] != "_")
+    vocabulary = (x for x in members(Vocabulary) if x.startswith(("encode(", "decode(", "token(")))
+    yield from (f"pipeline.load_network().vocabulary.{member}" for member in vocabulary)
+    if hasattr(encoder.vocabulary, "size"):
+        yield "pipeline.load_network().vocabulary.size"
     yield f"model_fns.Task.corpus_metrics = {Task.corpus_metrics}"
 
 
@@ -119,5 +133,52 @@ def lines():
     yield from slots()
 
 
+def promises(line):
+    """Splits a line into its separate promises: a name, and each argument, flag or choice."""
+    if line.startswith("seqsmith "):
+        command, _, flags = line.partition(": ")
+        return {command, *(f"{command} {flag}" for flag in flags.split())}
+    if setting := re.fullmatch(r"(\w+\.\w+) = (\S+) (\S+\|\S+)", line):
+        key, default, choices = setting.groups()
+        return {f"{key} = {default}", *(f"{key} takes {x}" for x in choices.split("|"))}
+    if not (call := re.fullmatch(r"((?:[\w.]|\(\)\.)+)\((.*)\)", line)):
+        return {line}
+    name, signature = call[1], ast.parse(f"def f({call[2]}): pass").body[0].args
+    defaults = [None] * (len(signature.args) - len(signature.defaults)) + signature.defaults
+    pairs = zip(
+        signature.args + signature.kwonlyargs, defaults + signature.kw_defaults, strict=True
+    )
+    found = {f"{name} has {x.arg} at position {n}" for n, x in enumerate(signature.args)}
+    required = []
+    for argument, default in pairs:
+        if default is None:
+            required.append(argument.arg)
+        else:
+            found.add(f"{name} has {argument.arg}={ast.unparse(default)}")
+    for stars, rest in (("*", signature.vararg), ("**", signature.kwarg)):
+        if rest:
+            found.add(f"{name} has {stars}{rest.arg}")
+    return found | {f"{name} needs only ({', '.join(required)})"}
+
+
+def broken_promises(recorded, current):
+    kept = set().union(*map(promises, current))
+    return sorted(set().union(*map(promises, recorded)) - kept)
+
+
+def record(path, current):
+    """Writes the lines, unless that would drop something. Recorded lines keep their order."""
+    recorded = path.read_text().splitlines()
+    if broken := broken_promises(recorded, current):
+        sys.exit("\n  ".join([f"{path.name} may only grow. Put these back:", *broken]))
+    new = [line for line in current if line not in recorded]
+    # A line that has gained an argument, a flag or a choice takes the place of the old one.
+    merged = [
+        line if line in current else next(x for x in new if promises(line) <= promises(x))
+        for line in recorded
+    ]
+    path.write_text("".join(f"{line}\n" for line in dict.fromkeys(merged + new)))
+
+
 if __name__ == "__main__":
-    FILE.write_text("".join(f"{line}\n" for line in lines()))
+    record(FILE, list(lines()))

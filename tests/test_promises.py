@@ -16,7 +16,40 @@ VERSION_1 = ROOT / "tests/format_1"
 
 def test_the_public_surface_is_the_recorded_one():
     """A line may gain something, through `python -m tests.surface`. None may lose anything."""
-    assert list(surface.lines()) == surface.FILE.read_text().splitlines()
+    assert sorted(surface.lines()) == sorted(surface.FILE.read_text().splitlines())
+
+
+RECORDED = ["a.f(x, y=1, *, z=None)", "seqsmith go: --far --fast", "b.key = 'x' x|y", "task lm"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lost"),
+    [
+        ("a.f(", "a.g(", "a.f needs only"),
+        (", *, z=None", "", "a.f has z=None"),
+        ("y=1", "y=2", "a.f has y=1"),
+        ("y=1, *", "*, y=1", "a.f has y at position 1"),
+        ("z=None", "w, z=None", "a.f needs only"),
+        (" --fast", "", "seqsmith go --fast"),
+        ("b.key", "b.other", "b.key = 'x'"),
+        ("x|y", "x|z", "b.key takes y"),
+        ("task lm", "task mlm", "task lm"),
+    ],
+)
+def test_recording_the_surface_refuses_to_drop_anything(tmp_path, before, after, lost):
+    path = tmp_path / "surface.txt"
+    path.write_text("\n".join(RECORDED))
+    with pytest.raises(SystemExit, match=lost):
+        surface.record(path, [line.replace(before, after) for line in RECORDED])
+    assert path.read_text().splitlines() == RECORDED
+
+
+def test_recording_the_surface_adds_what_is_new(tmp_path):
+    path = tmp_path / "surface.txt"
+    path.write_text("\n".join(RECORDED))
+    grown = ["a.f(x, y=1, w=0, *, z=None)", "seqsmith go: --far --fast --up", "b.key = 'x' x|y|z"]
+    surface.record(path, ["a.g()", "task lm", *grown])
+    assert path.read_text().splitlines() == [*grown, "task lm", "a.g()"]
 
 
 def test_a_model_directory_of_format_1_predicts_and_resumes(tmp_path):

@@ -84,7 +84,11 @@ _DATA = (
     "tfds:NAME-SPLIT."
 )
 _OVERRIDES = Flag("A=X,B=Y", "Parameters under PEGASUS's names.", instead_of="data")
-_SKIP = Flag("", "Pass over bad rows and count them.", "files.skip_bad_rows")
+_ENCODING = {"encoding": Flag("NAME", "Of text files. Default: detected.", "files.encoding")}
+_READING = {
+    "skip_bad_rows": Flag("", "Pass over bad rows and count them.", "files.skip_bad_rows"),
+    **_ENCODING,
+}
 _REWARD_FUNCTION = Flag("MODULE:NAME", "Train on your function of (prediction, reference).")
 TRAIN_FLAGS = {
     "model_dir": Flag("DIR", "Where the run is saved, and resumed from.", "train.model_dir"),
@@ -101,9 +105,7 @@ TRAIN_FLAGS = {
         "N", "Examples that a device computes at once.", "train.micro_batch_size"
     ),
     "pack": Flag("", "Fill each row with several examples. A batch counts rows.", "train.pack"),
-    "optimizer": Flag(
-        "NAME", "adafactor, adam_weight_decay, adam, sgd. Default: the task's.", "optimizer.name"
-    ),
+    "optimizer": Flag("NAME", "OPTS Default: the task's.", "optimizer.name"),
     "learning_rate": Flag("X", "Default: 1e-3 for adafactor.", "optimizer.learning_rate"),
     "schedule": Flag(
         "NAME",
@@ -118,7 +120,7 @@ TRAIN_FLAGS = {
         "N", "Start from this many of its layers, evenly spaced.", "warm_start.encoder_layers"
     ),
     "student_decoder_layers": Flag("N", "The same for the decoder.", "warm_start.decoder_layers"),
-    "skip_bad_rows": _SKIP,
+    **_READING,
     "reward": Flag("NAME", "Train on rouge1, rouge2 or rougeL itself.", "reward.metric"),
     "train_init_checkpoint": Flag(
         "SRC", "--init_checkpoint, with PEGASUS's schedule.", "warm_start.checkpoint"
@@ -135,7 +137,7 @@ TRAIN_FLAGS = {
 _USE = {
     "checkpoint": Flag("SRC", _SOURCE),
     "data": Flag("DATA", _DATA),
-    "skip_bad_rows": _SKIP,
+    **_READING,
     "batch_size": Flag("N", "Examples at once. Default: 16.", "eval.batch_size"),
     "precision": Flag("NAME", "float32 (default) or bfloat16.", "eval.precision"),
     **_MODEL,
@@ -158,7 +160,7 @@ _EVALUATE = {
 _NOT_FOR_GLUE = (
     *("train_data", "eval_data", "task", "pack", "param_overrides", "student_decoder_layers"),
     *("weight_column", "max_target_len", "max_decode_len", "beam_size", *_COLUMNS),
-    *("train_init_checkpoint", "train_warmup_steps", "reward", "skip_bad_rows"),
+    *("train_init_checkpoint", "train_warmup_steps", "reward", *_READING),
 )
 _GLUE = {
     "task_name": Flag("NAME", "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE or WNLI."),
@@ -271,6 +273,7 @@ COMMANDS = {
         {
             "data": Flag("DATA", _DATA),
             "eval_data": Flag("DATA", "Look for its rows in --data."),
+            **_ENCODING,
             "checkpoint": Flag("SRC", "Count tokens with its vocabulary and its settings."),
             **{name: _MODEL[name] for name in ("task", "vocab", "max_input_len", "max_target_len")},
             **_COLUMNS,
@@ -290,7 +293,7 @@ COMMANDS = {
         {
             "data": Flag("DATA", _DATA),
             "output": Flag("FILE", "The .model file to write."),
-            "skip_bad_rows": _SKIP,
+            **_READING,
             "vocab_size": Flag("N", "Most tokens. Default: 8000 pieces.", "vocab.size"),
             "unit": Flag(
                 "NAME", "pieces (default), words, characters, bytes or amino_acids.", "vocab.unit"
