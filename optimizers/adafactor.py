@@ -4,13 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.optimizers.rule import Rate, RuleOptimizer, Slots, Update, rate_value, read_step
+from seqsmith.optimizers.rule import Rate, Rule, RuleOptimizer, Slots, Update, rate_value, read_step
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def adafactor_decay_rate_pow(exponent: float) -> tf.Tensor:
-    """The second-moment decay 1 - (t + 1)^-exponent at the global step t.
+    """Returns the second-moment decay 1 - (t + 1)^-exponent at the global step t.
 
     In eager mode this is a fixed number: pass `lambda: adafactor_decay_rate_pow(0.8)` there.
     """
@@ -18,7 +18,7 @@ def adafactor_decay_rate_pow(exponent: float) -> tf.Tensor:
 
 
 def adafactor_decay_rate_adam(beta2: float) -> tf.Tensor:
-    """The second-moment decay that equals Adam's bias-corrected one, at the global step."""
+    """Returns the second-moment decay that matches Adam's bias correction at the global step."""
     t = tf.cast(read_step(), tf.float32)
     return beta2 * (1.0 - beta2**t) / (1.0 - beta2 ** (t + 1.0))
 
@@ -30,14 +30,14 @@ class AdafactorOptimizer(RuleOptimizer):
         multiply_by_parameter_scale: Whether steps are relative to each variable's RMS.
         learning_rate: A number, tensor or callable. The default is min((t + 1)^-0.5, 0.01),
             times 0.05 without the parameter scale.
-        decay_rate: Of the second moment; likewise. The default is 1 - (t + 1)^-0.8.
+        decay_rate: Second-moment decay: a number, tensor or callable. Default: 1 - (t + 1)^-0.8.
         beta1: Momentum. Anything but 0 costs one more copy of the weights.
         clipping_threshold: Largest RMS of an unscaled update, or None.
         factored: Whether matrices keep row and column means in place of a full second moment.
         simulated_quantize_bits: Round each row of a matrix to this many bits after an update.
-        parameter_encoding: For bfloat16 variables: has `decode(x)` and `encode(x, noise)`.
+        parameter_encoding: An object with `decode(x)` and `encode(x, noise)`, for bfloat16 weights.
         epsilon1: Added to the squared gradient.
-        epsilon2: Least parameter scale.
+        epsilon2: Lower bound of the parameter scale.
         min_dim_size_to_factor: Mesh-TF's rule: factor the two largest axes, and only if both
             are at least this long. None factors the last two axes, whatever their size.
     """
@@ -59,7 +59,7 @@ class AdafactorOptimizer(RuleOptimizer):
         *,
         min_dim_size_to_factor: int | None = None,
     ) -> None:
-        super().__init__(use_locking, name)
+        super().__init__(Rule(self._update_at, self._slot_shapes), name, use_locking)
         self._relative = multiply_by_parameter_scale
         self._learning_rate = learning_rate
         self._decay_rate = decay_rate
@@ -73,12 +73,13 @@ class AdafactorOptimizer(RuleOptimizer):
         self._min_dim_size_to_factor = min_dim_size_to_factor
 
     def _factored_axes(self, shape: list[int]) -> tuple[int, int] | None:
-        """The (row, column) axes, or None if the second moment is kept whole."""
+        """Returns the (row, column) axes, or None if the second moment is not factored."""
         if not self._factored or len(shape) < 2:
             return None
         if self._min_dim_size_to_factor is None:
             return len(shape) - 2, len(shape) - 1
-        row, column = sorted(sorted(range(len(shape)), key=lambda axis: -shape[axis])[:2])
+        longest_first = sorted(range(len(shape)), key=lambda axis: -shape[axis])
+        row, column = sorted(longest_first[:2])
         long_enough = min(shape[row], shape[column]) >= self._min_dim_size_to_factor
         return (row, column) if long_enough else None
 
@@ -88,11 +89,9 @@ class AdafactorOptimizer(RuleOptimizer):
         if axes is None:
             return {**momentum, "v": shape}
         row, column = axes
-        return {
-            **momentum,
-            "vr": shape[:column] + shape[column + 1 :],
-            "vc": shape[:row] + shape[row + 1 :],
-        }
+        without_column = shape[:column] + shape[column + 1 :]
+        without_row = shape[:row] + shape[row + 1 :]
+        return {**momentum, "vr": without_column, "vc": without_row}
 
     def _update_at(self, step: tf.Tensor) -> Update:
         t = tf.cast(step, tf.float32)
@@ -113,7 +112,7 @@ class AdafactorOptimizer(RuleOptimizer):
             weight = tf.cast(self._encoding.decode(stored) if encoded else stored, tf.float32)
             direction, next_slots = self._normalise(tf.cast(gradient, tf.float32), slots, decay)
 
-            # The scalar factors are gathered first, to cross the tensor only once.
+            # The scalars are multiplied first, so that the tensor is scaled only once.
             size = rate
             if self._clipping_threshold is not None:
                 size /= tf.maximum(1.0, _rms(direction) / self._clipping_threshold)
@@ -121,7 +120,8 @@ class AdafactorOptimizer(RuleOptimizer):
                 size *= tf.maximum(_rms(weight), self._epsilon2)
             change = size * direction
             if self._beta1:
-                change = next_slots["m"] = self._beta1 * slots["m"] + (1.0 - self._beta1) * change
+                change = self._beta1 * slots["m"] + (1.0 - self._beta1) * change
+                next_slots["m"] = change
             weight -= change
 
             if self._quantize_bits:
@@ -135,7 +135,7 @@ class AdafactorOptimizer(RuleOptimizer):
     def _normalise(
         self, gradient: tf.Tensor, slots: Slots, decay: tf.Tensor
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        """The gradient over the root of its second moment, and that moment's next slots."""
+        """Returns gradient / sqrt(second moment), and the second moment's updated slots."""
 
         def average(slot: str, square: tf.Tensor) -> tf.Tensor:
             return decay * slots[slot] + (1.0 - decay) * (square + self._epsilon1)
@@ -162,8 +162,8 @@ def _rms(x: tf.Tensor) -> tf.Tensor:
 
 
 def _rounding_noise(step: tf.Tensor) -> tf.Tensor:
-    """The fraction of (step + 1) x the golden ratio: evenly spread, and equal on all replicas."""
-    # Summed bit by bit, since float32 would lose the fraction of the plain product.
+    """Returns frac((step + 1) x golden ratio), which is uniform and equal on all replicas."""
+    # The sum runs over the step's bits, since float32 would lose the fraction of the plain product.
     powers = [2**bit for bit in range(30)]
     bits = tf.cast((step + 1) // tf.constant(powers, tf.int64) % 2, tf.float32)
     return tf.reduce_sum(bits * [_GOLDEN_RATIO * power % 1.0 for power in powers]) % 1.0

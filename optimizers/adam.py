@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from seqsmith.optimizers.rule import Rate, RuleOptimizer, Slots, Update, rate_value
+from seqsmith.optimizers.rule import Rate, Rule, RuleOptimizer, Slots, Update, rate_value
 
 
 class AdamWeightDecayOptimizer(RuleOptimizer):
@@ -16,8 +16,8 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
     Args:
         learning_rate: A number, tensor or callable.
         exclude_from_weight_decay: Regular expressions, searched for in each variable's name.
-        bias_correction: Divide the moments by 1 - beta^(global step + 1), as Adam's paper does.
-            BERT does not, so its first update is about 3.16 times the learning rate.
+        bias_correction: Whether to divide the moments by 1 - beta^(global step + 1), as in Adam's
+            paper. BERT does not, so its first update is about 3.16 times the learning rate.
     """
 
     _advances_step = False
@@ -34,7 +34,7 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
         *,
         bias_correction: bool = False,
     ) -> None:
-        super().__init__(False, name)
+        super().__init__(Rule(self._update_at, self._slot_shapes, "adam", self._is_decayed), name)
         self.learning_rate = learning_rate
         self.weight_decay_rate = weight_decay_rate
         self.beta_1 = beta_1
@@ -50,11 +50,8 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
         excluded = any(re.search(p, name) for p in self.exclude_from_weight_decay or ())
         return bool(self.weight_decay_rate) and not excluded
 
-    def _slot_label(self, slot: str) -> str:
-        return f"adam_{slot}"
-
     def _step_size_and_epsilon(self, step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """(a, e) such that the corrected m / (sqrt(v) + epsilon) is a m / (sqrt(v) + e)."""
+        """Returns (size, e) that fold the bias correction into size * m / (sqrt(v) + e)."""
         if not self._bias_correction:
             return tf.constant(1.0), tf.constant(self.epsilon)
         count = tf.cast(step + 1, tf.float32)
@@ -85,7 +82,7 @@ class SteppingAdamWeightDecay(AdamWeightDecayOptimizer):
 
 
 class Adam(SteppingAdamWeightDecay):
-    """`tf.compat.v1.train.AdamOptimizer`'s rule: bias-corrected, but for epsilon."""
+    """`tf.compat.v1.train.AdamOptimizer`'s rule, whose bias correction leaves epsilon unscaled."""
 
     def __init__(self, learning_rate: Rate, beta_1: float, beta_2: float, epsilon: float) -> None:
         super().__init__(
@@ -96,16 +93,9 @@ class Adam(SteppingAdamWeightDecay):
         return super()._step_size_and_epsilon(step)[0], tf.constant(self.epsilon)
 
 
-class GradientDescent(RuleOptimizer):
-    """w -= rate x gradient."""
-
-    def __init__(self, learning_rate: Rate) -> None:
-        super().__init__(False, "SGD")
-        self._learning_rate = learning_rate
-
-    def _slot_shapes(self, shape: list[int]) -> dict[str, list[int]]:
-        return {}
-
-    def _update_at(self, step: tf.Tensor) -> Update:
-        rate = rate_value(self._learning_rate)
+def gradient_descent(learning_rate: Rate) -> RuleOptimizer:
+    def update_at(step: tf.Tensor) -> Update:
+        rate = rate_value(learning_rate)
         return lambda weight, gradient, *_: (weight - rate * gradient, {})
+
+    return RuleOptimizer(Rule(update_at, slot_shapes=lambda shape: {}), "SGD")

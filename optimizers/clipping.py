@@ -1,31 +1,31 @@
-"""Clipping and gradient diagnostics, placed after the sum over shards."""
+"""Clips gradients and measures their norms, after the sum over shards."""
 
 import threading
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from seqsmith.optimizers.rule import RuleOptimizer, Update
+from seqsmith.optimizers.rule import RuleOptimizer, rule_of
 
 
 def tensor_norms(tensors: list[tf.Tensor]) -> tf.Tensor:
-    """The Euclidean norm of each tensor: float32 [len(tensors)]."""
+    """Returns the Euclidean norm of each tensor: float32 [len(tensors)]."""
     return tf.sqrt(2.0 * tf.stack([tf.cast(tf.nn.l2_loss(t), tf.float32) for t in tensors]))
 
 
 class ClippingOptimizer(RuleOptimizer):
     """Clips the gradient of the whole batch, then follows another optimizer's rule.
 
-    `CrossShardOptimizer` sums and then calls the optimizer that it wraps, so this one goes inside.
-    After `apply_gradients`, `norms` holds that call's diagnostics as float32 scalars.
+    Wrap it in `CrossShardOptimizer`, not the reverse, so that shards are summed before clipping.
+    After `apply_gradients`, `norms` holds that call's gradient norms as float32 scalars.
 
     Args:
         clip_norm: Largest global norm, or None.
         clip_value: Largest magnitude of any one element, or None. Applied before `clip_norm`.
-        drop_non_finite: Replace a gradient that holds NaN or infinity by zeros, so that the
-            weights stay sound until the caller, who must then watch `norms`, stops the run.
-        limits: (variable, least, most), for each that is clamped after its update.
-        advances_step: False for an optimizer that runs beside the one that does.
+        drop_non_finite: Whether to zero a gradient that holds NaN or infinity, which keeps the
+            weights finite. The caller must then check `norms`, and stop the run.
+        limits: (variable, minimum, maximum) for each variable that is clamped after its update.
+        advances_step: False for a second optimizer, since the main one advances the global step.
     """
 
     def __init__(
@@ -38,8 +38,7 @@ class ClippingOptimizer(RuleOptimizer):
         limits: Sequence[tuple[tf.Variable, float, float]] = (),
         advances_step: bool = True,
     ) -> None:
-        super().__init__(False, rule.get_name())
-        self._rule = rule
+        super().__init__(rule_of(rule), rule.get_name())
         self._clip_norm = clip_norm
         self._clip_value = clip_value
         self._drop_non_finite = drop_non_finite
@@ -51,18 +50,6 @@ class ClippingOptimizer(RuleOptimizer):
     @property
     def norms(self) -> dict[str, tf.Tensor]:
         return self._replica.norms
-
-    def _slot_shapes(self, shape: list[int]) -> dict[str, list[int]]:
-        return self._rule._slot_shapes(shape)
-
-    def _slot_label(self, slot: str) -> str:
-        return self._rule._slot_label(slot)
-
-    def _is_decayed(self, name: str) -> bool:
-        return self._rule._is_decayed(name)
-
-    def _update_at(self, step: tf.Tensor) -> Update:
-        return self._rule._update_at(step)
 
     def _write(self, variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
         limits = self._limits.get(id(variable))

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ DEFAULT_RATES = {
     "sgd": 1e-2,
 }
 SCHEDULES = ("constant", "pegasus", "bigbird", "inverse_sqrt", "linear", "cosine")
-# These two divide the rate by a root of the step, so it is on another scale.
+# These schedules divide the rate by the step's square root, so they need larger defaults.
 _SCHEDULE_RATES = {"inverse_sqrt": 1.0, "bigbird": 0.32}
 _UPSTREAM_WARMUP_STEPS = 10_000
 
@@ -45,7 +46,7 @@ class OptimizerConfig:
     bias_correction: bool = _setting(False, "For adam_weight_decay; BERT has none.")
 
     def __post_init__(self) -> None:
-        # Users arrive with BigBird's spellings: Adafactor, AdamWeightDecay, SGD.
+        # BigBird's spellings are accepted too: Adafactor, AdamWeightDecay, SGD.
         spellings = {name.replace("_", ""): name for name in DEFAULT_RATES}
         name = spellings.get(re.sub("[-_]", "", self.name.lower()))
         if name is None:
@@ -69,9 +70,9 @@ class OptimizerConfig:
                     f"optimizer.freeze: {pattern!r} is not a regular expression ({error})."
                 ) from None
 
-    def _require(self, key: str, holds: Any, expected: str) -> None:
+    def _require(self, key: str, is_valid: Callable[[float], bool], expected: str) -> None:
         value = getattr(self, key)
-        if value is not None and not holds(value):
+        if value is not None and not is_valid(value):
             raise ValueError(f"optimizer.{key} is {value}, but must be {expected}.")
 
 

@@ -1,7 +1,7 @@
-"""The plumbing between a pure update rule and TensorFlow's optimizer interface."""
+"""Applies a pure update rule through TensorFlow's optimizer interface."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -11,13 +11,22 @@ Update = Callable[[tf.Tensor, tf.Tensor, Slots, bool], tuple[tf.Tensor, Slots]]
 """(weight, gradient, slots, whether the weight decays) -> (next weight, next slots)."""
 
 
+class Rule(NamedTuple):
+    """The mathematics of an optimizer. A slot is per-variable state, and starts at zero."""
+
+    update_at: Callable[[tf.Tensor], Update]  # Takes the global step, an int64 scalar.
+    slot_shapes: Callable[[list[int]], dict[str, list[int]]]  # In the order of creation.
+    slot_prefix: str | None = None  # Slots are saved as PREFIX_SLOT, or under the optimizer's name.
+    is_decayed: Callable[[str], bool] | None = None  # Takes the variable's name in a checkpoint.
+
+
 def rate_value(rate: Rate) -> tf.Tensor:
-    """The present value of a rate, as a float32 scalar."""
+    """Returns the current value of a rate, as a float32 scalar."""
     return tf.cast(rate() if callable(rate) else rate, tf.float32)
 
 
 def read_step(global_step: tf.Variable | None = None) -> tf.Tensor:
-    """The number of updates made so far, as an int64 scalar."""
+    """Returns the number of updates made so far, as an int64 scalar."""
     if global_step is None:
         with tf.init_scope():
             global_step = tf.compat.v1.train.get_or_create_global_step()
@@ -32,37 +41,22 @@ def sum_over_replicas(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return context.all_reduce(tf.distribute.ReduceOp.SUM, list(tensors))
 
 
-def variable_name(variable: tf.Variable) -> str:
-    """The name under which a checkpoint holds the variable."""
-    return variable.name.removesuffix(":0")
-
-
 class RuleOptimizer(tf.compat.v1.train.Optimizer):
-    """An optimizer defined by the shapes of its slots and a pure function of them.
-
-    Works in graphs, eagerly and under `tf.distribute`. Sparse gradients are made dense.
-    """
+    """Applies a `Rule` in a graph, eagerly or under `tf.distribute`. Densifies sparse gradients."""
 
     _advances_step = True
 
-    def _slot_shapes(self, shape: list[int]) -> dict[str, list[int]]:
-        """The slots that a variable of this shape needs, in creation order. All start at zero."""
-        raise NotImplementedError
-
-    def _update_at(self, step: tf.Tensor) -> Update:
-        """The update to make when `step` (int64 scalar) updates have been made."""
-        raise NotImplementedError
-
-    def _is_decayed(self, name: str) -> bool:
-        return False
+    def __init__(self, rule: Rule, name: str, use_locking: bool = False) -> None:
+        super().__init__(use_locking, name)
+        self._rule = rule
 
     def _slot_label(self, slot: str) -> str:
-        return self.get_name()
+        return f"{self._rule.slot_prefix}_{slot}" if self._rule.slot_prefix else self.get_name()
 
     def _create_slots(self, var_list: Sequence[tf.Variable]) -> None:
         with tf.init_scope():
             for variable in var_list:
-                for slot, shape in self._slot_shapes(variable.shape.as_list()).items():
+                for slot, shape in slot_shapes(self, variable.shape).items():
                     self._get_or_make_slot_with_initializer(
                         variable,
                         tf.compat.v1.zeros_initializer(),
@@ -90,21 +84,19 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
         gradients = self._prepare_gradients(sum_over_replicas([g for g, _ in pairs]))
 
         with tf.name_scope(name or self.get_name()):
-            update = self._update_at(read_step(global_step))
+            update = self._rule.update_at(read_step(global_step))
             if not tf.executing_eagerly():
-                # Traced once for each shape, not once for each variable.
+                # This traces the update once for each shape, not once for each variable.
                 update = tf.function(update, autograph=False)
+            is_decayed = self._rule.is_decayed
             writes = []
             for gradient, variable in zip(gradients, variables, strict=True):
-                slots = {
-                    slot: self.get_slot(variable, slot)
-                    for slot in self._slot_shapes(variable.shape.as_list())
-                }
+                slots = {s: self.get_slot(variable, s) for s in slot_shapes(self, variable.shape)}
                 weight, next_slots = update(
                     tf.convert_to_tensor(variable),
                     gradient,
                     {slot: tf.convert_to_tensor(value) for slot, value in slots.items()},
-                    self._is_decayed(variable_name(variable)),
+                    is_decayed is not None and is_decayed(variable.name.removesuffix(":0")),
                 )
                 writes.append(self._write(variable, weight))
                 writes += [self._write(slots[slot], value) for slot, value in next_slots.items()]
@@ -121,9 +113,14 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
         return tf.no_op() if write is None else write
 
 
+def rule_of(optimizer: RuleOptimizer) -> Rule:
+    """Returns the optimizer's rule, which is kept off the public classes' own interface."""
+    return optimizer._rule
+
+
 def slot_shapes(optimizer: RuleOptimizer, shape: Sequence[int]) -> dict[str, list[int]]:
     """Returns the shape of each slot that the optimizer keeps for a variable of this shape."""
-    return optimizer._slot_shapes(list(shape))
+    return rule_of(optimizer).slot_shapes(tf.TensorShape(shape).as_list())
 
 
 def create_slots(
@@ -131,7 +128,7 @@ def create_slots(
 ) -> dict[str, tf.Variable]:
     """Creates a variable's slots, and returns them under the names that they get in a fresh graph.
 
-    Outside a graph, the names that slots really get depend on what the process did before.
+    Outside a graph, the names that TensorFlow gives slots depend on what the process did before.
     """
     optimizer._create_slots([variable])
     slots = {}

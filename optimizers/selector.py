@@ -1,4 +1,4 @@
-"""Optimizers by name: for the factory, and under BigBird's and BERT's entry points."""
+"""Builds optimizers by name, for the training step and for BigBird's and BERT's entry points."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from seqsmith.optimizers.adafactor import AdafactorOptimizer
-from seqsmith.optimizers.adam import Adam, GradientDescent, SteppingAdamWeightDecay
+from seqsmith.optimizers.adam import Adam, SteppingAdamWeightDecay, gradient_descent
 from seqsmith.optimizers.clipping import ClippingOptimizer
 from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.optimizers.rule import Rate, RuleOptimizer, read_step
@@ -24,9 +24,9 @@ _BIGBIRD_KEYS = {
 
 
 def select_rule(config: OptimizerConfig, learning_rate: Rate) -> RuleOptimizer:
-    """The optimizer that `config` names. Each advances the global step that it is given."""
+    """Returns the optimizer that `config` names. It advances the global step that it is given."""
     if config.name == "sgd":
-        return GradientDescent(learning_rate)
+        return gradient_descent(learning_rate)
     if config.name == "adam":
         return Adam(learning_rate, config.beta1, config.beta2, config.epsilon)
     if config.name == "adam_weight_decay":
@@ -39,19 +39,22 @@ def select_rule(config: OptimizerConfig, learning_rate: Rate) -> RuleOptimizer:
             _NOT_DECAYED,
             bias_correction=config.bias_correction,
         )
-    min_dim_size = config.min_dim_size_to_factor
-    if min_dim_size is None and config.name == "adafactor_t5":
-        min_dim_size = _T5_MIN_DIM_SIZE_TO_FACTOR
     return AdafactorOptimizer(
         multiply_by_parameter_scale=config.name != "adafactor_unscaled",
         learning_rate=learning_rate,
         beta1=config.momentum,
-        min_dim_size_to_factor=min_dim_size,
+        min_dim_size_to_factor=_min_dim_size_to_factor(config),
     )
 
 
+def _min_dim_size_to_factor(config: OptimizerConfig) -> int | None:
+    if config.min_dim_size_to_factor is None and config.name == "adafactor_t5":
+        return _T5_MIN_DIM_SIZE_TO_FACTOR
+    return config.min_dim_size_to_factor
+
+
 def get_optimizer(params: Mapping[str, Any], learning_rate: Rate) -> tf.compat.v1.train.Optimizer:
-    """BigBird's selector. The result advances the global step passed to it, once per update.
+    """Returns an optimizer by name, as BigBird does. It advances the global step passed to it.
 
     Args:
         params: `optimizer` is Adafactor, Adam, AdamWeightDecay or SGD; any other name raises
@@ -61,11 +64,10 @@ def get_optimizer(params: Mapping[str, Any], learning_rate: Rate) -> tf.compat.v
     """
     if "optimizer" not in params:
         raise ValueError('params has no "optimizer": use Adafactor, Adam, AdamWeightDecay or SGD.')
-    config = OptimizerConfig(
-        **{ours: params[k] for k, ours in _BIGBIRD_KEYS.items() if k in params}
-    )
+    settings = {ours: params[theirs] for theirs, ours in _BIGBIRD_KEYS.items() if theirs in params}
+    config = OptimizerConfig(**settings)
     if config.name == "adam":
-        # BigBird's checkpoints hold this class's slots, and it counts its own steps.
+        # BigBird's checkpoints hold the slots of TensorFlow's Adam, which counts its own steps.
         optimizer = tf.compat.v1.train.AdamOptimizer(
             learning_rate, config.beta1, config.beta2, config.epsilon
         )
@@ -83,7 +85,7 @@ def create_optimizer(
     *,
     optimizer: str = "AdamWeightDecay",
 ) -> tf.Operation:
-    """BERT's training op: linear warm-up and decay, clipping to norm 1, and one step forward.
+    """Returns BERT's training op: linear warm-up and decay, clipping to norm 1, and step += 1.
 
     Unlike BERT's, it always uses the rate of the step before the update, and on a TPU it clips
     the mean gradient of all shards, so that the number of shards does not change the update.
@@ -107,15 +109,15 @@ def create_optimizer(
 
 
 def describe(config: OptimizerConfig) -> str:
-    """The optimizer's name and the settings that apply to it, for a log."""
-    rule = select_rule(config, 0.0)
+    """Returns the optimizer's name and the settings that apply to it, as a line for the log."""
     shown: dict[str, Any] = {}
-    if isinstance(rule, AdafactorOptimizer):
-        shown = {"parameter scale": rule._relative, "momentum": config.momentum}
-        shown["min_dim_size_to_factor"] = rule._min_dim_size_to_factor
+    if config.name.startswith("adafactor"):
+        shown["parameter scale"] = config.name != "adafactor_unscaled"
+        shown["momentum"] = config.momentum
+        shown["min_dim_size_to_factor"] = _min_dim_size_to_factor(config)
     elif config.name != "sgd":
-        keys = ["beta1", "beta2", "epsilon"]
-        keys += ["weight_decay", "bias_correction"] if config.name == "adam_weight_decay" else []
-        shown = {key: getattr(config, key) for key in keys}
+        shown = {"beta1": config.beta1, "beta2": config.beta2, "epsilon": config.epsilon}
+    if config.name == "adam_weight_decay":
+        shown |= {"weight_decay": config.weight_decay, "bias_correction": config.bias_correction}
     shown |= {"clip_norm": config.clip_norm, "clip_value": config.clip_value}
     return ", ".join([config.name, *(f"{k} {v}" for k, v in shown.items() if v is not None)])
