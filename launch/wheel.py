@@ -1,4 +1,4 @@
-"""A wheel of the Seqsmith that is running, however it was installed. It needs no checkout."""
+"""Builds a wheel of the running Seqsmith, however it was installed. No checkout is needed."""
 
 import base64
 import hashlib
@@ -16,17 +16,18 @@ _PACKAGES = ("data", "launch", "model_fns", "optimizers", "pipeline")
 _EXTRA = re.compile(r"""\s*;\s*extra == ["'](\w+)["']""")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: seqsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _FOR_TFDS = ("tensorflow-datasets", "tensorflow-metadata", "importlib-resources")
+_FOR_REPORTS = ("jinja2", "matplotlib")
 
 
 def build_wheel(*, tfds: bool, extras: Collection[str] = ()) -> tuple[str, bytes]:
-    """The file's name and its content, which is the same for the same code.
+    """Returns the wheel's file name and content. The same code gives the same bytes.
 
-    It does not require TensorFlow: an image's build may go by another name, and pip would then
-    install one that knows no TPU.
+    The wheel does not require what only `seqsmith report` imports. Nor does it require TensorFlow:
+    an image's build may have another name, and pip would then install one without TPU support.
 
     Args:
-        tfds: Whether to require TFDS, which is large and particular about protobuf.
-        extras: Those whose requirements become the wheel's own.
+        tfds: Whether to require TFDS, which is large and restricts the version of protobuf.
+        extras: The extras whose requirements the wheel requires unconditionally.
     """
     try:
         installed = importlib.metadata.distribution("seqsmith")
@@ -35,19 +36,22 @@ def build_wheel(*, tfds: bool, extras: Collection[str] = ()) -> tuple[str, bytes
     stem = f"seqsmith-{installed.version}"
     headers = ["Metadata-Version: 2.1", "Name: seqsmith", f"Version: {installed.version}"]
     headers.append(f"Requires-Python: {installed.metadata['Requires-Python']}")
+    omitted = {"tensorflow", *_FOR_REPORTS}
+    if not tfds:
+        omitted.update(_FOR_TFDS)
     for requirement in installed.requires or ():
         requirement = _EXTRA.sub(lambda x: "" if x[1] in extras else x[0], requirement)
         name = re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
-        if "extra ==" not in requirement and name != "tensorflow":
-            headers += [f"Requires-Dist: {requirement}"] if tfds or name not in _FOR_TFDS else []
-    described = {
+        if "extra ==" not in requirement and name not in omitted:
+            headers.append(f"Requires-Dist: {requirement}")
+    dist_info = {
         "METADATA": "\n".join(headers) + "\n",
         "WHEEL": _WHEEL,
         "entry_points.txt": installed.read_text("entry_points.txt") or "",
     }
     members = dict(_sources())
-    members |= {f"{stem}.dist-info/{name}": text.encode() for name, text in described.items()}
-    return f"{stem}-py3-none-any.whl", _zipped(members, f"{stem}.dist-info/RECORD")
+    members |= {f"{stem}.dist-info/{name}": text.encode() for name, text in dist_info.items()}
+    return f"{stem}-py3-none-any.whl", _zip_with_record(members, f"{stem}.dist-info/RECORD")
 
 
 def _sources() -> Iterator[tuple[str, bytes]]:
@@ -63,15 +67,16 @@ def _sources() -> Iterator[tuple[str, bytes]]:
                 yield f"seqsmith/{package}/{inner.as_posix()}", path.read_bytes()
 
 
-def _zipped(members: dict[str, bytes], record: str) -> bytes:
+def _zip_with_record(members: dict[str, bytes], record: str) -> bytes:
     lines = []
     for name, content in members.items():
         digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
         lines.append(f"{name},sha256={digest},{len(content)}\n")
+    members = members | {record: f"{''.join(lines)}{record},,\n".encode()}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in (members | {record: f"{''.join(lines)}{record},,\n".encode()}).items():
-            entry = zipfile.ZipInfo(name)  # Its date is fixed, unlike that of a plain name.
+        for name, content in members.items():
+            entry = zipfile.ZipInfo(name)  # A bare name would be stamped with the current time.
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
