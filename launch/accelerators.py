@@ -1,4 +1,4 @@
-"""What an accelerator type, such as v3-8, stands for."""
+"""Parses an accelerator type, such as v3-8, into its generation, devices and hosts."""
 
 import re
 from dataclasses import dataclass
@@ -8,12 +8,13 @@ from seqsmith.launch.errors import LaunchError
 _GENERATIONS = {"v2": "v2", "v3": "v3", "v4": "v4", "v5litepod": "v5e", "v5p": "v5p", "v6e": "v6e"}
 # These are sold by the core, but a chip's two cores act as one device.
 _PAIRED_CORES = ("v4", "v5p")
-_WITH_ESTIMATOR = ("v2", "v3", "v4")
+# TPUEstimator needs the stream executor. Later generations have only PJRT.
+WITH_STREAM_EXECUTOR = ("v2", "v3", "v4")
 
 
 @dataclass(frozen=True)
 class Accelerator:
-    """`name` is gcloud's spelling. `replicas` counts the devices that share a batch."""
+    """A TPU type. `name` is gcloud's spelling; `replicas` counts the devices that share a batch."""
 
     name: str
     generation: str
@@ -21,9 +22,9 @@ class Accelerator:
     hosts: int
 
     def runtime(self, wanted: str | None) -> str:
-        """The runtime to use here. Refuses one that cannot work."""
+        """Returns `wanted`, or this TPU's default runtime. Refuses one that cannot work here."""
         reason = None
-        if self.generation not in _WITH_ESTIMATOR:
+        if self.generation not in WITH_STREAM_EXECUTOR:
             reason = f"{self.generation} has only PJRT, on which TPUEstimator is not known to run"
         elif self.hosts > 1:
             reason = "TPUEstimator cannot predict on a pod"

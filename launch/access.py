@@ -1,22 +1,20 @@
-"""Whether the account that a TPU runs as can use the buckets, and delete the TPU afterwards.
-
-This reads the policies of the project and the buckets. It never changes one.
-"""
+"""Checks, without changing a policy, that a TPU's account can use the buckets and delete TPUs."""
 
 import logging
 import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from seqsmith.launch import gcloud, gcloud_arguments
+from seqsmith.launch import gcloud
 from seqsmith.launch.errors import Denied, LaunchError, NotFound
+from seqsmith.launch.gcloud_arguments import describe_project, get_iam_policy, grant_role
 from seqsmith.launch.job import TpuJob, bucket_of
 
 log = logging.getLogger(__name__)
 
 Bindings = list[Mapping[str, Any]]
 
-# The first of each is the one that we propose.
+# Any role of a group suffices. Messages propose the group's first.
 _WRITERS = tuple(
     f"roles/storage.{role}"
     for role in ("objectAdmin", "objectUser", "admin", "legacyBucketOwner", "legacyBucketWriter")
@@ -27,8 +25,10 @@ _EVERYONE = ("allUsers", "allAuthenticatedUsers")
 _BASIC_ROLES = ("Owner", "Editor", "Viewer")
 
 
-def _holds(bindings: Bindings, members: Collection[str], roles: Collection[str]) -> bool | None:
-    """None where it depends on a group, a custom role or a condition, which we cannot see into."""
+def _has_role(bindings: Bindings | None, members: set[str], roles: Collection[str]) -> bool | None:
+    """Returns None if the answer depends on an unread policy, group, custom role or condition."""
+    if bindings is None:
+        return None
     answer: bool | None = False
     for binding in bindings:
         role, named = binding.get("role", ""), binding.get("members", ())
@@ -45,72 +45,65 @@ def _holds(bindings: Bindings, members: Collection[str], roles: Collection[str])
 def bucket_access(
     bucket: Bindings | None, project: Bindings | None, project_id: str, account: str, *, write: bool
 ) -> bool | None:
-    """None if it cannot be told, as when a policy is None because the user may not read it."""
-    members, roles = {f"serviceAccount:{account}", *_EVERYONE}, _WRITERS if write else _READERS
+    """Returns whether the account may use a bucket, or None if the policies do not tell."""
+    members = {f"serviceAccount:{account}", *_EVERYONE}
+    roles = _WRITERS if write else _READERS
     # A bucket's policy names its own project's owners, editors and viewers as members.
     members |= {
         f"project{role}:{project_id}"
         for role in _BASIC_ROLES
-        if _holds(project or [], members, [f"roles/{role.lower()}"])
+        if _has_role(project, members, [f"roles/{role.lower()}"])
     }
     named = (member for binding in bucket or [] for member in binding.get("members", ()))
-    homes = {member.partition(":")[2] for member in named if member.startswith("project")}
-    answers = [None if bucket is None else _holds(bucket, members, roles)]
-    if not homes or project_id in homes:
-        answers.append(None if project is None else _holds(project, members, roles))
-    return True if True in answers else None if None in answers else False
+    owners = {member.partition(":")[2] for member in named if member.startswith("project")}
+    answers = [_has_role(bucket, members, roles)]
+    if not owners or project_id in owners:
+        answers.append(_has_role(project, members, roles))
+    if True in answers:
+        return True
+    return None if None in answers else False
 
 
-def _bindings(line: gcloud_arguments.Line) -> Bindings | None:
+def _read_policy(bucket_or_project: str) -> Bindings | None:
     try:
-        return gcloud.ask(line).get("bindings", [])
+        return gcloud.ask(get_iam_policy(bucket_or_project)).get("bindings", [])
     except Denied:
         return None
 
 
 def require_access(job: TpuJob) -> None:
-    """Refuses a job whose account lacks a role, and warns where that cannot be told."""
+    """Refuses a job whose account lacks a role, and warns if the policies do not tell."""
     project_id = job.tpu.project
+    account = job.service_account
     try:
-        account = job.service_account or _default_account(project_id)
+        if account is None:
+            number = gcloud.ask(describe_project(project_id))["projectNumber"]
+            account = f"{number}-compute@developer.gserviceaccount.com"
     except Denied:
         log.warning("Cannot tell which account the TPU runs as, so its access is not checked.")
         return
-    project = _bindings(gcloud_arguments.project_policy(project_id))
-    own, needs = bucket_of(job.model_dir), []
+    project = _read_policy(project_id)
+    own = bucket_of(job.model_dir)
+    fixes: dict[bool | None, str] = {True: "", False: "", None: ""}  # Keyed by the check's answer.
     for bucket in dict.fromkeys([own, *job.buckets]):
         try:
-            policy = _bindings(gcloud_arguments.bucket_policy(bucket))
+            policy = _read_policy(bucket)
         except NotFound:
             raise LaunchError(
                 f"There is no bucket {bucket}. Check its name, or create it."
             ) from None
         answer = bucket_access(policy, project, project_id, account, write=bucket == own)
         verb, roles = ("write to", _WRITERS) if bucket == own else ("read", _READERS)
-        needs.append(
-            (answer, f"{verb} {bucket}", gcloud_arguments.grant(bucket, account, roles[0]))
-        )
+        fixes[answer] += _advice(f"{verb} {bucket}", bucket, account, roles[0])
     if not job.keep:
-        member = f"serviceAccount:{account}"
-        answer = None if project is None else _holds(project, [member], _DELETERS)
-        grant = gcloud_arguments.grant(project_id, account, _DELETERS[0])
-        needs.append((answer, "delete the TPU when the job ends", grant))
-
-    def listed(wanted: bool | None) -> str:
-        return "".join(
-            f"\nTo let it {what}, run:\n  {shlex.join(grant)}"
-            for answer, what, grant in needs
-            if answer is wanted
-        )
-
-    if listed(False):
-        raise LaunchError(f"The TPU runs as {account}, which lacks access.{listed(False)}")
-    if listed(None):
-        log.warning(
-            "The TPU runs as %s, whose access cannot be confirmed.%s", account, listed(None)
-        )
+        answer = _has_role(project, {f"serviceAccount:{account}"}, _DELETERS)
+        action = "delete the TPU when the job ends"
+        fixes[answer] += _advice(action, project_id, account, _DELETERS[0])
+    if fixes[False]:
+        raise LaunchError(f"The TPU runs as {account}, which lacks access.{fixes[False]}")
+    if fixes[None]:
+        log.warning("The TPU runs as %s, whose access cannot be confirmed.%s", account, fixes[None])
 
 
-def _default_account(project: str) -> str:
-    number = gcloud.ask(gcloud_arguments.describe_project(project))["projectNumber"]
-    return f"{number}-compute@developer.gserviceaccount.com"
+def _advice(action: str, resource: str, account: str, role: str) -> str:
+    return f"\nTo let it {action}, run:\n  {shlex.join(grant_role(resource, account, role))}"

@@ -2,23 +2,24 @@
 
 import dataclasses
 import hashlib
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from seqsmith.launch import gcloud_arguments
 from seqsmith.launch.errors import LaunchError
-from seqsmith.launch.job import NOT_IN_OBJECT_NAMES, RECORD, TpuJob, job_file
+from seqsmith.launch.gcloud_arguments import CommandLine, create_tpu, storage_command
+from seqsmith.launch.job import FOLDER, NOT_IN_OBJECT_NAMES, RECORD, TpuJob, job_file
 from seqsmith.launch.script import startup_script
 
 Files = Mapping[str, Path | bytes]
-"""From a relative name to a local file, or to the content itself."""
+"""Maps each relative name to a local file, or to the content itself."""
 
 _SCRIPT = "startup.sh"
 _BLOCK_BYTES = 1 << 20
 
 
 def plain_name(name: str) -> str:
-    """The name less what gcloud would take as a pattern, or we as the comma between two files."""
+    """Replaces gcloud's wildcards, and the comma that separates two data files, by underscores."""
     return NOT_IN_OBJECT_NAMES.sub("_", name).replace(",", "_")
 
 
@@ -26,50 +27,52 @@ def _digest(files: Files) -> str:
     whole = hashlib.sha256()
     for name, content in sorted(files.items()):
         one = hashlib.sha256()
-        if isinstance(content, bytes):
-            one.update(content)
-        else:
-            with content.open("rb") as file:
-                while block := file.read(_BLOCK_BYTES):
-                    one.update(block)
+        file = io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+        with file:
+            while block := file.read(_BLOCK_BYTES):
+                one.update(block)
         whole.update(f"{name}\0{one.hexdigest()}".encode())
     return whole.hexdigest()[:20]
 
 
 class Bundle:
-    """Filled with inputs, then sealed with the code. Local files are linked, not copied."""
+    """Collects a job's inputs and then its code for upload. Local files are linked, not copied."""
 
     def __init__(self, folder: str, model_dir: str) -> None:
         if NOT_IN_OBJECT_NAMES.search(folder):
             raise LaunchError(f"gcloud would read {folder} as a pattern. Set another TMPDIR.")
-        self.folder, self._model_dir = Path(folder), model_dir
+        self.folder = Path(folder)
+        self._model_dir = model_dir
 
     def add_inputs(self, files: Files) -> str:
-        """The bucket folder that will hold them.
+        """Adds input files, and returns the gs:// folder that will hold them.
 
-        It is named by their content. So a job that is submitted again, from anywhere, names the
-        source that its run started from, and no file of an earlier job is ever mixed in.
+        The folder is named by a hash of the files. So a job that is resubmitted from any machine
+        names the same warm-start source, and no file of an earlier job is ever mixed in.
         """
         place = f"inputs/{_digest(files)}"
         self._put(place, files)
         return job_file(self._model_dir, place)
 
     def seal(self, job: TpuJob, code: Files) -> TpuJob:
-        """The job with its fingerprint. `code` holds the settings, which name the inputs."""
+        """Adds the code, and returns the job with its fingerprint."""
+        # The fingerprint covers the inputs too, since the settings in `code` name their hashes.
         fingerprint = _digest({**code, "": repr(job).encode()})
         job = dataclasses.replace(job, fingerprint=fingerprint)
         self._put(job.code, {**code, _SCRIPT: startup_script(job).encode()})
-        self._put("", {RECORD: job.record().to_json().encode()})
+        self._put("", {RECORD: job.record_json().encode()})
         return job
 
     def script_path(self, job: TpuJob) -> Path:
         return self.folder / job.code / _SCRIPT
 
-    def upload_command(self) -> gcloud_arguments.Line:
-        return gcloud_arguments.upload(str(self.folder), self._model_dir)
+    def upload_command(self) -> CommandLine:
+        """Returns the command that uploads the folder, except files that the bucket has."""
+        flags = ["--recursive", "--checksums-only", "--no-ignore-symlinks"]
+        return storage_command("rsync", str(self.folder), f"{self._model_dir}/{FOLDER}", *flags)
 
-    def create_command(self, job: TpuJob) -> gcloud_arguments.Line:
-        return gcloud_arguments.create(job, str(self.script_path(job)))
+    def create_command(self, job: TpuJob) -> CommandLine:
+        return create_tpu(job, str(self.script_path(job)))
 
     def _put(self, place: str, files: Files) -> None:
         for name, content in files.items():

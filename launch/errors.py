@@ -1,4 +1,4 @@
-"""What can go wrong in reaching a Cloud TPU."""
+"""The errors of launching and watching a Cloud TPU job."""
 
 
 class LaunchError(ValueError):
@@ -14,7 +14,7 @@ class NotFound(GcloudError):
 
 
 class AlreadyExists(GcloudError):
-    """The name was taken since we last looked."""
+    """A TPU of this name was created after the check that the name was free."""
 
 
 class Denied(GcloudError):
@@ -22,7 +22,7 @@ class Denied(GcloudError):
 
 
 class NoRoom(GcloudError):
-    """No quota or no capacity. Either may come back, as a deleted TPU frees its share."""
+    """There is no quota or no capacity. A retry may succeed once another TPU is deleted."""
 
 
 class JobFailed(ChildProcessError):

@@ -1,4 +1,4 @@
-"""The one place that runs gcloud, and what its failures mean."""
+"""Runs gcloud, which no other module does, and turns its failures into errors with advice."""
 
 import json
 import re
@@ -8,9 +8,9 @@ import subprocess
 from typing import Any
 
 from seqsmith.launch.errors import AlreadyExists, Denied, GcloudError, LaunchError, NoRoom, NotFound
-from seqsmith.launch.gcloud_arguments import Line
+from seqsmith.launch.gcloud_arguments import CommandLine
 
-_QUESTION_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _SLOW_VERBS = {"create", "delete", "rsync"}
 # The first match decides. Patterns are phrases, since the text also holds the user's own names.
 _FAILURES: tuple[tuple[str, type[GcloudError], str], ...] = (
@@ -50,7 +50,7 @@ _FAILURES: tuple[tuple[str, type[GcloudError], str], ...] = (
 
 
 def explain(report: str, doing: str) -> GcloudError:
-    """The error for what gcloud, or the service behind it, reported."""
+    """Returns the error that fits a failure report from gcloud or the service behind it."""
     said = report[max(report.find("ERROR:"), 0) :].strip()
     for pattern, kind, advice in _FAILURES:
         if re.search(pattern, said):
@@ -58,8 +58,8 @@ def explain(report: str, doing: str) -> GcloudError:
     return GcloudError(f"{doing} failed.\n{said}")
 
 
-def run(line: Line) -> str:
-    """What the command prints. No shell is involved."""
+def run(line: CommandLine) -> str:
+    """Runs the command without a shell, and returns its standard output."""
     program = shutil.which(line[0])
     if program is None:
         raise LaunchError(
@@ -71,7 +71,7 @@ def run(line: Line) -> str:
             [program, *line[1:]],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=None if _SLOW_VERBS & {*line[2:5]} else _QUESTION_SECONDS,
+            timeout=None if _SLOW_VERBS.intersection(line[2:5]) else _TIMEOUT_SECONDS,
         )
     except subprocess.TimeoutExpired:
         raise GcloudError(f"`{shlex.join(line)}` did not answer. Check the network.") from None
@@ -80,9 +80,19 @@ def run(line: Line) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def ask(line: Line) -> dict[str, Any]:
-    """The JSON object that the command prints."""
-    text = run(line)
+def run_if_found(line: CommandLine) -> str | None:
+    """Runs the command and returns its output, or None if the resource it names does not exist."""
+    try:
+        return run(line)
+    except NotFound:
+        return None
+
+
+def ask(line: CommandLine, *, missing_ok: bool = False) -> dict[str, Any]:
+    """Returns the JSON object that the command prints, or {} if a missing resource is allowed."""
+    text = run_if_found(line) if missing_ok else run(line)
+    if text is None:
+        return {}
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""A job, and the TPU that it runs on, as plain values that are checked when they are made."""
+"""Describes a job and its TPU as plain values, which are validated on construction."""
 
 import json
 import re
@@ -9,12 +9,9 @@ from seqsmith.launch.accelerators import Accelerator
 from seqsmith.launch.errors import LaunchError
 from seqsmith.launch.images import Image
 
-LABEL = "seqsmith-job"
-"""Marks a TPU as ours. Its value is the job's fingerprint."""
+LABEL = "seqsmith-job"  # Marks a TPU that Seqsmith created. Its value is the job's fingerprint.
 MODEL_DIR_KEY = "seqsmith-model-dir"
-
-FOLDER = "tpu-job"
-"""In the model directory. It holds the names below, the staged code and the staged inputs."""
+FOLDER = "tpu-job"  # In the model directory. Holds RECORD, LOG, and the staged code and inputs.
 RECORD, LOG = "job.json", "log.txt"
 
 # gcloud storage reads these as a pattern or an object's generation, and has no escape for them.
@@ -41,9 +38,9 @@ def bucket_of(path: str) -> str:
 
 def checked_model_dir(path: str | None) -> str:
     if not (path and path.startswith("gs://")):
+        given = f", not {path}" if path else ""
         raise LaunchError(
-            f"A TPU's disk is lost with it, so give --model_dir gs://BUCKET/FOLDER"
-            f"{f', not {path}' if path else ''}."
+            f"A TPU's disk is lost with it, so give --model_dir gs://BUCKET/FOLDER{given}."
         )
     bucket_of(path)
     path = path.rstrip("/")
@@ -58,38 +55,34 @@ def job_file(model_dir: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Tpu:
-    """Where a TPU is. Its queued resource, if it has one, bears the same name."""
+    """A TPU's name and location. Its queued resource, if it has one, has the same name."""
 
     name: str
     project: str
     zone: str
 
     def __post_init__(self) -> None:
-        _require(
-            "name",
-            self.name,
-            r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?",
-            "up to 63 small letters, digits and inner hyphens, starting with a letter",
-        )
+        expected = "up to 63 small letters, digits and inner hyphens, starting with a letter"
+        _require("name", self.name, r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", expected)
         _require("project", self.project, r"[a-z0-9][a-z0-9.:-]*", "a project's id")
         _require("zone", self.zone, r"[a-z]+-[a-z]+\d+-[a-z0-9]+", "a zone, such as us-central1-b")
 
     @property
     def flags(self) -> str:
-        """As our own commands take them, for messages."""
+        """Returns the flags that name this TPU to `seqsmith tpu`, for use in messages."""
         return f"--name {self.name} --project {self.project} --zone {self.zone}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class TpuJob:
-    """Everything that the commands and the script are made from.
+    """Everything that the gcloud commands and the startup script are built from.
 
     Attributes:
-        task: What `seqsmith train --task` gets, if anything.
-        environment: For the training process.
-        buckets: Those that it reads, besides the model directory's.
-        packages: What pip installs, relative to `code`. The first is our own wheel.
-        fingerprint: Of the fields above, the code, the settings and the inputs.
+        task: The value of `seqsmith train --task`, if any.
+        environment: The training process's environment variables.
+        buckets: The buckets that the job reads, besides the model directory's.
+        packages: The files that pip installs, relative to `code`. The first is Seqsmith's wheel.
+        fingerprint: A hash of the other fields, the code, the settings and the inputs.
     """
 
     tpu: Tpu
@@ -112,11 +105,11 @@ class TpuJob:
 
     @property
     def code(self) -> str:
-        """Within `FOLDER`."""
+        """Returns the folder of the job's code, relative to `FOLDER`."""
         return f"code/{self.fingerprint}"
 
-    def record(self) -> "Record":
-        return Record(self.tpu, self.fingerprint, self.keep)
+    def record_json(self) -> str:
+        return json.dumps(asdict(Record(self.tpu, self.fingerprint, self.keep)))
 
 
 @dataclass(frozen=True)
@@ -128,16 +121,11 @@ class Record:
     keep: bool
     exit_status: int | None = None
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
     @classmethod
     def from_json(cls, text: str, path: str) -> "Record":
         try:
             stored = json.loads(text)
-            return cls(Tpu(**stored["tpu"]), *(stored[k] for k in _RECORD_KEYS))
+            tpu = Tpu(**stored["tpu"])
+            return cls(tpu, stored["fingerprint"], stored["keep"], stored["exit_status"])
         except (ValueError, KeyError, TypeError):
             raise LaunchError(f"{path} is damaged. Remove it.") from None
-
-
-_RECORD_KEYS = ("fingerprint", "keep", "exit_status")

@@ -1,4 +1,4 @@
-"""Starting a job once, watching it through preemptions, and deleting its TPU."""
+"""Starts a job once, watches it through preemptions, and deletes its TPU."""
 
 import logging
 from time import sleep
@@ -6,14 +6,8 @@ from time import sleep
 from seqsmith.launch import gcloud, gcloud_arguments
 from seqsmith.launch.access import require_access
 from seqsmith.launch.bundle import Bundle
-from seqsmith.launch.errors import (
-    AlreadyExists,
-    GcloudError,
-    JobFailed,
-    LaunchError,
-    NoRoom,
-    NotFound,
-)
+from seqsmith.launch.errors import AlreadyExists, GcloudError, JobFailed, LaunchError, NoRoom
+from seqsmith.launch.gcloud_arguments import NODE, QUEUE
 from seqsmith.launch.job import LABEL, Tpu, TpuJob
 from seqsmith.launch.status import (
     Resources,
@@ -29,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 30
 _CAPACITY_SECONDS = 300
-_PATIENCE = 20  # Polls in a row that may fail.
+_MAX_ATTEMPTS = 20  # A poll or a deletion is tried this many times.
 
 
 def require_ours(tpu: Tpu, resources: Resources) -> None:
@@ -43,23 +37,20 @@ def require_ours(tpu: Tpu, resources: Resources) -> None:
 def delete(tpu: Tpu, resources: Resources) -> None:
     """Deletes what `find_resources` has just found, and waits until it is gone."""
     require_ours(tpu, resources)
-    fingerprint, waits = resources.fingerprint, 0
-    while resources and resources.fingerprint == fingerprint:
+    fingerprint = resources.fingerprint
+    for attempt in range(1, _MAX_ATTEMPTS + 1):
+        if not resources or resources.fingerprint != fingerprint:
+            return
         log.info("Deleting %s.", tpu.name)
         try:
-            gcloud.run(
-                gcloud_arguments.delete(
-                    gcloud_arguments.QUEUE if resources.queue else gcloud_arguments.NODE, tpu
-                )
-            )
-            return
-        except NotFound:
+            gcloud.run_if_found(gcloud_arguments.delete(QUEUE if resources.queue else NODE, tpu))
             return
         except GcloudError:
             # The service refuses while it is setting the TPU up, or already taking it down.
-            was_changing, resources = resources.is_changing, find_resources(tpu)
+            was_changing = resources.is_changing
+            resources = find_resources(tpu)
             is_final = resources and not (was_changing or resources.is_changing)
-            if is_final or (waits := waits + 1) == _PATIENCE:
+            if is_final or attempt == _MAX_ATTEMPTS:
                 raise
             sleep(_POLL_SECONDS if resources.is_changing else 0)
 
@@ -114,7 +105,7 @@ def _create(job: TpuJob, bundle: Bundle) -> None:
     try:
         gcloud.run(bundle.create_command(job))
     except AlreadyExists:
-        # Another submit or watcher of this very job may have been quicker.
+        # Another submit or watcher of the same job may have created the TPU first.
         if find_resources(job.tpu).fingerprint != job.fingerprint:
             raise
 
@@ -130,18 +121,22 @@ class Watcher:
 
     def __init__(self, job: TpuJob, bundle: Bundle, max_restarts: int) -> None:
         self.restarts = 0
-        self._job, self._bundle, self._max_restarts = job, bundle, max_restarts
+        self._job = job
+        self._bundle = bundle
+        self._max_restarts = max_restarts
         self._shown = ""
 
     def watch(self) -> Status:
-        """The status when the job is over, and its TPU deleted unless it is to be kept."""
-        job, state = self._job, None
+        """Waits for the job's end, deletes its TPU unless it is kept, and returns the status."""
+        job = self._job
+        state = None
         while True:
             status = self._poll()
             if status.resources and status.resources.fingerprint != job.fingerprint:
                 raise JobFailed(f"{job.tpu.name} now belongs to another job, and is left alone.")
             if status.state != state:
-                log.info("%s: %s.", job.tpu.name, state := status.state)
+                state = status.state
+                log.info("%s: %s.", job.tpu.name, state)
             _require_accepted(status)
             if status.state == "preempted":
                 self._restart(status)
@@ -154,7 +149,7 @@ class Watcher:
         return Status(job.tpu, Resources({}, {}), status.model_dir, status.record)
 
     def _poll(self) -> Status:
-        """A laptop's network comes and goes, and the job does not depend on it."""
+        """Shows new log lines and returns the status. Retries, since a network can drop out."""
         failures = 0
         while True:
             try:
@@ -162,7 +157,8 @@ class Watcher:
                 self._show(read_log(self._job.model_dir))
                 return status
             except GcloudError as error:
-                if (failures := failures + 1) == _PATIENCE:
+                failures += 1
+                if failures == _MAX_ATTEMPTS:
                     raise GcloudError(f"The job goes on unwatched. {error}") from None
                 log.warning("Trying again: %s", str(error).splitlines()[0])
                 sleep(_POLL_SECONDS)

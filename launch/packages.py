@@ -1,4 +1,4 @@
-"""A user's own code, as --extra_package names it."""
+"""Opens the user's own code that --extra_package names."""
 
 import tarfile
 import zipfile
@@ -15,12 +15,12 @@ _ARCHIVES = (".whl", ".tar.gz")
 
 @dataclass(frozen=True)
 class Package:
-    """One --extra_package.
+    """One --extra_package: a wheel, a source archive, a .py file, or a folder of modules.
 
     Attributes:
-        files: From each name in the job's code folder to the local file.
+        files: Maps each name in the job's code folder to its local file.
         archive: The name that pip installs; None for modules that are only copied.
-        names: Modules that it may provide.
+        names: The modules that the package may provide.
         import_from: An entry for `sys.path` that makes it importable here, if there is one.
     """
 
@@ -31,7 +31,6 @@ class Package:
 
 
 def open_package(given: str) -> Package:
-    """A wheel, a source archive, one .py file, or a folder of modules."""
     path = Path(given).expanduser().absolute()
     if not path.exists():
         raise LaunchError(f"--extra_package {given} does not exist. Check the path.")
@@ -69,7 +68,7 @@ def _members(path: Path) -> list[str]:
 
 
 def require_shipped(task: str | None, packages: Sequence[Package]) -> None:
-    """A task that imports here is not on the TPU for that."""
+    """Refuses a `module:Class` task whose module is in none of the packages sent to the TPU."""
     module, colon, _ = (task or "").partition(":")
     top = module.partition(".")[0]
     if colon and top != "seqsmith" and not any(top in package.names for package in packages):

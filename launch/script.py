@@ -1,17 +1,16 @@
 """The script that a TPU VM runs when it boots: install, train, report, delete itself.
 
-It travels as the VM's startup script, so no SSH connection is ever needed, and a VM that reboots
-goes on by itself. Users' text enters it only through `shlex.quote`.
+It is the VM's startup script, so no SSH connection is needed, and a VM that reboots resumes the
+job by itself. The user's text enters the script only through `shlex.quote`.
 """
 
 import shlex
 import string
 
-from seqsmith.launch import gcloud_arguments
+from seqsmith.launch.gcloud_arguments import NODE, QUEUE, delete, describe_tpu, storage_command
 from seqsmith.launch.job import LABEL, LOG, RECORD, TpuJob, job_file
 
-SETTINGS, MODULES = "settings.yaml", "modules"
-"""Within the job's code folder."""
+SETTINGS, MODULES = "settings.yaml", "modules"  # Both are in the job's code folder.
 
 
 class _Template(string.Template):
@@ -19,7 +18,7 @@ class _Template(string.Template):
 
 
 _SCRIPT = _Template(r"""#!/bin/bash
-# Runs one Seqsmith job, records how it ended, and gives the TPU back.
+# Runs one Seqsmith job, records how it ended, and deletes the TPU.
 set -u
 export PATH="$PATH:/snap/bin" HOME="${HOME:-/root}"
 hosts=%%hosts spot=%%spot keep=%%keep
@@ -49,13 +48,13 @@ retry() {
   "$@"
 }
 
-# One at a time, or a slow upload could replace a later one.
+# Uploads take turns, or a slow one could replace a later one.
 send_log() {
   (flock 8 && cp log.txt sent.txt && %%send_log) 8>send.lock >/dev/null 2>&1
 }
 
-# Our packages go into an environment that sees the image's own. Its TensorFlow is built for the
-# TPU: naming it to pip keeps it, and keeps what pip adds within the versions that it accepts.
+# Installs into a virtual environment that sees the image's packages. The image's TensorFlow is
+# built for the TPU, so it is pinned: pip keeps it, and adds only versions compatible with it.
 install() {
   local site tensorflow packages=(%%packages)
   local pip=(timeout 1800 env/bin/python -m pip install --quiet --disable-pip-version-check)
@@ -133,26 +132,25 @@ fi
 
 
 def startup_script(job: TpuJob) -> str:
-    tpu, log = job.tpu, job_file(job.model_dir, LOG)
+    log = job_file(job.model_dir, LOG)
+    code = job_file(job.model_dir, job.code)
     train = ["env", *(f"{key}={value}" for key, value in job.environment.items())]
     train += ["env/bin/python", "-m", "seqsmith.pipeline", "train", f"--config=code/{SETTINGS}"]
     train += [f"--task={job.task}"] if job.task else []
     lines = {
         "train": train,
         "packages": [f"./code/{package}" for package in job.packages],
-        "download": gcloud_arguments.download(job_file(job.model_dir, job.code), "code"),
-        "fetch_log": gcloud_arguments.copy(log, "log.txt"),
-        "send_log": gcloud_arguments.copy("sent.txt", log),
-        "send_record": gcloud_arguments.copy("job.json", job_file(job.model_dir, RECORD)),
-        "state": gcloud_arguments.describe(gcloud_arguments.NODE, tpu, "state"),
-        "label": gcloud_arguments.describe(gcloud_arguments.NODE, tpu, f"labels.{LABEL}"),
-        "record_start": [job.record().to_json().removesuffix("null}")],
+        "download": storage_command("rsync", code, "code", "--recursive"),
+        "fetch_log": storage_command("cp", log, "log.txt"),
+        "send_log": storage_command("cp", "sent.txt", log),
+        "send_record": storage_command("cp", "job.json", job_file(job.model_dir, RECORD)),
+        "state": describe_tpu(NODE, job.tpu, "state"),
+        "label": describe_tpu(NODE, job.tpu, f"labels.{LABEL}"),
+        "record_start": [job.record_json().removesuffix("null}")],
     }
     # An image's gcloud may be too old for queued resources. The TPU itself is what costs money.
-    kinds = (
-        [gcloud_arguments.QUEUE, gcloud_arguments.NODE] if job.queued else [gcloud_arguments.NODE]
-    )
-    deletions = (shlex.join(gcloud_arguments.delete(kind, tpu, wait=False)) for kind in kinds)
+    kinds = [QUEUE, NODE] if job.queued else [NODE]
+    deletions = (shlex.join(delete(kind, job.tpu, wait=False)) for kind in kinds)
     return _SCRIPT.substitute(
         {name: shlex.join(line) for name, line in lines.items()},
         delete=" ||\n    ".join(deletions),
@@ -161,5 +159,5 @@ def startup_script(job: TpuJob) -> str:
         keep=int(job.keep),
         fingerprint=job.fingerprint,
         modules=MODULES,
-        flags=tpu.flags,
+        flags=job.tpu.flags,
     )

@@ -1,38 +1,28 @@
-"""How a job stands, from its TPU while there is one, and from its bucket afterwards."""
+"""Finds a job's state, from its TPU while there is one, and from its bucket afterwards."""
 
-import contextlib
 import json
 import logging
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from seqsmith.launch import gcloud, gcloud_arguments
-from seqsmith.launch.errors import NotFound
+from seqsmith.launch import gcloud
+from seqsmith.launch.gcloud_arguments import NODE, QUEUE, describe_tpu, storage_command
 from seqsmith.launch.job import LABEL, LOG, MODEL_DIR_KEY, RECORD, Record, Tpu, job_file
 
 log = logging.getLogger(__name__)
 
-State = Literal[
-    "queued",
-    "starting",
-    "running",
-    "succeeded",
-    "failed",
-    "preempted",
-    "stopped",
-    "refused",
-    "gone",
-]
-_OF_NODE: dict[str, State] = {
+ActiveState = Literal["queued", "starting", "running"]
+State = Literal[ActiveState, "succeeded", "failed", "preempted", "stopped", "refused", "gone"]
+_NODE_STATES: dict[str, State] = {
     "READY": "running",
     "PREEMPTED": "preempted",
     "TERMINATED": "preempted",
     "STOPPED": "stopped",
     "DELETING": "gone",
 }
-_OF_QUEUE: dict[str, State] = {
+_QUEUE_STATES: dict[str, State] = {
     "CREATING": "queued",
     "ACCEPTED": "queued",
     "WAITING_FOR_RESOURCES": "queued",
@@ -45,7 +35,7 @@ _OF_QUEUE: dict[str, State] = {
 
 @dataclass(frozen=True)
 class Resources:
-    """What the service holds under a name, as gcloud describes it. Empty for what is absent."""
+    """gcloud's descriptions of the TPU and the queued resource of one name; empty if absent."""
 
     node: dict[str, Any]
     queue: dict[str, Any]
@@ -54,13 +44,14 @@ class Resources:
         return bool(self.node or self.queue)
 
     def _nodes(self) -> list[dict[str, Any]]:
-        """The TPU as it is, and as the queued resource asks for it."""
+        """Returns the descriptions of the existing TPU and of those that the queue requests."""
         specs = self.queue.get("tpu", {}).get("nodeSpec", [{}]) if self.queue else []
-        return [self.node] * bool(self.node) + [spec.get("node", {}) for spec in specs]
+        requested = [spec.get("node", {}) for spec in specs]
+        return [self.node, *requested] if self.node else requested
 
     @property
     def fingerprint(self) -> str | None:
-        """None unless all that is there was made for one job of ours."""
+        """Returns the job's fingerprint, or None unless all the resources have the same one."""
         labels = {node.get("labels", {}).get(LABEL) for node in self._nodes()}
         return labels.pop() if len(labels) == 1 else None
 
@@ -84,16 +75,17 @@ class Resources:
     @property
     def state(self) -> State:
         queued = self.queue.get("state", {})
-        state = _OF_QUEUE.get(queued.get("state", ""))
+        state = _QUEUE_STATES.get(queued.get("state", ""))
         # A queued resource is also suspended when somebody deletes its TPU.
-        if state == "preempted" and queued.get("stateInitiator") == "USER":
+        is_deleted = state == "preempted" and queued.get("stateInitiator") == "USER"
+        if is_deleted or not self:
             return "gone"
-        return state or (_OF_NODE.get(self.node.get("state", ""), "starting") if self else "gone")
+        return state or _NODE_STATES.get(self.node.get("state", ""), "starting")
 
 
 @dataclass(frozen=True)
 class Status:
-    """`record` is None unless the bucket's is about this very job."""
+    """The state of a job. `record` is None unless the record in the bucket is this job's."""
 
     tpu: Tpu
     resources: Resources
@@ -112,7 +104,7 @@ class Status:
 
     @property
     def is_active(self) -> bool:
-        return self.state in ("queued", "starting", "running")
+        return self.state in get_args(ActiveState)
 
     def summary(self) -> dict[str, Any]:
         outcome = {"state": self.state, "exit_status": self.exit_status}
@@ -122,59 +114,50 @@ class Status:
 
 
 def find_resources(tpu: Tpu) -> Resources:
-    node: dict[str, Any] = {}
-    queue: dict[str, Any] = {}
-    with contextlib.suppress(NotFound):
-        node = gcloud.ask(gcloud_arguments.describe(gcloud_arguments.NODE, tpu))
-    if not node or node.get("queuedResource"):
-        with contextlib.suppress(NotFound):
-            queue = gcloud.ask(gcloud_arguments.describe(gcloud_arguments.QUEUE, tpu))
-    return Resources(node, queue)
+    node = gcloud.ask(describe_tpu(NODE, tpu), missing_ok=True)
+    if node and not node.get("queuedResource"):
+        return Resources(node, {})
+    return Resources(node, gcloud.ask(describe_tpu(QUEUE, tpu), missing_ok=True))
 
 
 def read_record(model_dir: str) -> Record | None:
     path = job_file(model_dir, RECORD)
-    try:
-        return Record.from_json(gcloud.run(gcloud_arguments.read(path)), path)
-    except NotFound:
-        return None
+    text = gcloud.run_if_found(storage_command("cat", path))
+    return None if text is None else Record.from_json(text, path)
 
 
 def read_log(model_dir: str) -> str:
-    try:
-        return gcloud.run(gcloud_arguments.read(job_file(model_dir, LOG)))
-    except NotFound:
-        return ""
+    return gcloud.run_if_found(storage_command("cat", job_file(model_dir, LOG))) or ""
 
 
 def look(tpu: Tpu, model_dir: str | None = None) -> Status:
-    """`model_dir` is for when the TPU is gone."""
-    # In this order, since a job writes its record and then deletes its TPU.
+    """Returns the status of a TPU's job. `model_dir` locates the record once the TPU is gone."""
+    # The TPU is read before the record, since a job writes its record and then deletes its TPU.
     resources = find_resources(tpu)
     model_dir = resources.model_dir or model_dir
     record = read_record(model_dir) if model_dir else None
-    is_ours = record and record.tpu == tpu
-    if not is_ours or (record and resources and record.fingerprint != resources.fingerprint):
+    is_other_job = record and resources and record.fingerprint != resources.fingerprint
+    if is_other_job or (record and record.tpu != tpu):
         record = None
     return Status(tpu, resources, model_dir, record)
 
 
-def _note(tpu: Tpu) -> Path:
+def _note_path(tpu: Tpu) -> Path:
     root = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return Path(root, "seqsmith", "jobs", tpu.project, tpu.zone, f"{tpu.name}.json")
 
 
 def remember(tpu: Tpu, model_dir: str) -> None:
-    """Notes on this machine where the job reports, so that its name is enough to find it."""
+    """Saves the job's model directory on this machine, so that its name is enough to find it."""
     try:
-        _note(tpu).parent.mkdir(parents=True, exist_ok=True)
-        _note(tpu).write_text(json.dumps({"model_dir": model_dir}))
+        _note_path(tpu).parent.mkdir(parents=True, exist_ok=True)
+        _note_path(tpu).write_text(json.dumps({"model_dir": model_dir}))
     except OSError as error:
         log.warning("%s. Once the TPU is gone, status and logs will need --model_dir.", error)
 
 
 def recall(tpu: Tpu) -> str | None:
     try:
-        return json.loads(_note(tpu).read_text())["model_dir"]
+        return json.loads(_note_path(tpu).read_text())["model_dir"]
     except (OSError, ValueError, KeyError, TypeError):
         return None

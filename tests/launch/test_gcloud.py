@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
-from seqsmith.launch import gcloud, gcloud_arguments
+from seqsmith.launch import gcloud
 from seqsmith.launch.errors import GcloudError
+from seqsmith.launch.gcloud_arguments import NODE, QUEUE, delete, describe_tpu, grant_role
 from seqsmith.launch.job import Tpu
 from tests.launch.cloud.harness import (
     AWKWARD,
@@ -83,7 +84,7 @@ def test_no_login_is_named(cloud, monkeypatch):
     cloud.use_real_gcloud()
     monkeypatch.delenv("CLOUDSDK_AUTH_DISABLE_CREDENTIALS")
     with pytest.raises(GcloudError, match=r"^gcloud is not logged in"):
-        gcloud.run(gcloud_arguments.describe(gcloud_arguments.NODE, TPU))
+        gcloud.run(describe_tpu(NODE, TPU))
 
 
 def test_gcloud_parses_every_line_that_is_run_or_printed(cloud):
@@ -95,13 +96,8 @@ def test_gcloud_parses_every_line_that_is_run_or_printed(cloud):
         cloud.boot()
     cloud.seqsmith("logs", "--name", "job", "--zone", TPU.zone)
     lines = [*map(list, dict.fromkeys(map(tuple, cloud.lines)))]
-    lines += [
-        gcloud_arguments.delete(kind, TPU)
-        for kind in (gcloud_arguments.NODE, gcloud_arguments.QUEUE)
-    ]
-    lines += [
-        gcloud_arguments.grant(name, ACCOUNT, "roles/editor") for name in ("lab", "gs://bucket")
-    ]
+    lines += [delete(kind, TPU) for kind in (NODE, QUEUE)]
+    lines += [grant_role(name, ACCOUNT, "roles/editor") for name in ("lab", "gs://bucket")]
     verbs = {"create", "describe", "delete", "rsync", "cp", "cat", "list", "get-iam-policy"}
     assert verbs <= {word for line in lines for word in line}
 
