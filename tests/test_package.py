@@ -30,7 +30,9 @@ def test_imports_run_one_way(package):
     assert package != "launch" or not re.search("(from|import) tensorflow", source)
 
 
-def test_the_wheel_holds_every_module_under_seqsmith_and_trains(tmp_path, tiny, pairs):
+def test_the_wheel_holds_every_module_and_the_template_and_trains_and_reports(
+    tmp_path, tiny, pairs
+):
     junk = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=junk)
     subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, source], check=True)
@@ -38,14 +40,20 @@ def test_the_wheel_holds_every_module_under_seqsmith_and_trains(tmp_path, tiny, 
         wheel.extractall(tmp_path / "site")
         packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
     modules = (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
-    assert packed == {f"seqsmith/{path.relative_to(ROOT)}" for path in modules}
+    template = ROOT / "pipeline" / "report" / "page.html"
+    assert packed == {f"seqsmith/{path.relative_to(ROOT)}" for path in [*modules, template]}
 
     settings = tiny | {"train.steps": 1, "model.dropout": 0}
     call = f"pipeline.train('run', {pairs!r}, settings={settings})"
-    program = f"from seqsmith import pipeline; print(pipeline.__file__, {call})"
+    program = (
+        f"from seqsmith import pipeline; print(pipeline.__file__, {call})\n"
+        "from seqsmith.pipeline.report import page, run\n"
+        "print(ascii(page.render_page(run.read_runs(['run']))))"
+    )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
     )
     assert output.startswith(str(tmp_path / "site"))
     assert "'updates': 1" in output
+    assert "<h1>Seqsmith report</h1>" in output

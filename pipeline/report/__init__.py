@@ -1,1 +1,1 @@
-"""One HTML page about runs, made from the files of their model directories."""
+"""Builds one HTML page about runs from the files of their model directories."""

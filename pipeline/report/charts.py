@@ -1,150 +1,147 @@
-"""The curves of one scalar, as inline SVG."""
+"""Draws the curves of one scalar as inline SVG.
 
-import itertools
+Captions and legends are left to the page, where the browser wraps them and lays out any script.
+"""
+
+import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
-from seqsmith.pipeline.report import axes
-from seqsmith.pipeline.report.markup import Markup, number, tag
+import matplotlib.style
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-MOST_POINTS = 200
-_MOST_DOTS = 20
-_CROSS_ROOM = 9
-# About a phone's width, so that the labels are never scaled down by much.
-_WIDTH, _HEIGHT = 360, 224
-_LEFT, _RIGHT, _TOP, _BOTTOM = 60, 344, 16, 188
+MAX_POINTS = 200
+_MAX_DOTS = 20
+_MAX_CROSSES = 32
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b52c9", "#777")
-_DASHES = ("none", "7 4", "2 4", "9 4 2 4")
-_MAY_BE_LOGARITHMIC = re.compile("loss|perplexity|norm")
+_DASHES = ((), (7, 4), (2, 4), (9, 4, 2, 4))
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 12,
+    "font.sans-serif": "DejaVu Sans",  # Every label repeats this list, so it is kept short.
+    "figure.figsize": (5, 3.1),  # About a phone's width, so labels are never shrunk by much.
+    "axes.edgecolor": "grey",
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 6),
+    "lines.scale_dashes": False,
+    "lines.solid_capstyle": "butt",
+}
 
 
 @dataclass(frozen=True)
 class Curve:
-    """`index` is the run's place in the report. `points` are (step, value or NaN), rising."""
+    """One run's values of a scalar, by rising step. A value that is not finite is NaN."""
 
-    run: str
-    index: int
+    run_index: int
     is_evaluation: bool
-    points: Sequence[tuple[int, float]]
-    best_step: int | None = None
+    values: dict[int, float]
+    best_step: int | None
 
 
-class _Span(NamedTuple):
-    """Neighbouring points drawn as one. Its values are NaN if none of theirs is finite."""
-
-    step: float
-    mean: float
-    low: float
-    high: float
-    first_failure: int | None
+def line_style(run_index: int) -> dict[str, Any]:
+    """Returns a run's colour and dashes. Lines are solid until the colours run out."""
+    lap, colour = divmod(run_index, len(_COLOURS))
+    return {"color": _COLOURS[colour], "dashes": _DASHES[lap % len(_DASHES)]}
 
 
-def swatch(index: int) -> Markup:
-    line = tag("path", d="M0 6h24", stroke_width=3, **_pen(index))
-    return tag("svg", line, class_="swatch", viewBox="0 0 24 12", aria_hidden="true")
+@np.errstate(over="ignore")  # A log axis computes ticks beyond its ends, which may overflow.
+def draw_chart(name: str, curves: Sequence[Curve], last_step: int) -> tuple[str, bool]:
+    """Returns an `<svg>` element, and whether its values are on a log scale."""
+    # "default" overrides the user's matplotlibrc. Salting by name gives each chart its own ids.
+    with matplotlib.style.context(["default", _STYLE, {"svg.hashsalt": ascii(name)}]):
+        figure = Figure()
+        axes = figure.add_axes((0.17, 0.17, 0.79, 0.74), xlabel="step", xlim=(0, max(last_step, 1)))
+        axes.spines[["left", "top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="grey", alpha=0.25)
+        axes.tick_params(left=False, color="grey")
+        axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+        axes.locator_params(axis="x", integer=True)
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        _scale_value_axis(axes, name, curves)
+        # Evaluations are drawn last, so that no run's training covers them.
+        for curve in sorted(curves, key=lambda curve: curve.is_evaluation):
+            _draw_line(axes, curve)
+            _draw_marks(axes, curve, last_step)
+        return _inline_svg(figure), axes.get_yscale() == "log"
 
 
-def _pen(index: int) -> dict[str, str]:
-    lap, colour = divmod(index, len(_COLOURS))
-    return {"color": _COLOURS[colour], "stroke_dasharray": _DASHES[lap % len(_DASHES)]}
-
-
-def chart(name: str, curves: Sequence[Curve], *, last_step: int, with_legend: bool) -> Markup:
-    x = axes.step_axis(last_step)
-    y = _value_axis(name, [v for curve in curves for _, v in curve.points if math.isfinite(v)])
-    plot = _Plot(x, y)
-    # Evaluations go last, so that no run's training covers them.
-    drawn = map(plot.curve, sorted(curves, key=lambda curve: curve.is_evaluation))
-    size = f"0 0 {_WIDTH} {_HEIGHT}"
-    picture = tag("svg", *plot.frame(), *drawn, viewBox=size, role="img", aria_label=name)
-    remarks = [tag("small", " log scale")] * y.is_logarithmic
-    runs = {curve.index: curve.run for curve in curves if with_legend}
-    entries = (tag("li", swatch(index), run) for index, run in runs.items())
-    legend = tag("ul", *entries, class_="legend")
-    return tag("figure", tag("figcaption", name, *remarks), picture, legend)
-
-
-def _value_axis(name: str, values: Sequence[float]) -> axes.Axis:
+def _scale_value_axis(axes: Axes, name: str, curves: Sequence[Curve]) -> None:
+    values = [value for curve in curves for value in curve.values.values() if math.isfinite(value)]
     if not values:
-        return axes.Axis(0, 1, {})
+        axes.set_yticks([])
+        axes.text(0.5, 0.5, "no finite value", ha="center", transform=axes.transAxes)
+        return
     low, high = min(values), max(values)
-    if _MAY_BE_LOGARITHMIC.search(name) and low > 0 and high > 10 * low:
-        return axes.logarithmic_axis(low, high)
-    return axes.linear_axis(low, high)
+    if re.search("loss|perplexity|norm", name) and low > 0 and high > 10 * low:
+        axes.set(ylim=(low, high), yscale="log")
+        axes.minorticks_off()
+        multiples = (1, 2, 5) if high < 200 * low else (1,)
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=7))
+        axes.yaxis.set_major_formatter("{x:,g}")
+        return
+    size = max(abs(low), abs(high))
+    # A constant, or float32's rounding of one, has no range of its own.
+    if high - low <= max(size * 1e-5, 1e-30):
+        low, high = (low - size / 10, high + size / 10) if size > 1e-30 else (0, 1)
+    ticks = axes.yaxis.get_major_locator().tick_values(low, high)
+    axes.set(ylim=(ticks[0], ticks[-1]), yticks=ticks)
 
 
-def _thinned(points: Sequence[tuple[int, float]]) -> Iterator[_Span]:
-    size = math.ceil(len(points) / MOST_POINTS)
-    for start in range(0, len(points), size):
-        group = points[start : start + size]
-        values = [value for _, value in group if math.isfinite(value)] or [math.nan]
-        failure = next((step for step, value in group if not math.isfinite(value)), None)
-        middle = (group[0][0] + group[-1][0]) / 2
-        yield _Span(middle, sum(values) / len(values), min(values), max(values), failure)
+def _thin(curve: Curve) -> np.ndarray:
+    """Returns [groups, 4]: the middle step, mean, minimum and maximum of neighbouring points."""
+    steps = list(curve.values)
+    size = math.ceil(len(steps) / MAX_POINTS)
+    rows = []
+    for start in range(0, len(steps), size):
+        group = steps[start : start + size]
+        values = list(filter(math.isfinite, (curve.values[step] for step in group))) or [math.nan]
+        middle = (group[0] + group[-1]) / 2
+        rows.append((middle, sum(values) / len(values), min(values), max(values)))
+    return np.array(rows)
 
 
-@dataclass(frozen=True)
-class _Plot:
-    steps: axes.Axis
-    values: axes.Axis
+def _draw_line(axes: Axes, curve: Curve) -> None:
+    steps, means, lows, highs = _thin(curve).T
+    style: dict[str, Any] = line_style(curve.run_index) | {"clip_on": False}
+    # A mean alone would hide the spikes that one looks for in a long run.
+    if np.any(lows < highs):
+        colour = style["color"]
+        axes.fill_between(steps, lows, highs, gid="band", color=colour, alpha=0.2, clip_on=False)
+    # A point with no finite neighbour is on no line, so it needs a dot.
+    gaps = np.pad(np.isnan(means), 1, constant_values=True)
+    has_dot = (gaps[:-2] & gaps[2:]) | (curve.is_evaluation and len(steps) <= _MAX_DOTS)
+    style |= {"linewidth": 2.4} if curve.is_evaluation else {"linewidth": 1.1, "alpha": 0.8}
+    axes.plot(steps, means, gid="line", marker="o", markersize=5, markevery=has_dot, **style)
 
-    def _x(self, step: float) -> float:
-        return _LEFT + self.steps.share(step) * (_RIGHT - _LEFT)
 
-    def _y(self, value: float) -> float:
-        return _BOTTOM - self.values.share(value) * (_BOTTOM - _TOP)
+def _draw_marks(axes: Axes, curve: Curve, last_step: int) -> None:
+    """Rings the best checkpoint, and puts crosses above the steps whose value is not finite."""
+    colour = line_style(curve.run_index)["color"]
+    style = {"color": colour, "fillstyle": "none", "markeredgewidth": 1.6, "clip_on": False}
+    crosses: list[int] = []
+    for step, value in curve.values.items():
+        if math.isfinite(value):
+            if curve.is_evaluation and step == curve.best_step:
+                axes.plot(step, value, "o", gid="best", markersize=12, **style)
+        elif not crosses or step - crosses[-1] >= last_step / _MAX_CROSSES:
+            crosses.append(step)
+    heights = np.full(len(crosses), 1.04)  # As a fraction of the axes' height.
+    axes.plot(crosses, heights, "x", gid="cross", transform=axes.get_xaxis_transform(), **style)
 
-    def _places(self, points: Sequence[tuple[float, float]]) -> str:
-        return " ".join(f"{self._x(step):.1f},{self._y(value):.1f}" for step, value in points)
 
-    def frame(self) -> Iterator[Markup]:
-        middle = (_LEFT + _RIGHT) / 2
-        for value, label in self.values.ticks.items():
-            yield tag("path", d=f"M{_LEFT} {self._y(value):.1f}H{_RIGHT}", class_="grid")
-            yield tag("text", label, x=_LEFT - 6, y=self._y(value) + 4, text_anchor="end")
-        for step, label in self.steps.ticks.items():
-            yield tag("path", d=f"M{self._x(step):.1f} {_BOTTOM}v4", class_="axis")
-            yield tag("text", label, x=self._x(step), y=_BOTTOM + 17, text_anchor="middle")
-        yield tag("path", d=f"M{_LEFT} {_BOTTOM}H{_RIGHT}", class_="axis")
-        yield tag("text", "step", x=middle, y=_HEIGHT - 4, text_anchor="middle")
-        if not self.values.ticks:
-            yield tag("text", "no finite value", x=middle, y=_BOTTOM / 2, text_anchor="middle")
-
-    def curve(self, curve: Curve) -> Markup:
-        kind = "evaluation" if curve.is_evaluation else "training"
-        spans = list(_thinned(curve.points))
-        shapes: list[Markup] = []
-        has_dots = curve.is_evaluation and len(spans) <= _MOST_DOTS
-        for is_finite, group in itertools.groupby(spans, lambda span: math.isfinite(span.mean)):
-            if is_finite:
-                shapes += self._stretch(list(group), f"{curve.run}, {kind}", has_dots)
-        free_from = 0.0
-        for step in (span.first_failure for span in spans if span.first_failure is not None):
-            if self._x(step) < free_from:
-                continue
-            free_from = self._x(step) + _CROSS_ROOM
-            title = tag("title", f"{curve.run}, {kind}: not finite at step {step:,}")
-            cross = f"M{self._x(step) - 3:.1f} 3l6 6m0-6l-6 6"
-            shapes.append(tag("path", title, d=cross, class_="failure"))
-        for step, value in curve.points:
-            if step == curve.best_step and math.isfinite(value):
-                shapes.append(self._dot(step, value, f"{curve.run}, best checkpoint", "best"))
-        title = tag("title", f"{curve.run}, {kind}")
-        return tag("g", title, *shapes, class_=kind, **_pen(curve.index))
-
-    def _stretch(self, spans: Sequence[_Span], label: str, has_dots: bool) -> Iterator[Markup]:
-        # A mean alone would hide the spikes that one looks for in a long run.
-        if any(span.low < span.high for span in spans):
-            outline = [(s.step, s.high) for s in spans] + [(s.step, s.low) for s in spans[::-1]]
-            yield tag("polygon", points=self._places(outline))
-        yield tag("polyline", points=self._places([(span.step, span.mean) for span in spans]))
-        if has_dots or len(spans) == 1:
-            yield from (self._dot(span.step, span.mean, label, "dot") for span in spans)
-
-    def _dot(self, step: float, value: float, label: str, kind: str) -> Markup:
-        title = tag("title", f"{label}: {number(value)} at step {step:,.0f}")
-        radius = 6 if kind == "best" else 3
-        return tag("circle", title, cx=self._x(step), cy=self._y(value), r=radius, class_=kind)
+def _inline_svg(figure: Figure) -> str:
+    buffer = io.StringIO()
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)
+    svg = "<svg" + buffer.getvalue().partition("<svg")[2]
+    # Groups have the same ids in every figure, but the ids of a page must be unique.
+    svg = svg.replace('<g id="', '<g class="')
+    # To keep the page small, cut the coordinates of paths to one decimal and drop the indents.
+    return re.sub(r"(?:(?<=\.\d)\d+)?\s+", " ", svg)

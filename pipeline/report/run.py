@@ -1,4 +1,4 @@
-"""What a model directory says about its run. No weight is read, and no task imported."""
+"""Reads a run from its model directory, without loading weights or importing its task."""
 
 import math
 import os
@@ -24,8 +24,8 @@ from seqsmith.pipeline.config.sections import Config
 from seqsmith.pipeline.training.samples import PARTS, Sample
 
 Record = dict[str, Any]
-"""An int under `step`, and a float under every other name: NaN where the file has null."""
-# Beyond this the arithmetic of an axis would overflow.
+"""One logged line: an int `step`, and a float for each scalar (NaN where the file has null)."""
+# Larger values count as not finite, since they would overflow a chart's axis.
 _LARGEST = 1e300
 _WARM_START: dict[str, Any] = {"source": str, "share_of_parameters_loaded": int | float}
 _WARM_START |= {"loaded": dict, "new": list, "unused": list}
@@ -33,12 +33,12 @@ _WARM_START |= {"loaded": dict, "new": list, "unused": list}
 
 @dataclass(frozen=True)
 class Run:
-    """One model directory, as it was when read.
+    """A snapshot of one model directory.
 
     Attributes:
         name: The shortest end of its path that no other run of the report shares.
-        steps: Those that have a checkpoint, rising.
-        samples: By the step of their evaluation.
+        steps: The steps that have a checkpoint, in ascending order.
+        samples: The saved predictions, by the step of their evaluation.
     """
 
     name: str
@@ -53,13 +53,17 @@ class Run:
 
     @property
     def step(self) -> int:
-        """The updates made. A line of metrics is about the update that starts at its step."""
+        """Returns the number of updates made. Metrics logged at step t come from update t + 1."""
         logged = [record["step"] + 1 for record in self.training[-1:]]
         return max([0, *self.steps, *logged, *(record["step"] for record in self.evaluations)])
 
     @property
     def best(self) -> Record | None:
         return history.best(self.evaluations, self.config.eval)
+
+    @property
+    def best_step(self) -> int | None:
+        return self.best["step"] if self.best else None
 
     @property
     def state(self) -> str:
@@ -76,7 +80,7 @@ def read_runs(paths: Sequence[str]) -> list[Run]:
     if not all(paths):
         raise InputError("--model_dir is empty. Name the folder of a run.")
     distinct = list(dict.fromkeys(map(files.absolute, paths)))
-    return [_read(ModelDir(path), _short_name(path, distinct)) for path in distinct]
+    return [_read_run(ModelDir(path), _short_name(path, distinct)) for path in distinct]
 
 
 def _short_name(path: str, paths: Sequence[str]) -> str:
@@ -86,22 +90,22 @@ def _short_name(path: str, paths: Sequence[str]) -> str:
     return next((end for end in ends if not any(x.endswith(f"/{end}") for x in others)), path)
 
 
-def _read(folder: ModelDir, name: str) -> Run:
+def _read_run(folder: ModelDir, name: str) -> Run:
     _require_model_dir(folder)
     manifest = folder.manifest()
-    # In the reverse of the order of writing, so that a live run's evaluation has its samples.
-    evaluations = _numbers(folder, EVALUATIONS)
-    samples = {r["step"]: _samples(r.get("rows")) for r in _stepped(folder, SAMPLES)}
+    # Training writes the samples first, so in this order a live run's evaluation has its samples.
+    evaluations = _read_scalars(folder, EVALUATIONS)
+    samples = {r["step"]: _valid_samples(r.get("rows")) for r in _read_records(folder, SAMPLES)}
     return Run(
         name=name,
         folder=folder,
         task=manifest.task,
         config=build_config(manifest.settings),
         steps=folder.steps(),
-        training=_numbers(folder, METRICS),
+        training=_read_scalars(folder, METRICS),
         evaluations=evaluations,
         samples={step: rows for step, rows in samples.items() if rows},
-        warm_start=_warm_start(folder.file(REPORT)),
+        warm_start=_read_warm_start(folder.file(REPORT)),
     )
 
 
@@ -113,29 +117,29 @@ def _require_model_dir(folder: ModelDir) -> None:
         raise InputError(f"{path} is a file, not a model directory. {fix}")
     if not folder.has_manifest():
         inside = (os.path.join(path, name) for name in files.list_names(path))
-        if run := next((x for x in inside if ModelDir(x).has_manifest()), None):
+        if run := next((child for child in inside if ModelDir(child).has_manifest()), None):
             fix = f"Name the runs in it, such as {run}."
         raise InputError(f"{path} is not a model directory: it has no {MANIFEST}. {fix}")
 
 
-def _stepped(folder: ModelDir, name: str) -> list[dict[str, Any]]:
-    """The last record of each step, in the order of the steps."""
+def _read_records(folder: ModelDir, name: str) -> list[dict[str, Any]]:
+    """Returns the last record of each step in a JSON Lines file, sorted by step."""
     by_step = {record["step"]: record for record in folder.read_records(name)}
     return [by_step[step] for step in sorted(by_step)]
 
 
-def _numbers(folder: ModelDir, name: str) -> list[Record]:
+def _read_scalars(folder: ModelDir, name: str) -> list[Record]:
     return [
-        {key: _number(value) for key, value in record.items()} | {"step": record["step"]}
-        for record in _stepped(folder, name)
+        {key: _to_float(value) for key, value in record.items()} | {"step": record["step"]}
+        for record in _read_records(folder, name)
     ]
 
 
-def _number(value: Any) -> float:
+def _to_float(value: Any) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < _LARGEST else math.nan
 
 
-def _samples(rows: Any) -> list[Sample]:
+def _valid_samples(rows: Any) -> list[Sample]:
     return [
         row
         for row in (rows if isinstance(rows, list) else [])
@@ -143,7 +147,7 @@ def _samples(rows: Any) -> list[Sample]:
     ]
 
 
-def _warm_start(path: str) -> dict[str, Any] | None:
+def _read_warm_start(path: str) -> dict[str, Any] | None:
     if not tf.io.gfile.exists(path):
         return None
     stored = files.read_json_object(path)

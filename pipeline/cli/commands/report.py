@@ -1,5 +1,6 @@
-"""`seqsmith report`."""
+"""Runs `seqsmith report`, which writes one HTML page about runs."""
 
+import logging
 import os
 
 import tensorflow as tf
@@ -7,41 +8,55 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.report.page import OPENING, page
 from seqsmith.pipeline.report.run import Run, read_runs
+
+# An earlier report is recognised by these first lines of the template.
+_OPENING = b'<!DOCTYPE html>\n<html lang="en" data-generator="seqsmith report">\n'
 
 
 def report(arguments: Arguments) -> Results:
     runs = read_runs(arguments.options["model_dir"])
     path = files.absolute(arguments.options.get("output") or runs[0].folder.file("report.html"))
-    _require_free(path)
-    content = page(runs).encode(errors="replace")
+    _require_safe_to_write(path)
+    content = _render_quietly(runs).encode(errors="replace")
     try:
         tf.io.gfile.makedirs(os.path.dirname(path))
         files.write_atomically(path, content)
     except tf.errors.OpError as error:
         reason = error.message.rpartition("; ")[2]
         raise InputError(f"Cannot write {path}: {reason}. Choose another --output.") from None
-    yield {"output": path, "runs": [_outline(run) for run in runs]}
+    yield {"output": path, "runs": [_summary(run) for run in runs]}
 
 
-def _require_free(path: str) -> None:
+def _render_quietly(runs: list[Run]) -> str:
+    """Returns the page, hiding what matplotlib logs about its font cache and configuration."""
+    logger = logging.getLogger("matplotlib")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        from seqsmith.pipeline.report.page import render_page  # This imports matplotlib.
+
+        return render_page(runs)
+    finally:
+        logger.setLevel(level)
+
+
+def _require_safe_to_write(path: str) -> None:
     if tf.io.gfile.isdir(path):
         raise InputError(f"{path} is a folder. Name a file as --output, such as report.html.")
     if tf.io.gfile.exists(path):
         with files.open_bytes(path) as stream:
-            if stream.read(len(OPENING)) != OPENING.encode():
+            if stream.read(len(_OPENING)) != _OPENING:
                 raise InputError(
                     f"{path} exists and is not an earlier report, so it is not overwritten. "
                     "Choose another --output."
                 )
 
 
-def _outline(run: Run) -> dict[str, object]:
-    best_step = run.best["step"] if run.best else None
+def _summary(run: Run) -> dict[str, object]:
     return {
         "model_dir": run.folder.path,
         "state": run.state,
         "step": run.step,
-        "best_step": best_step,
+        "best_step": run.best_step,
     }

@@ -1,8 +1,12 @@
 import json
+import logging
+import os
 import re
+import subprocess
 import sys
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 
@@ -13,9 +17,9 @@ from seqsmith.model_fns.tasks.wrapper import Wrapper
 from seqsmith.pipeline.checkpoints.model_dir import SAMPLES, Manifest, ModelDir
 from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.jobs.resolve import resolve_job
-from seqsmith.pipeline.report import axes
+from seqsmith.pipeline.report import charts
 from seqsmith.pipeline.training.samples import Sampler
-from tests.support import PAIRS, POINTS, Line, contents, read_jsonl, results, write_jsonl
+from tests.support import PAIRS, POINTS, Line, command, contents, read_jsonl, results, write_jsonl
 from tests.task_cases import CASES
 
 pytestmark = pytest.mark.newest_tensorflow
@@ -24,8 +28,8 @@ EAGER = {"runtime.name": "distribute", "runtime.eager": True}
 MARKUP = "<script>\"a\" & 'b'"
 
 
-def written(folder, task="seq2seq", settings=None, **records):
-    """A model directory with a manifest, and a JSON Lines file for each keyword."""
+def make_run(folder, task="seq2seq", settings=None, **records):
+    """Returns a new model directory with a manifest, and a JSON Lines file for each keyword."""
     folder.mkdir(parents=True)
     manifest = Manifest(task, {"train.steps": 10} | (settings or {}), {})
     ModelDir(str(folder)).write_manifest(manifest, None)
@@ -39,16 +43,24 @@ def losses(*values):
 
 
 def report(*folders):
-    """What is printed, and the page's body, which a strict parser must accept."""
+    """Returns the printed result and the page's body, which a strict parser must accept."""
     (printed,) = results("report", "--model_dir", *folders)
     with open(printed["output"], encoding="utf-8") as file:
         page = file.read()
-    assert not re.search(r'<script|<link|src=|url\(|href="[^#]', page)
-    return printed, ElementTree.fromstring(re.search("<body>.*</body>", page, re.DOTALL)[0])
+    assert not re.search(r'<script|<link|src=|url\((?!#)|href="[^#]', page)
+    body = parse(re.search("<body>.*</body>", page, re.DOTALL)[0])
+    ids = [element.get("id") for element in body.iterfind(".//*[@id]")]
+    assert len(ids) == len(set(ids))
+    assert set(re.findall(r'(?:href="|url\()#([\w-]+)', page)) <= set(ids)
+    return printed, body
+
+
+def parse(markup):
+    return ElementTree.fromstring(re.sub(' xmlns="[^"]*"', "", markup))
 
 
 def text(element):
-    return " ".join(element.itertext())
+    return " ".join(" ".join(element.itertext()).split())
 
 
 def samples(body):
@@ -56,8 +68,27 @@ def samples(body):
     return [[[p.text for p in cell.iter("p")] for cell in row] for row in rows]
 
 
-def points(shape):
-    return np.array([pair.split(",") for pair in shape.get("points").split()], float)
+def lines(figure):
+    return figure.findall(".//g[@class='line']/path")
+
+
+def points(path):
+    return np.array(re.findall(r"[ML] (\S+) (\S+)", path.get("d")), float)
+
+
+def markers(figure, kind):
+    found = figure.findall(f".//g[@class='{kind}']//use")
+    return np.array([(marker.get("x"), marker.get("y")) for marker in found], float)
+
+
+def tick_labels(figure, axis):
+    ticks = (group for group in figure.iter("g") if f"{axis}tick" in group.get("class", ""))
+    return [label for tick in ticks for label in tick.iter("text")]
+
+
+def chart(name, values, last_step=2):
+    curve = charts.Curve(0, False, dict(enumerate(values)), None)
+    return parse(charts.draw_chart(name, [curve], last_step)[0])
 
 
 def test_the_first_texts_are_kept_with_their_references(tiny):
@@ -130,7 +161,7 @@ def test_every_text_of_the_users_is_escaped_and_no_task_is_imported(tmp_path, mo
     (tmp_path / "own_task.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
     row = {part: [MARKUP, MARKUP * 20] for part in ("input", "references", "prediction")}
-    folder = written(
+    folder = make_run(
         tmp_path / MARKUP,
         f"own_task:{MARKUP}",
         {"eval.metric": MARKUP, "train.data": MARKUP},
@@ -139,73 +170,118 @@ def test_every_text_of_the_users_is_escaped_and_no_task_is_imported(tmp_path, mo
     )
     warm = {"source": MARKUP, "share_of_parameters_loaded": 0.75, "loaded": {"a": "a", "b": "b"}}
     (folder / "warm_start.json").write_text(json.dumps(warm | {"new": [MARKUP], "unused": []}))
-    body = report(folder, written(tmp_path / "other"))[1]
+    body = report(folder, make_run(tmp_path / "other"))[1]
     assert samples(body) == [[[MARKUP, MARKUP * 20]] * 3]
-    assert body.find(".//figure/svg").get("aria-label") == MARKUP
+    assert body.find(".//figure/*[@role='img']").get("aria-label") == MARKUP
     assert body.find(".//ul[@class='names']/li").text == MARKUP
     assert "75% of the parameters Variables 2 loaded, 1 new, 0 unused" in text(body)
     assert "own_task" not in sys.modules
 
 
 def test_runs_share_the_axes_and_are_told_apart(tmp_path):
-    one = written(tmp_path / "a" / "run", evaluations=losses(4, 2, 3))
-    other = written(tmp_path / "b" / "run", evaluations=losses(3))
+    one = make_run(tmp_path / "a" / "run", evaluations=losses(4, 2, 3))
+    other = make_run(tmp_path / "b" / "run", evaluations=losses(3))
     (figure,) = report(one, other, one)[1].iter("figure")
     assert [text(item) for item in figure.iter("li")] == ["a/run", "b/run"]
-    assert len({group.get("color") for group in figure.iter("g")}) == 2
-    line, single = map(points, figure.iter("polyline"))
+    colours = [re.search("stroke: (#[0-9a-f]+)", path.get("style"))[1] for path in lines(figure)]
+    assert len(set(colours)) == 2
+    assert [swatch.get("stroke") for swatch in figure.findall(".//li//path")] == colours
+    line, single = map(points, lines(figure))
     assert single.tolist() == [[line[0, 0], line[2, 1]]]
-    labels = {label.text: float(label.get("y")) for label in figure.iter("text")}
+    labels = {label.text: float(label.get("y")) for label in tick_labels(figure, "y")}
     np.testing.assert_allclose(line[:, 1], [labels[x] for x in ("4.0", "2.0", "3.0")], atol=5)
-    ring = figure.find(".//circle[@class='best']")
-    assert [float(ring.get("cx")), float(ring.get("cy"))] == line[1].tolist()
+    np.testing.assert_allclose(markers(figure, "best")[0], line[1], atol=0.1)
+
+
+def test_runs_beyond_the_colours_are_dashed(tmp_path):
+    runs = [make_run(tmp_path / str(index), metrics=losses(2, 1)) for index in range(9)]
+    (figure,) = report(*runs)[1].iter("figure")
+    assert len({path.get("style") for path in lines(figure)}) == 9
+    assert "stroke-dasharray: 7,4" in lines(figure)[-1].get("style")
+    assert figure.findall(".//li//path")[-1].get("stroke-dasharray") == "7 4"
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_spike(tmp_path):
-    body = report(written(tmp_path / "run", metrics=losses(*[1] * 2500, 9, *[1] * 2499)))[1]
-    line, band = (points(body.find(f".//{shape}")) for shape in ("polyline", "polygon"))
-    assert len(line) == 200
+    body = report(make_run(tmp_path / "run", metrics=losses(*[1] * 2500, 9, *[1] * 2499)))[1]
+    line, band = points(lines(body)[0]), points(body.find(".//g[@class='band']//path"))
+    assert len(set(band[:, 0])) == 200
+    assert len(line) <= 200  # matplotlib leaves out the points of a straight stretch.
     assert np.ptp(band[:, 1]) == pytest.approx(25 * np.ptp(line[:, 1]), rel=0.05)
+    assert (tmp_path / "run" / "report.html").stat().st_size < 25_000
 
 
 def test_a_value_that_is_not_finite_breaks_the_line(tmp_path):
     training, evaluations = losses(3, 2, None, 1, np.nan), [{"step": 2, "loss": None, "f1": None}]
-    body = report(written(tmp_path / "run", metrics=training, evaluations=evaluations))[1]
+    body = report(make_run(tmp_path / "run", metrics=training, evaluations=evaluations))[1]
     loss, f1 = body.iter("figure")
-    assert [len(points(line)) for line in loss.iter("polyline")] == [2, 1]
-    assert len(loss.findall(".//circle")) == 1
-    assert len(loss.findall(".//path[@class='failure']")) == 3
+    assert [part.count("L") + 1 for part in lines(loss)[0].get("d").split("M")[1:]] == [2, 1]
+    assert len(markers(loss, "line")) == 1
+    assert len(markers(loss, "best")) == 0
+    assert len(markers(loss, "cross")) == 3
     assert "no finite value" in text(f1)
     assert "No evaluation has a finite loss" in text(body)
 
 
 @pytest.mark.parametrize(
-    ("axis", "labels"),
+    ("name", "values", "labels"),
     [
-        (axes.linear_axis(0, 0), "0 0.2 0.4 0.6 0.8 1.0"),
-        (axes.linear_axis(-5, -5), "-5.6 -5.4 -5.2 -5.0 -4.8 -4.6 -4.4"),
-        (axes.linear_axis(32.021, 32.024), "32.021 32.022 32.023 32.024"),
-        (axes.linear_axis(0, 3e-5), "0 1e-5 2e-5 3e-5"),
-        (axes.logarithmic_axis(0.5, 4e3), "1 10 100 1,000"),
-        (axes.logarithmic_axis(4, 80), "5 10 20 50"),
-        (axes.step_axis(0), "0 1"),
-        (axes.step_axis(149_999), "0 50k 100k"),
+        ("f1", (0, 0), "0.0 0.2 0.4 0.6 0.8 1.0"),
+        ("f1", (-5, -5), "−5.6 −5.4 −5.2 −5.0 −4.8 −4.6 −4.4"),
+        ("f1", (32.021, 32.024), "32.021 32.022 32.023 32.024"),
+        ("f1", (0, 3e-5), "0 1 2 3 1e−5"),
+        ("loss", (0.5, 4e3), "1 10 100 1,000"),
+        ("loss", (4, 80), "5 10 20 50"),
     ],
 )
-def test_ticks_are_round_and_distinct(axis, labels):
-    assert list(axis.ticks.values()) == labels.split()
+def test_value_ticks_are_round_and_distinct(name, values, labels):
+    assert text(chart(name, values).find(".//g[@class='matplotlib.axis_2']")) == labels
+
+
+@pytest.mark.parametrize(("last_step", "labels"), [(0, "0 1"), (149_999, "0 50k 100k")])
+def test_step_ticks_are_round_and_distinct(last_step, labels):
+    figure = chart("loss", [1], last_step)
+    assert [label.text for label in tick_labels(figure, "x")] == labels.split()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+@pytest.mark.parametrize("values", [(1e-300, 9e299), (-9e299, 9e299), (2, 9e299), (0, 5e-324)])
+def test_extreme_values_are_drawn(values):
+    assert len(points(lines(chart("loss", values))[0])) == 2
+
+
+def test_a_loss_that_varies_tenfold_gets_a_log_scale(tmp_path):
+    metrics = [{"step": step, "tokens": 10**step, "loss": 10**step} for step in range(3)]
+    body = report(make_run(tmp_path / "run", metrics=metrics))[1]
+    assert list(map(text, body.iter("figcaption"))) == ["loss log scale", "tokens"]
+    assert text(body.find(".//details//figcaption")) == "tokens"
+
+
+def test_the_page_ignores_matplotlibs_settings_and_leaves_them_alone(tmp_path):
+    run = make_run(tmp_path / "run", metrics=losses(3, None, 1), evaluations=losses(2))
+    logger = logging.getLogger("matplotlib")
+    with matplotlib.rc_context({"lines.linestyle": ":", "text.usetex": True}):
+        before = dict(matplotlib.rcParams.copy()), logger.level
+        report(run)
+        assert (dict(matplotlib.rcParams.copy()), logger.level) == before
+    first = (run / "report.html").read_bytes()
+    # matplotlib logs a warning when it cannot use its configuration folder.
+    environment = os.environ | {"MPLCONFIGDIR": str(run / "report.html" / "folder")}
+    line = command("report", "--model_dir", run)
+    again = subprocess.run(line, env=environment, capture_output=True, text=True, check=True)
+    assert again.stderr == ""
+    assert (run / "report.html").read_bytes() == first
 
 
 def test_a_run_is_reported_in_every_state(tmp_path):
-    going = written(tmp_path / "going", metrics=losses(3, 2))
+    going = make_run(tmp_path / "going", metrics=losses(3, 2))
     with open(going / "metrics.jsonl", "a") as file:
         file.write('{"step": 3, "lo')
     stale = {"metrics": losses(1), "evaluations": losses(1, 2)}
     printed, body = report(
         going,
-        written(tmp_path / "new"),
-        written(tmp_path / "stale", settings={"eval.patience": 1}, **stale),
-        written(tmp_path / "converted", settings={"train.steps": None}),
+        make_run(tmp_path / "new"),
+        make_run(tmp_path / "stale", settings={"eval.patience": 1}, **stale),
+        make_run(tmp_path / "converted", settings={"train.steps": None}),
     )
     states = [("unfinished", 3), ("unfinished", 0), ("stopped early", 2), ("weights only", 0)]
     assert [(run["state"], run["step"]) for run in printed["runs"]] == states
@@ -215,8 +291,8 @@ def test_a_run_is_reported_in_every_state(tmp_path):
     assert "its evaluations kept none" in third
 
 
-def test_only_an_earlier_report_is_overwritten(tmp_path):
-    run = written(tmp_path / "run")
+def test_only_an_earlier_report_is_overmake_run(tmp_path):
+    run = make_run(tmp_path / "run")
     assert "No step has been logged" in text(report(run)[1])
     write_jsonl(run / "metrics.jsonl", losses(1))
     assert "No step has been logged" not in text(report(run)[1])
