@@ -18,13 +18,15 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-for-tests
 	$(BIN)/python -m pytest -m '$(MARKS)' $(PYTEST_ARGS)
 
-# mypy cannot follow setup.py's mapping of folders, so it is shown them under their package name.
+# mypy and import-linter cannot follow setup.py's mapping of folders, so they are shown the folders
+# under their package name.
 lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/seqsmith
 	for folder in $(FOLDERS); do ln -s ../../../$$folder build/typed/seqsmith/; done
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p seqsmith
+	cd build/typed && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/write_settings.py

@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import pytest
+import tensorflow as tf
 
 from tests.support import ROOT
 
@@ -57,3 +58,23 @@ def test_the_wheel_holds_every_module_and_the_template_and_trains_and_reports(
     assert output.startswith(str(tmp_path / "site"))
     assert "'updates': 1" in output
     assert "<h1>Seqsmith report</h1>" in output
+
+
+def files_that_match(pattern):
+    paths = (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
+    return {str(path.relative_to(ROOT)) for path in paths if re.search(pattern, path.read_text())}
+
+
+def test_one_file_imports_tensorflows_private_modules():
+    found = files_that_match(r"(from|import) tensorflow\.|_internal_ctx")
+    assert found == {"data/tensorflow_internals.py"}
+
+
+def test_only_the_tasks_ask_which_class_a_task_is():
+    found = files_that_match(r"is(instance|subclass)\([^,]+, (\w+Task|Distillation|Rewarded)\b")
+    assert {os.path.dirname(path) for path in found} == {"model_fns/tasks"}
+
+
+def test_setup_caps_tensorflow_above_the_version_that_is_tested():
+    cap = re.search(r'"tensorflow>=[\d.]+,<2\.(\d+)"', (ROOT / "setup.py").read_text())
+    assert int(tf.__version__.split(".")[1]) < int(cap[1])

@@ -105,7 +105,12 @@ TRAIN_FLAGS = {
         "N", "Examples that a device computes at once.", "train.micro_batch_size"
     ),
     "pack": Flag("", "Fill each row with several examples. A batch counts rows.", "train.pack"),
-    "optimizer": Flag("NAME", "OPTS Default: the task's.", "optimizer.name"),
+    "optimizer": Flag(
+        "NAME",
+        "adafactor, adafactor_t5, adafactor_unscaled, adam_weight_decay, adam or sgd. "
+        "Default: the task's.",
+        "optimizer.name",
+    ),
     "learning_rate": Flag("X", "Default: 1e-3 for adafactor.", "optimizer.learning_rate"),
     "schedule": Flag(
         "NAME",

@@ -53,11 +53,11 @@ def _import_quietly() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.simplefilter("ignore")
-    with _stderr_held_back(), _never_collected():
+    with _stderr_held_back(), _never_collected(), _hidden("matplotlib"):
         import tensorflow as tf
 
         tf.config.list_physical_devices()
-    for name in ("absl", "sacrebleu"):
+    for name in ("absl", "matplotlib", "sacrebleu"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
@@ -65,6 +65,17 @@ def keep_off_the_cloud(arguments: str) -> None:
     """Stops TensorFlow looking for Google's metadata server, unless `arguments` may need it."""
     if "gs://" not in arguments + os.environ.get("TFDS_DATA_DIR", ""):
         os.environ.setdefault("NO_GCE_CHECK", "true")
+
+
+@contextlib.contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Makes importing a module fail, so that Keras 3 spends no time on an optional one."""
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[module] is None:
+            del sys.modules[module]
 
 
 @contextlib.contextmanager

@@ -25,15 +25,17 @@ _YAML_NULLS = ("null", "Null", "NULL", "~")
 _MAX_FILE_CHARACTERS = 1_000_000
 
 
-def _allow_exponent(value: Any) -> Any:
+def _as_number(value: Any) -> Any:
     """Lets `1e5` be a whole number. Digits alone stay text, since a float would round a seed."""
+    if isinstance(value, bool):
+        raise TypeError
     return float(value) if isinstance(value, str) and not value.isdigit() else value
 
 
 _TYPES: dict[type, tuple[TypeAdapter[Any], str]] = {
     bool: (TypeAdapter(bool), "true or false"),
-    int: (TypeAdapter(Annotated[int, BeforeValidator(_allow_exponent)]), "a whole number"),
-    float: (TypeAdapter(float), "a number"),
+    int: (TypeAdapter(Annotated[int, BeforeValidator(_as_number)]), "a whole number"),
+    float: (TypeAdapter(Annotated[float, BeforeValidator(_as_number)]), "a number"),
     # A length limit makes pydantic read the text, and so refuse half of a surrogate pair.
     str: (TypeAdapter(Annotated[str, Field(min_length=0), BeforeValidator(os.fspath)]), "text"),
 }

@@ -1,6 +1,5 @@
 """Runs `seqsmith report`, which writes one HTML page about runs."""
 
-import logging
 import os
 
 import tensorflow as tf
@@ -8,6 +7,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.report.page import render_page
 from seqsmith.pipeline.report.run import Run, read_runs
 
 # An earlier report is recognised by these first lines of the template.
@@ -18,7 +18,7 @@ def report(arguments: Arguments) -> Results:
     runs = read_runs(arguments.options["model_dir"])
     path = files.absolute(arguments.options.get("output") or runs[0].folder.file("report.html"))
     _require_safe_to_write(path)
-    content = _render_quietly(runs).encode(errors="replace")
+    content = render_page(runs).encode(errors="replace")
     try:
         tf.io.gfile.makedirs(os.path.dirname(path))
         files.write_atomically(path, content)
@@ -26,19 +26,6 @@ def report(arguments: Arguments) -> Results:
         reason = error.message.rpartition("; ")[2]
         raise InputError(f"Cannot write {path}: {reason}. Choose another --output.") from None
     yield {"output": path, "runs": [_summary(run) for run in runs]}
-
-
-def _render_quietly(runs: list[Run]) -> str:
-    """Returns the page, hiding what matplotlib logs about its font cache and configuration."""
-    logger = logging.getLogger("matplotlib")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        from seqsmith.pipeline.report.page import render_page  # This imports matplotlib.
-
-        return render_page(runs)
-    finally:
-        logger.setLevel(level)
 
 
 def _require_safe_to_write(path: str) -> None:

@@ -1,10 +1,14 @@
 import json
+import pathlib
+import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from seqsmith.data import InputError
+from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
 from seqsmith.pipeline.cli.arguments import Arguments
 from seqsmith.pipeline.cli.entry import parse_flags
 from seqsmith.pipeline.cli.flags import COMMANDS
@@ -13,7 +17,9 @@ from seqsmith.pipeline.config.parsing import (
     parse_assignments,
     read_settings_file,
     setting_types,
+    typed,
 )
+from seqsmith.pipeline.config.sections import TASKS
 
 pytestmark = pytest.mark.newest_tensorflow
 
@@ -106,3 +112,36 @@ def test_any_value_is_taken_or_refused_and_never_crashes(key, value):
         build_config(parse_assignments([f"{key}={value}"]))
     except InputError as error:
         assert str(error)
+
+
+def test_the_help_lists_every_optimizer_schedule_and_task():
+    flags = COMMANDS["train"].flags
+    for flag, names in (("optimizer", DEFAULT_RATES), ("schedule", SCHEDULES), ("task", TASKS)):
+        assert set(names) <= set(re.findall(r"\w+", flags[flag].help))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "wanted"),
+    [
+        ("train.seed", str(2**63 - 1), 2**63 - 1),
+        ("train.steps", np.int64(3), 3),
+        ("train.steps", 1e3, 1000),
+        ("model.dropout", np.float32(0.5), 0.5),
+        ("model.gated", "No", False),
+        ("vocab.file", pathlib.PurePosixPath("a/b"), "a/b"),
+        ("eval.rows", "~", None),
+        ("optimizer.freeze", "a,b", ("a,b",)),
+    ],
+)
+def test_a_value_takes_its_keys_type(key, value, wanted):
+    (found,) = typed({key: value}).values()
+    assert (found, type(found)) == (wanted, type(wanted))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("data.prefix", "\ud83d"), ("data.prefix", 7), ("train.steps", "inf"), ("train.steps", True)],
+)
+def test_a_value_of_another_type_is_refused(key, value):
+    with pytest.raises(InputError, match=f"{key} is .*, but must be"):
+        typed({key: value})
