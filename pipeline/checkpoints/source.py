@@ -1,4 +1,4 @@
-"""What any checkpoint comes down to."""
+"""The description of an opened checkpoint, whatever its format."""
 
 import functools
 from collections.abc import Callable
@@ -14,12 +14,12 @@ class Source:
 
     Attributes:
         location: The prefix or folder that was opened.
-        shapes: Known without reading a weight.
+        shapes: The weights' shapes, which are known without reading a weight.
         settings: Its network, vocabulary, lengths and decoding; empty if nothing is known.
         task: The task that it was trained for, if it says.
         owns_vocabulary: Whether `vocab.file` is surely its own, and not just found nearby.
-        fingerprint: Of the vocabulary that it was trained with, if it says.
-        convert: Gives the prefix of a copy in the cache, if `location` cannot be read as it is.
+        fingerprint: The digest of the vocabulary that it was trained with, if it says.
+        convert: Returns the prefix of a copy in the cache, if `location` cannot be read as it is.
     """
 
     format: str
@@ -33,5 +33,5 @@ class Source:
 
     @functools.cached_property
     def checkpoint(self) -> str:
-        """The prefix of a TensorFlow checkpoint."""
+        """Returns the prefix of a TensorFlow checkpoint, and converts the weights if need be."""
         return self.convert() if self.convert else self.location

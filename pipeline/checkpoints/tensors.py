@@ -18,7 +18,7 @@ class DamagedCheckpoint(InputError):
 
 
 def require_readable_path(path: str) -> None:
-    """TensorFlow takes a checkpoint's path as a pattern, and offers no way to escape it."""
+    """Refuses a path that TensorFlow would take for a pattern, since it cannot be escaped."""
     if found := re.search(r"\[.*\]|\\", path):
         raise InputError(
             f"TensorFlow cannot read checkpoints from a path that holds {found[0]}: rename {path}."
@@ -26,13 +26,13 @@ def require_readable_path(path: str) -> None:
 
 
 def list_checkpoints(folder: str) -> list[tuple[int, str]]:
-    """(step in the name, prefix) of each checkpoint in a folder, oldest first."""
+    """Returns (step in the name, prefix) for each checkpoint in a folder, oldest first."""
     matches = filter(None, map(_INDEX.fullmatch, files.list_names(folder)))
     return sorted((int(m["step"] or 0), os.path.join(folder, m["prefix"])) for m in matches)
 
 
 def checkpoint_files(prefix: str) -> list[str]:
-    """The index first, since without it the others are no checkpoint."""
+    """Returns a checkpoint's paths, the index first: without it the others are no checkpoint."""
     folder, name = os.path.split(prefix)
     parts = [n for n in files.list_names(folder) if n.startswith(f"{name}.")]
     return [os.path.join(folder, n) for n in sorted(parts, key=lambda n: not n.endswith(".index"))]
@@ -52,17 +52,18 @@ def read_tensors(
 
 
 def verify_checkpoint(prefix: str) -> None:
+    """Reads every tensor, and raises `DamagedCheckpoint` if one fails or there is none."""
     if not sum(1 for _ in read_tensors(prefix)):
         raise DamagedCheckpoint(f"The checkpoint {prefix} is damaged: it holds no tensor.")
 
 
 def checkpoint_fingerprint(prefix: str) -> str:
-    """Identifies the content without reading it: the index holds each tensor's checksum."""
+    """Returns a digest of the checkpoint's index, which holds each tensor's checksum."""
     return files.digest(f"{prefix}.index")[:16]
 
 
 def stored_step(prefix: str) -> int | None:
-    """The checkpoint's `global_step`, if it has one."""
+    """Returns the checkpoint's `global_step`, if it has one."""
     if not tf.compat.v1.train.NewCheckpointReader(prefix).has_tensor("global_step"):
         return None
     return int(dict(read_tensors(prefix, ["global_step"]))["global_step"])
@@ -73,15 +74,15 @@ def write_tensors(prefix: str, tensors: Mapping[str, np.ndarray]) -> None:
     folder, name = os.path.split(prefix)
     tensors = dict(sorted(tensors.items()))  # So that equal tensors give equal files.
     with files.scratch_folder(folder) as scratch:
-        # A graph of its own, because this is also called from inside Estimator's.
+        # It needs its own graph, because it is also called while Estimator's is the default.
         with tf.Graph().as_default(), tf.device("/CPU:0"):
-            slots = [tf.compat.v1.placeholder(np.asarray(t).dtype) for t in tensors.values()]
+            placeholders = [tf.compat.v1.placeholder(np.asarray(t).dtype) for t in tensors.values()]
             save = tf.raw_ops.SaveV2(
                 prefix=os.path.join(scratch, name),
                 tensor_names=list(tensors),
                 shape_and_slices=[""] * len(tensors),
-                tensors=slots,
+                tensors=placeholders,
             )
             with tf.compat.v1.Session() as session:
-                session.run(save, dict(zip(slots, tensors.values(), strict=True)))
+                session.run(save, dict(zip(placeholders, tensors.values(), strict=True)))
         files.publish(scratch, folder, last=f"{name}.index")

@@ -1,13 +1,13 @@
-"""Checkpoints of google-research/bigbird."""
+"""BigBird, as google-research/bigbird saves it."""
 
 import re
 
 from seqsmith.model_fns.networks.config import BIGBIRD_PEGASUS, BIGBIRD_ROBERTA
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.companions import SENTENCEPIECE, Companions
-from seqsmith.pipeline.checkpoints.conversion import Store
+from seqsmith.pipeline.checkpoints.conversion import Naming, Store
 from seqsmith.pipeline.checkpoints.families import bert
-from seqsmith.pipeline.checkpoints.source import Source
+from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.config.parsing import typed
 
 _PARAMETERS = bert.PARAMETERS | {
@@ -30,7 +30,7 @@ _CHOICES: dict[str, tuple[str, dict[str, object]]] = {
     ),
     "substitute_newline": ("vocab.newline", {"<n>": True, "": False, " ": False}),
 }
-# Released checkpoints come without their parameters, and heads leave no trace.
+# Shapes do not tell the number of heads, and the released checkpoints come without a config.
 _RELEASED_HEADS = {768: 12, 1024: 16}
 _PRE_NORMS = (
     ("self_attention/LayerNorm", "attention/self/LayerNorm"),
@@ -39,30 +39,40 @@ _PRE_NORMS = (
 )
 
 
-def recognises(shapes: Shapes) -> bool:
-    return bert.scope_with(shapes, "encoder") is not None
+class BigBird(Format):
+    name = "bigbird"
+    config_files = ("config.json", "*.config")
+
+    def recognises(self, shapes: Shapes) -> bool:
+        return bert.find_scope(shapes, "encoder") is not None
+
+    def read(self, store: Store, config: Companions) -> Import:
+        scope = bert.find_scope(store.shapes, "encoder") or ""
+        first_layer = f"{scope}encoder/layer_0"
+        is_pre_norm = f"{first_layer}/intermediate/LayerNorm/gamma" in store.shapes
+        defaults = BIGBIRD_PEGASUS if is_pre_norm else BIGBIRD_ROBERTA
+        model = defaults | bert.encoder_sizes(store, scope)
+        # With `couple_encoder_decoder`, the decoder is built from the encoder's variables.
+        is_coupled = f"{first_layer}/attention/encdec/query/kernel" in store.shapes
+        depth = store.count_layers(rf"^{re.escape(scope)}decoder/layer_(\d+)/")
+        model["num_decoder_layers"] = model["num_encoder_layers"] if is_coupled else depth
+        model["activation"] = "relu" if is_pre_norm else "gelu"
+        settings = typed({"model": model, "vocab.layout": "bigbird"})
+        settings["loss.smoothing_over"] = "others"
+        settings["model.num_heads"] = _RELEASED_HEADS.get(settings["model.hidden_size"])
+        # A config without substitute_newline drops line breaks. With no config, it is unknown.
+        settings["vocab.newline"] = False if config.path else None
+        settings |= config.settings(_PARAMETERS)
+        for key, (ours, meanings) in _CHOICES.items():
+            settings[ours] = config.choose(key, meanings, settings[ours])
+        path, is_named = config.find_vocabulary("vocab_model_file", *SENTENCEPIECE)
+        settings["vocab.file"] = path
+
+        coupled = (("^decoder/", "encoder/"),) if is_coupled else ()
+        norms = _PRE_NORMS if is_pre_norm else bert.POST_NORMS
+        rules = (*norms, *bert.RULES, *coupled, ("^", scope))
+        naming = Naming(rules, exact=bert.head_transforms(store, scope))
+        return Import(settings, naming, owns_vocabulary=is_named)
 
 
-def open_checkpoint(store: Store, model_config: str | None) -> Source:
-    beside = Companions.find(store.location, model_config, "config.json", "*.config")
-    scope = bert.scope_with(store.shapes, "encoder") or ""
-    first = f"{scope}encoder/layer_0"
-    is_pre_norm = f"{first}/intermediate/LayerNorm/gamma" in store.shapes
-    model = (BIGBIRD_PEGASUS if is_pre_norm else BIGBIRD_ROBERTA) | bert.sizes(store, scope)
-    # With `couple_encoder_decoder`, the decoder is built from the encoder's variables.
-    is_coupled = f"{first}/attention/encdec/query/kernel" in store.shapes
-    depth = store.count(rf"^{re.escape(scope)}decoder/layer_(\d+)/")
-    model["num_decoder_layers"] = model["num_encoder_layers"] if is_coupled else depth
-    model["activation"] = "relu" if is_pre_norm else "gelu"
-    settings = typed({"model": model, "vocab.layout": "bigbird", "loss.smoothing_over": "others"})
-    settings["model.num_heads"] = _RELEASED_HEADS.get(settings["model.hidden_size"])
-    # A config without this key, or with null, keeps line breaks out; no config leaves it open.
-    settings["vocab.newline"] = False if beside.path else None
-    settings |= beside.settings(_PARAMETERS)
-    for key, (ours, meanings) in _CHOICES.items():
-        settings[ours] = beside.choose(key, meanings, settings[ours])
-    settings["vocab.file"], is_named = beside.vocabulary("vocab_model_file", *SENTENCEPIECE)
-
-    coupled = (("^decoder/", "encoder/"),) if is_coupled else ()
-    rules = (*(_PRE_NORMS if is_pre_norm else bert.POST_NORMS), *bert.RULES, *coupled, ("^", scope))
-    return bert.with_heads("bigbird", store, rules, scope, settings, owned=is_named)
+FORMATS = (BigBird(),)

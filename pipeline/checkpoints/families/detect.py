@@ -1,5 +1,7 @@
-"""Telling what kind of checkpoint a user named."""
+"""The list of families, and opening a checkpoint in whichever format it has."""
 
+import functools
+import importlib
 import os
 import re
 
@@ -7,42 +9,63 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.warm_start import checkpoint_shapes
-from seqsmith.pipeline.checkpoints.conversion import Store
-from seqsmith.pipeline.checkpoints.families import bert, bigbird, mesh, pegasus, tensor2tensor
-from seqsmith.pipeline.checkpoints.huggingface.folder import (
-    HUB_PREFIX,
-    download,
-    is_model_folder,
-    open_folder,
-)
+from seqsmith.data.settings import Settings
+from seqsmith.model_fns.warm_start import Shapes, checkpoint_shapes
+from seqsmith.pipeline.checkpoints.companions import Companions
+from seqsmith.pipeline.checkpoints.conversion import Store, conversion_table, convert
+from seqsmith.pipeline.checkpoints.huggingface import folder as huggingface
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST, Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, require_readable_path
+from seqsmith.pipeline.checkpoints.tensors import (
+    checkpoint_fingerprint,
+    list_checkpoints,
+    read_tensors,
+    require_readable_path,
+    stored_step,
+)
 from seqsmith.pipeline.config.parsing import only
 from seqsmith.pipeline.config.sections import TASK_SECTIONS
 
+# Modules that follow checkpoints/protocol.py. The first format that fits a checkpoint is used.
+FAMILIES = (
+    ".t5",
+    ".pegasus",
+    ".bigbird",
+    ".bert",
+    ".tensor2tensor",
+)
 _PART_OF_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 
+def formats() -> list[Format]:
+    modules = [importlib.import_module(name, __package__) for name in FAMILIES]
+    return [format for module in modules for format in module.FORMATS]
+
+
+def extra_files() -> list[str]:
+    """Returns the patterns of the files that the families read besides the usual ones."""
+    return [pattern for format in formats() for pattern in format.extra_files]
+
+
 def canonical_name(name: str) -> str:
-    """The same for every spelling of one source, from any working directory."""
-    if name.startswith(HUB_PREFIX):
+    """Returns one name for every spelling of a source, from any working directory."""
+    if name.startswith(huggingface.HUB_PREFIX):
         return name
     return _PART_OF_CHECKPOINT.sub("", files.absolute(name))
 
 
 def names_a_source(name: str) -> bool:
-    """Whether it is a checkpoint of any kind, and not some other file."""
+    """Returns whether the name is that of a checkpoint of any kind, and not of another file."""
     path = canonical_name(name)
-    is_hubs = name.startswith(HUB_PREFIX) or path.endswith(".safetensors")
-    return is_hubs or tf.io.gfile.isdir(path) or tf.io.gfile.exists(f"{path}.index")
+    is_huggingface = name.startswith(huggingface.HUB_PREFIX) or path.endswith(".safetensors")
+    return is_huggingface or tf.io.gfile.isdir(path) or tf.io.gfile.exists(f"{path}.index")
 
 
 def open_source(name: str, model_config: str | None) -> Source:
     """Opens a model directory, a checkpoint prefix, a Hugging Face folder or `hf:OWNER/NAME`."""
-    if name.startswith(HUB_PREFIX):
-        return open_folder(download(name), model_config)
+    if name.startswith(huggingface.HUB_PREFIX):
+        return _open_folder(huggingface.download(name, extra_files()), model_config)
     path = canonical_name(name)
     if path.endswith(".safetensors") and tf.io.gfile.exists(path):
         path = os.path.dirname(path)
@@ -51,17 +74,28 @@ def open_source(name: str, model_config: str | None) -> Source:
             path = ModelDir(path).checkpoint(ModelDir(path).preferred_step())
         elif found := list_checkpoints(path):
             path = found[-1][1]
-        elif is_model_folder(path):
-            return open_folder(path, model_config)
+        elif huggingface.is_model_folder(path):
+            return _open_folder(path, model_config)
         else:
             raise InputError(f"{path} has no checkpoint: no .index and no .safetensors file.")
     if not tf.io.gfile.exists(f"{path}.index"):
         near = [prefix for _, prefix in list_checkpoints(os.path.dirname(path))]
-        hint = (
-            f"Beside it is {near[-1]}." if near else "For a model on the hub, write hf:OWNER/NAME."
-        )
+        hint = "For a model on the hub, write hf:OWNER/NAME."
+        if near:
+            hint = f"Beside it is {near[-1]}."
         raise InputError(f"There is no checkpoint at {path}. {hint}")
     return _open_prefix(path, model_config)
+
+
+def _open_folder(folder: str, model_config: str | None) -> Source:
+    config = huggingface.read_config(folder, model_config)
+    model_type = str(config.values.get("model_type", "t5"))
+    for format in formats():
+        if model_type in format.model_types:
+            store = huggingface.open_weights(folder)
+            return _foreign_source("huggingface", store, format.read(store, config))
+    known = ", ".join(format.name for format in formats() if format.model_types)
+    raise InputError(f"{config.path} describes a {model_type} model. Only these are read: {known}.")
 
 
 def _open_prefix(prefix: str, model_config: str | None) -> Source:
@@ -74,13 +108,53 @@ def _open_prefix(prefix: str, model_config: str | None) -> Source:
                 f"{folder.path} has its own {MANIFEST}: use --set, not --model_config."
             )
         return own_source(prefix, folder.manifest())
-    for format in (pegasus, bigbird, bert, tensor2tensor, mesh):
+    store = Store(
+        prefix,
+        shapes,
+        read=lambda name: dict(read_tensors(prefix, [name]))[name],
+        fingerprints=lambda: [checkpoint_fingerprint(prefix)],
+        step=lambda: stored_step(prefix),
+    )
+    for format in formats():
         if format.recognises(shapes):
-            return format.open_checkpoint(Store.of_checkpoint(prefix, shapes), model_config)
+            config = Companions.find(prefix, model_config, format.config_files)
+            return _foreign_source(format.name, store, format.read(store, config))
     return Source(format="tensorflow", location=prefix, shapes=shapes)
 
 
+def _foreign_source(format_name: str, store: Store, found: Import) -> Source:
+    shapes = {name: shape for name, shape in store.shapes.items() if name not in found.ignored}
+    settings = found.settings
+    conversion = None
+    if found.naming:
+        table = conversion_table(shapes, found.naming, settings)
+        shapes = {name: transform.shape(store.shapes) for name, transform in table.items()}
+        settings = _head_settings(shapes) | settings
+        conversion = functools.partial(convert, store, table)
+    return Source(
+        format=format_name,
+        location=store.location,
+        shapes=shapes,
+        settings=settings,
+        owns_vocabulary=found.owns_vocabulary,
+        convert=conversion,
+    )
+
+
+def _head_settings(shapes: Shapes) -> Settings:
+    """Returns default settings for the heads that a converted checkpoint has."""
+    settings: Settings = {}
+    if "classifier/bias" in shapes:
+        settings["heads.labels"] = tuple(map(str, range(shapes["classifier/bias"][0])))
+    if "regressor/bias" in shapes:
+        settings |= {"heads.value_mean": 0.0, "heads.value_scale": 1.0}
+    if "next_sentence/bias" in shapes:
+        settings["masking.next_sentence"] = True
+    return settings
+
+
 def own_source(prefix: str, manifest: Manifest) -> Source:
+    """Returns the source for a checkpoint in one of our own model directories."""
     return Source(
         format="seqsmith",
         location=prefix,

@@ -1,19 +1,21 @@
-"""transformers' T5, read and written."""
-
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
+"""T5, as transformers stores it and as Mesh TensorFlow saved it."""
 
 from seqsmith.data.settings import Settings
-from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.pipeline.checkpoints.companions import Companions
+from seqsmith.data.vocabulary import Vocabulary, read_pieces
+from seqsmith.model_fns.networks.config import T5_V1_1, ModelConfig
+from seqsmith.model_fns.warm_start import Shapes
+from seqsmith.pipeline.checkpoints.companions import SENTENCEPIECE, Companions, config_values
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
+from seqsmith.pipeline.checkpoints.huggingface import seq2seq, tokenizer_json
+from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
+from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
+from seqsmith.pipeline.checkpoints.transforms import Tensors
+from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.config.sections import Config
 
 # Early exports hold this table, though attention to the encoder has no position bias.
-NO_WEIGHTS = ("EncDecAttention.relative_attention_bias.weight",)
-_SIZES = {
+_NOT_WEIGHTS = ("EncDecAttention.relative_attention_bias.weight",)
+_CONFIG_KEYS = {
     "d_model": "model.hidden_size",
     "d_ff": "model.filter_size",
     "d_kv": "model.head_size",
@@ -24,14 +26,6 @@ _SIZES = {
     "relative_attention_num_buckets": "model.relative_buckets",
     "relative_attention_max_distance": "model.relative_max_distance",
     "dropout_rate": "model.dropout",
-}
-ACTIVATIONS = {
-    "relu": "relu",
-    "gelu": "gelu_exact",
-    "gelu_pytorch_tanh": "gelu",
-    "gelu_new": "gelu",
-    "swish": "silu",
-    "silu": "silu",
 }
 # transformers takes gated-gelu, alone among these, for the tanh form.
 _FEED_FORWARD = {name: (ours, False) for name, ours in ACTIVATIONS.items()}
@@ -54,45 +48,103 @@ _RULES = (
     (r"/layer_(\d+)/ffn/", r".block.\1.layer.2."),
 )
 
+_ATTENTION = "block_000/layer_000/SelfAttention"
+_FFN = "encoder/block_000/layer_001/DenseReluDense"
+# transformers took its names from Mesh TensorFlow, so these rules start from transformers' names.
+_MESH_RULES = (
+    ("^shared.weight", "shared/embedding"),
+    ("^lm_head", "decoder/logits"),
+    (r"\.(block|layer)\.(\d+)", r"/\1_00\2"),
+    (r"block_0*(\d{3})", r"block_\1"),
+    (r"(Attention\.\w+)\.weight$", r"\1"),
+    (r"norm\.weight$", "norm/scale"),
+    (r"\.weight$", "/kernel"),
+    (r"\.", "/"),
+)
 
-def naming(settings: Settings) -> Naming:
-    first = "wi_0" if settings["model.gated"] else "wi"
+
+class TransformersT5(Format):
+    name = "T5"
+    model_types = ("t5", "mt5")
+    exports = "T5 with a SentencePiece vocabulary"
+
+    def read(self, store: Store, config: Companions) -> Import:
+        activation, gated = config.choose("feed_forward_proj", _FEED_FORWARD, ("relu", False))
+        settings = {"model.head_size": 64, "model.activation": activation, "model.gated": gated}
+        settings |= config.settings({"num_layers": "model.num_decoder_layers"})
+        for key in ("tie_word_embeddings", "scale_decoder_outputs"):
+            settings |= config.settings({key: "model.scale_logits"})
+        settings |= config.settings(_CONFIG_KEYS)
+        vocab_size = store.shape(seq2seq.embedding_names(store)[0])[0]
+        if path := tokenizer_json.find_sentencepiece(config.folder):
+            extra_ids = tokenizer_json.read_options(config.folder).get("extra_ids", 100)
+            settings |= typed({"vocab.file": path, "vocab.sentinels": extra_ids})
+            spare_rows = max(vocab_size - len(read_pieces(path)), 0)
+            settings["vocab.sentinels"] = min(settings["vocab.sentinels"], spare_rows)
+        return seq2seq.read(store, config, settings, _naming(gated), _NOT_WEIGHTS)
+
+    def requirements(self, config: Config, vocabulary: Vocabulary) -> Settings | None:
+        if not seq2seq.can_export(config, vocabulary):
+            return None
+        model = config.model
+        fixed = ["norm", "norm_place", "positions", "ffn_bias", "attention_bias", "scale_attention"]
+        fixed += ["scale_embeddings", "share_embeddings", "decoder_start", "target_space"]
+        required = {f"model.{key}": getattr(ModelConfig, key) for key in fixed}
+        required |= {"model.scale_logits": model.tie_embeddings, "vocab.layout": "t5"}
+        if (model.activation, model.gated) not in _FEED_FORWARD.values():
+            required["model.activation"] = "gelu"
+        return required | {"model.token_types": 0}
+
+    def export(self, config: Config, vocabulary: Vocabulary, weights: Tensors) -> Export:
+        model = config.model
+        feed_forward_names = {ours: name for name, ours in _FEED_FORWARD.items()}
+        model_json = config_values(config, _CONFIG_KEYS) | {
+            "model_type": "t5",
+            "architectures": ["T5ForConditionalGeneration"],
+            "d_kv": model.head_width,
+            "feed_forward_proj": feed_forward_names[model.activation, model.gated],
+        }
+        tokenizer = {"tokenizer_class": "T5Tokenizer", "extra_ids": config.vocab.sentinels}
+        tensors = _naming(model.gated).export(seq2seq.network_weights(config, weights))
+        return seq2seq.export(config, tensors, model_json, tokenizer)
+
+
+def _naming(gated: bool) -> Naming:
+    first = "wi_0" if gated else "wi"
     return Naming((*_RULES, ("dense/kernel$", f"DenseReluDense.{first}.weight")), "/kernel$")
 
 
-def read_settings(config: Companions, store: Store) -> Settings:
-    activation, gated = config.choose("feed_forward_proj", _FEED_FORWARD, ("relu", False))
-    settings = {"model.head_size": 64, "model.activation": activation, "model.gated": gated}
-    settings |= config.settings({"num_layers": "model.num_decoder_layers"})
-    for key in ("tie_word_embeddings", "scale_decoder_outputs"):
-        settings |= config.settings({key: "model.scale_logits"})
-    return settings | config.settings(_SIZES)
+class MeshT5(Format):
+    """The shapes of these checkpoints, which are usually bfloat16, tell the whole network."""
+
+    name = "mesh-tensorflow"
+
+    def recognises(self, shapes: Shapes) -> bool:
+        return "shared/embedding" in shapes and f"encoder/{_ATTENTION}/q" in shapes
+
+    def read(self, store: Store, config: Companions) -> Import:
+        vocab_size, hidden_size = store.shape("shared/embedding")
+        heads, buckets = store.shape(f"encoder/{_ATTENTION}/relative_attention_bias")
+        gated = f"{_FFN}/wi_1/kernel" in store.shapes
+        tied = "decoder/logits/kernel" not in store.shapes
+        model = (T5_V1_1 if gated else {}) | {
+            "vocab_size": vocab_size,
+            "hidden_size": hidden_size,
+            "filter_size": store.shape(f"{_FFN}/wo/kernel")[0],
+            "num_heads": heads,
+            "head_size": store.shape(f"encoder/{_ATTENTION}/q")[1] // heads,
+            "relative_buckets": buckets,
+            "num_encoder_layers": store.count_layers(r"^encoder/block_(\d+)/"),
+            "num_decoder_layers": store.count_layers(r"^decoder/block_(\d+)/"),
+            "tie_embeddings": tied,
+            "scale_logits": tied,
+        }
+        settings = typed({"model": model})
+        settings["vocab.file"], _ = config.find_vocabulary(None, *SENTENCEPIECE)
+        rules = [*_naming(gated).rules, *_MESH_RULES]
+        if "encoder/rms_norm/scale" in store.shapes:
+            rules.append(("(final_)?layer_norm", "rms_norm"))
+        return Import(settings, Naming(rules, transposed="relative_bias|^logits/"))
 
 
-def requirements(model: ModelConfig) -> Settings:
-    """What transformers' class computes whatever its config says."""
-    fixed = ["norm", "norm_place", "positions", "ffn_bias", "attention_bias", "scale_attention"]
-    fixed += ["scale_embeddings", "share_embeddings", "decoder_start", "target_space"]
-    required = {f"model.{key}": getattr(ModelConfig, key) for key in fixed}
-    required |= {"model.scale_logits": model.tie_embeddings, "vocab.layout": "t5"}
-    if (model.activation, model.gated) not in _FEED_FORWARD.values():
-        required["model.activation"] = "gelu"
-    return required
-
-
-def write_config(config: Config) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The family's own keys in config.json and in tokenizer_config.json."""
-    model = config.model
-    names = {meaning: name for name, meaning in _FEED_FORWARD.items()}
-    written = {key: getattr(model, ours.partition(".")[2]) for key, ours in _SIZES.items()} | {
-        "model_type": "t5",
-        "architectures": ["T5ForConditionalGeneration"],
-        "d_kv": model.head_width,
-        "feed_forward_proj": names[model.activation, model.gated],
-    }
-    return written, {"tokenizer_class": "T5Tokenizer", "extra_ids": config.vocab.sentinels}
-
-
-def more_tensors(config: Config, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """What transformers' class holds beside our weights, under its names."""
-    return {}
+FORMATS = (TransformersT5(), MeshT5())

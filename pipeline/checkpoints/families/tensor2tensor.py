@@ -1,7 +1,6 @@
-"""Checkpoints of tensor2tensor's `transformer` model."""
+"""The `transformer` model of tensor2tensor."""
 
 import contextlib
-import dataclasses
 import logging
 import re
 
@@ -11,9 +10,10 @@ from seqsmith.data.errors import InputError
 from seqsmith.model_fns.networks.config import PEGASUS, TARGET_SPACES
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.companions import Companions
-from seqsmith.pipeline.checkpoints.conversion import Naming, Store, translated
-from seqsmith.pipeline.checkpoints.source import Source
+from seqsmith.pipeline.checkpoints.conversion import Naming, Store
+from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.tensors import DamagedCheckpoint
+from seqsmith.pipeline.checkpoints.transforms import Concat
 from seqsmith.pipeline.config.parsing import typed
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _PARAMETERS = {
     "layer_prepostprocess_dropout": "model.dropout",
     "label_smoothing": "loss.label_smoothing",
 }
-_ONLY = {
+_SUPPORTED = {
     "layer_preprocess_sequence": "n",
     "layer_postprocess_sequence": "da",
     "norm_type": "layer",
@@ -54,53 +54,60 @@ _RULES = (
 )
 
 
-def recognises(shapes: Shapes) -> bool:
-    return _FIRST_FFN in shapes
+class Tensor2Tensor(Format):
+    name = "tensor2tensor"
+    config_files = ("hparams.json", "config.json")
+
+    def recognises(self, shapes: Shapes) -> bool:
+        return _FIRST_FFN in shapes
+
+    def read(self, store: Store, config: Companions) -> Import:
+        config.require(_SUPPORTED)
+        bookkeeping = {name for name in store.shapes if name.startswith(_BOOKKEEPING)}
+        matches = (_TABLE.fullmatch(name) for name in store.shapes if name not in bookkeeping)
+        tables = {match[2]: _join_shards(store, match[1]) for match in matches if match}
+        kinds = ("input_emb", "target_emb", "softmax")
+        inputs, targets, logits = (tables.get(kind, tables.get("shared")) for kind in kinds)
+        rows = {table.shape(store.shapes)[0] for table in tables.values()}
+        if not (inputs and targets and logits) or len(rows) != 1:
+            raise InputError(
+                f"{store.location} is not a text-to-text model with one vocabulary for both sides, "
+                "which is the only kind of tensor2tensor model that is read."
+            )
+        hidden_size, filter_size = store.shape(_FIRST_FFN)
+        model = PEGASUS | {
+            "vocab_size": rows.pop(),
+            "hidden_size": hidden_size,
+            "filter_size": filter_size,
+            "num_encoder_layers": store.count_layers(r"encoder/layer_(\d+)/"),
+            "num_decoder_layers": store.count_layers(r"decoder/layer_(\d+)/"),
+            "norm_epsilon": 1e-6,
+            "dropout_style": "tensor2tensor",
+            "share_embeddings": inputs == targets,
+            "tie_embeddings": targets == logits,
+            "target_space": _target_space(store) if _TARGET_SPACE in store.shapes else None,
+        }
+        settings = typed({"model": model, "vocab.sentinels": 0, "loss.smoothing_over": "others"})
+        settings |= {"model.num_heads": None} | config.settings(_PARAMETERS)
+        settings["vocab.file"], _ = config.find_vocabulary(None, "vocab.*", "*.subwords")
+        exact = {
+            "embeddings/weights": inputs,
+            "decoder/embeddings/weights": targets,
+            "logits/weights": logits,
+        }
+        return Import(settings, Naming(_RULES, exact=exact), ignored=bookkeeping)
 
 
-def open_checkpoint(store: Store, model_config: str | None) -> Source:
-    beside = Companions.find(store.location, model_config, "hparams.json", "config.json")
-    for key, value in _ONLY.items():
-        beside.choose(key, {value: value})
-    shapes = {n: shape for n, shape in store.shapes.items() if not n.startswith(_BOOKKEEPING)}
-    store = dataclasses.replace(store, shapes=shapes)
-    tables = {match[2]: match[1] for match in map(_TABLE.fullmatch, shapes) if match}
-    inputs, targets, logits = (
-        tables.get(kind, tables.get("shared")) for kind in ("input_emb", "target_emb", "softmax")
-    )
-    rows = {sum(shapes[part][0] for part in store.parts(name)) for name in tables.values()}
-    if not (inputs and targets and logits) or len(rows) != 1:
-        raise InputError(
-            f"{store.location} is not a text-to-text model with one vocabulary for both sides, "
-            "which is the only kind of tensor2tensor model that is read."
-        )
-    hidden_size, filter_size = store.shape(_FIRST_FFN)
-    model = PEGASUS | {
-        "vocab_size": rows.pop(),
-        "hidden_size": hidden_size,
-        "filter_size": filter_size,
-        "num_encoder_layers": store.count(r"encoder/layer_(\d+)/"),
-        "num_decoder_layers": store.count(r"decoder/layer_(\d+)/"),
-        "norm_epsilon": 1e-6,
-        "dropout_style": "tensor2tensor",
-        "share_embeddings": inputs == targets,
-        "tie_embeddings": targets == logits,
-        "target_space": _target_space(store) if _TARGET_SPACE in shapes else None,
-    }
-    settings = typed({"model": model, "vocab.sentinels": 0, "loss.smoothing_over": "others"})
-    settings |= {"model.num_heads": None} | beside.settings(_PARAMETERS)
-    settings["vocab.file"], _ = beside.vocabulary(None, "vocab.*", "*.subwords")
-    rules = (
-        ("^embeddings/weights$", inputs),
-        ("^decoder/embeddings/weights$", targets),
-        ("^logits/weights$", logits),
-        *_RULES,
-    )
-    return translated("tensor2tensor", store, Naming(rules), settings, owns_vocabulary=False)
+def _join_shards(store: Store, name: str) -> Concat:
+    """Returns the transform of a table that is stored as NAME_0, NAME_1 and so on."""
+    rows: dict[str, int] = {}
+    while (shard := f"{name}_{len(rows)}") in store.shapes:
+        rows[shard] = store.shapes[shard][0]
+    return Concat(rows)
 
 
 def _target_space(store: Store) -> int:
-    """The problem's row is not recorded, but no other row has ever had a gradient."""
+    """Returns the problem's target_space_id: the only row that has ever had a gradient."""
     for slot in ("Adam_1", "Adafactor"):
         with contextlib.suppress(DamagedCheckpoint):
             moments = store.read(f"training/{_TARGET_SPACE}/{slot}")
@@ -111,3 +118,6 @@ def _target_space(store: Store) -> int:
         store.location,
     )
     return 0
+
+
+FORMATS = (Tensor2Tensor(),)

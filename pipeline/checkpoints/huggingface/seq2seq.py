@@ -1,0 +1,92 @@
+"""What transformers' encoder-decoder models have in common, for import and for export."""
+
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+
+from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
+from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
+from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.pipeline.checkpoints.companions import Companions
+from seqsmith.pipeline.checkpoints.conversion import Naming, Store
+from seqsmith.pipeline.checkpoints.protocol import Export, Import
+from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors
+from seqsmith.pipeline.config.sections import Config
+
+_IDS = {"pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": PAD}
+_OUTPUT_TABLE = "lm_head.weight"
+_EMBEDDING = re.compile(r"(model\.)?(shared|(en|de)coder\.embed_tokens)\.weight")
+
+
+def embedding_names(store: Store) -> list[str]:
+    """Returns the names of the embedding table, which a folder may hold several copies of."""
+    names = [name for name in store.shapes if _EMBEDDING.fullmatch(name)]
+    if not names:
+        raise InputError(
+            f"{store.location} has no embedding table. Fetch all its .safetensors files."
+        )
+    return names
+
+
+def read(
+    store: Store, config: Companions, settings: Settings, naming: Naming, ignored: tuple[str, ...]
+) -> Import:
+    """Adds the embeddings to a family's settings and naming. `ignored` holds name suffixes."""
+    # A config may give an id as a list of one.
+    config.require({key: x for key, x in _IDS.items() if config.values.get(key) != [x]})
+    table, *copies = embedding_names(store)
+    tied = bool(config.values.get("tie_word_embeddings", True))
+    # transformers 5 calls every T5 tied, so only the output table itself can tell.
+    if tied and _OUTPUT_TABLE in store.shapes:
+        tied = np.array_equal(store.read(_OUTPUT_TABLE), store.read(table))
+    if tied:
+        copies.append(_OUTPUT_TABLE)
+    return Import(
+        settings | {"model.tie_embeddings": tied, "model.vocab_size": store.shape(table)[0]},
+        dataclasses.replace(naming, exact={**naming.exact, "embeddings/weights": Rename(table)}),
+        ignored=[name for name in store.shapes if name in copies or name.endswith(ignored)],
+        owns_vocabulary=True,
+    )
+
+
+def can_export(config: Config, vocabulary: Vocabulary) -> bool:
+    has_both_stacks = config.model.num_encoder_layers > 0 and config.model.num_decoder_layers > 0
+    return has_both_stacks and vocabulary.is_sentencepiece
+
+
+def network_weights(config: Config, weights: Tensors) -> Tensors:
+    """Returns the Transformer's weights, without those that a task has added."""
+    return {name: weights[name] for name in transformer_weights(config.model)}
+
+
+def export(
+    config: Config, tensors: Tensors, model_json: dict[str, Any], tokenizer: dict[str, Any]
+) -> Export:
+    """Completes a family's own keys of config.json and tokenizer_config.json to a folder."""
+    common = {
+        "is_encoder_decoder": True,
+        "vocab_size": config.model.vocab_size,
+        "tie_word_embeddings": config.model.tie_embeddings,
+    }
+    json_files = {
+        "config.json": model_json | _IDS | common,
+        "generation_config.json": _generation_config(config) | _IDS,
+        "tokenizer_config.json": tokenizer,
+    }
+    return Export(tensors, json_files, "spiece.model")
+
+
+def _generation_config(config: Config) -> dict[str, Any]:
+    decode = config.decode
+    values: dict[str, Any] = {"max_new_tokens": decode.max_decode_len or config.data.max_target_len}
+    if decode.min_decode_len:
+        values["min_new_tokens"] = decode.min_decode_len
+    if decode.beam_size > 1:
+        values |= {"num_beams": decode.beam_size, "length_penalty": decode.beam_alpha}
+    if decode.temperature:
+        values |= {"do_sample": True, "temperature": decode.temperature}
+        values |= {"top_k": decode.top_k, "top_p": decode.top_p or 1.0}
+    return values

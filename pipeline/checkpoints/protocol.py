@@ -1,0 +1,84 @@
+"""What a family of checkpoints implements, to be imported and exported.
+
+A family is a module in families/, named in `detect.FAMILIES`. The module's tuple `FORMATS` holds
+one `Format` instance for each way in which the family is stored.
+"""
+
+import abc
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from seqsmith.data.settings import Settings
+from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.warm_start import Shapes
+from seqsmith.pipeline.checkpoints.companions import Companions
+from seqsmith.pipeline.checkpoints.conversion import Naming, Store
+from seqsmith.pipeline.checkpoints.transforms import Tensors
+from seqsmith.pipeline.config.sections import Config
+
+
+@dataclass(frozen=True)
+class Import:
+    """How to read one checkpoint.
+
+    Attributes:
+        settings: Values by `section.key`: `model.vocab_size`, each other `model` key that differs
+            from its default in `ModelConfig`, and `vocab.file` if a vocabulary was found.
+        naming: How the weights are stored. None reads a TensorFlow checkpoint as it is.
+        ignored: The names of the tensors that are no weights, or are copies of other tensors.
+        owns_vocabulary: Whether `vocab.file` is surely the model's own, not just found nearby.
+    """
+
+    settings: Settings
+    naming: Naming | None
+    ignored: Collection[str] = ()
+    owns_vocabulary: bool = False
+
+
+@dataclass(frozen=True)
+class Export:
+    """A folder for transformers: its tensors, its JSON files by name, and its vocabulary's name."""
+
+    tensors: Tensors
+    json_files: dict[str, dict[str, Any]]
+    vocabulary_name: str
+
+
+class Format(abc.ABC):
+    """A Hugging Face format sets `model_types`, and a TensorFlow format overrides `recognises`.
+
+    Attributes:
+        name: What messages call the format.
+        model_types: The values of `model_type` in config.json that select the format.
+        config_files: Patterns for the config beside a TensorFlow checkpoint, best first.
+        extra_files: Patterns for the files to download and to stage for a TPU, besides the weights,
+            `folder.FOLDER_FILES` and, beside a TensorFlow checkpoint, `companions.CONFIG_FILES`.
+        exports: Which models it exports, in words for a refusal. If it exports any, it also
+            overrides `requirements` and `export`.
+    """
+
+    name: str
+    model_types: tuple[str, ...] = ()
+    config_files: tuple[str, ...] = ()
+    extra_files: tuple[str, ...] = ()
+    exports: str | None = None
+
+    def recognises(self, shapes: Shapes) -> bool:
+        """Returns whether a TensorFlow checkpoint with these tensors is in this format."""
+        return False
+
+    @abc.abstractmethod
+    def read(self, store: Store, config: Companions) -> Import:
+        """Describes a checkpoint, or raises `InputError` if we would compute it wrongly."""
+
+    def requirements(self, config: Config, vocabulary: Vocabulary) -> Settings | None:
+        """Returns the settings that an export needs, or None for another kind of model.
+
+        A model is exported by the first format whose requirements it meets.
+        """
+        return None
+
+    def export(self, config: Config, vocabulary: Vocabulary, weights: Tensors) -> Export:
+        """Returns the folder of a model that meets the requirements. `weights` has our names."""
+        raise NotImplementedError
