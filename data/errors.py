@@ -1,6 +1,8 @@
-"""The one exception that means "your input", not "our bug"."""
+"""Reports problems with the user's input, as opposed to bugs in Seqsmith."""
 
 import difflib
+import functools
+import logging
 from collections.abc import Iterable
 
 
@@ -9,6 +11,12 @@ class InputError(ValueError):
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, after a space; or nothing if none is close."""
+    """Returns " Did you mean ...?" with the closest choice, or "" if no choice is close."""
     matches = difflib.get_close_matches(name, list(choices), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+@functools.lru_cache(1000)
+def warn_once(message: str) -> None:
+    """Logs a warning only the first time, because a run reads each file several times."""
+    logging.getLogger(__name__).warning("%s", message)

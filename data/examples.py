@@ -15,19 +15,12 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from seqsmith.data import files
+from seqsmith.data import files, readers
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Feature, RowEncoder, needed_features, segments_of, serialize
 from seqsmith.data.formats.records import serialized_records
 from seqsmith.data.packing import pack, packed_features
-from seqsmith.data.readers import (
-    Data,
-    map_rows,
-    skipped_rows,
-    source_files,
-    source_name,
-    split_format,
-)
+from seqsmith.data.readers import Data, map_rows, skipped_rows, source_name
 from seqsmith.data.row import Row, state_of
 from seqsmith.data.streams import Stream, cut, ordered_steps
 from seqsmith.data.traits import data_traits_of
@@ -217,11 +210,12 @@ def log_summary(examples: Examples, data: Data) -> None:
 
 def _source_key(task: RowEncoder, data: Data, layout: list[object]) -> str | None:
     """Names the result before it is computed; None if that cannot be done safely."""
-    paths, encoding = source_files(data), data_traits_of(task).cache_key
-    if not paths or encoding is None:
+    paths, task_key = readers.source_files(data), data_traits_of(task).cache_key
+    if not paths or task_key is None:
         return None
-    kind = split_format(source_name(data))[0]
-    return _hash([layout, encoding, kind, [files.digest(path) for path in paths]])
+    kind, _ = readers.split_format(source_name(data))
+    digests = [files.digest(path) for path in paths]
+    return _hash([layout, task_key, kind, readers.source_encoding(data), digests])
 
 
 def _hash(value: object) -> str:

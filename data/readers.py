@@ -23,6 +23,15 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
+class _PathWithEncoding(os.PathLike[str]):
+    path: str
+    encoding: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+@dataclass(frozen=True)
 class SkipBadRows:
     """Data whose bad rows are passed over. `skipped` has each one's error, by its place from 0."""
 
@@ -40,15 +49,28 @@ class FilesConfig(Section):
     section = "files"
 
     skip_bad_rows: bool = setting(False, "Pass over bad rows and count them, rather than stop.")
+    encoding: str | None = setting(None, "Encoding of text files, as in cp1251. Default: detected.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"files.encoding (--encoding) is {self.encoding!r}, but must be a text encoding "
+                "that Python knows, such as utf-8, utf-16-le, cp1251 or shift_jis."
+            ) from None
 
     def read(self, data: Data) -> Data:
-        """The same data, as these settings have it read."""
-        return (
-            SkipBadRows(data) if self.skip_bad_rows and not isinstance(data, SkipBadRows) else data
-        )
+        """Returns `data`, wrapped so that whatever reads it follows these settings."""
+        if isinstance(data, SkipBadRows):
+            return data
+        if self.encoding and isinstance(data, str | os.PathLike):
+            data = _PathWithEncoding(os.fspath(data), self.encoding)
+        return SkipBadRows(data) if self.skip_bad_rows else data
 
 
-_READERS: dict[str, Callable[[str], Iterator[Row | InputError]]] = {
+_READERS: dict[str, Callable[..., Iterator[Row | InputError]]] = {
     "jsonl": read_json,
     "csv": tables.read_csv,
     "tsv": tables.read_tsv,
@@ -59,6 +81,7 @@ _READERS: dict[str, Callable[[str], Iterator[Row | InputError]]] = {
     "tfrecord": records.read_tfrecords,
     "tfds": records.read_tfds,
 }
+_TEXT_FORMATS = ("jsonl", "csv", "tsv", "lines", "fasta")
 _EXTENSIONS = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -122,6 +145,11 @@ def source_name(data: Data) -> str:
     return file or "the rows in memory"
 
 
+def source_encoding(data: Data) -> str | None:
+    """Returns the encoding that the user named for a file, or None if it is to be detected."""
+    return data.encoding if isinstance(data, _PathWithEncoding) else None
+
+
 def source_files(data: Data) -> list[str]:
     """The files that wholly determine the rows; none for TFDS, rows in memory or sifted ones."""
     if not isinstance(data, str | os.PathLike):
@@ -160,14 +188,12 @@ def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
 
 def _read(data: Plain) -> Iterator[Row | InputError]:
     if isinstance(data, str | os.PathLike):
-        kind, location = split_format(os.fspath(data))
-        if (
-            kind == "lines"
-            and not os.fspath(data).startswith("lines:")
-            and line_files(location) == [location]
-        ):
-            refuse_a_table(location)
-        yield from _READERS[kind](location)
+        source, encoding = os.fspath(data), source_encoding(data)
+        kind, location = split_format(source)
+        if kind == "lines" and not source.startswith("lines:") and len(line_files(location)) == 1:
+            refuse_a_table(location, encoding)
+        read = _READERS[kind]
+        yield from read(location, encoding) if kind in _TEXT_FORMATS else read(location)
         return
     if not isinstance(data, Sequence):
         raise InputError(f"Data must be a path or a list of dicts, not {type(data).__name__}.")

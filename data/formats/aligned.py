@@ -19,9 +19,9 @@ def line_files(location: str) -> list[str]:
     return next((pair for pair in pairs if all(map(tf.io.gfile.exists, pair))), pairs[0])
 
 
-def refuse_a_table(path: str) -> None:
+def refuse_a_table(path: str, encoding: str | None) -> None:
     """Spreadsheets give tab-separated files the extension of plain text."""
-    lines = filter(None, map(str.strip, read_lines(path)))
+    lines = filter(None, map(str.strip, read_lines(path, encoding)))
     tabs = [line.count("\t") for line in itertools.islice(lines, SAMPLED)]
     if tabs[1:] and tabs[0] and 2 * tabs.count(tabs[0]) > len(tabs):
         raise InputError(
@@ -30,12 +30,14 @@ def refuse_a_table(path: str) -> None:
         )
 
 
-def read_aligned_lines(location: str) -> Iterator[Row]:
+def read_aligned_lines(location: str, encoding: str | None) -> Iterator[Row]:
     """A blank line is a row, so that results keep their lines' numbers; but not at the end."""
     paths = line_files(location)
-    lengths, waiting = [0] * len(paths), []
-    for number, lines in enumerate(itertools.zip_longest(*map(read_lines, paths)), 1):
-        lengths = [n + (line is not None) for n, line in zip(lengths, lines, strict=True)]
+    files = [read_lines(path, encoding) for path in paths]
+    lengths = [0] * len(paths)
+    waiting = []
+    for number, lines in enumerate(itertools.zip_longest(*files), 1):
+        lengths = [n if line is None else number for n, line in zip(lengths, lines, strict=True)]
         texts = [(line or "").rstrip("\r\n") for line in lines]
         columns = dict(zip(LINE_COLUMNS, texts, strict=False))
         waiting.append(Row(columns, f"{location}, line {number}", named=False))

@@ -11,10 +11,9 @@ from typing import IO, Any
 
 import tensorflow as tf
 
-from seqsmith.data.errors import InputError
+from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import is_local, open_bytes
 from seqsmith.data.formats.headers import Record, rows_of
-from seqsmith.data.formats.notices import notice
 from seqsmith.data.row import FailedFormula, Row
 
 _ROWS_AT_ONCE = 256
@@ -76,7 +75,7 @@ def _sheet_records(path: str) -> Iterator[Record]:
         # A cover sheet has its notes in one column.
         filled.sort(key=lambda x: not any(sum(map(bool, row)) > 1 for row in results[x].values))
         if filled[1:]:
-            notice(f"{path}: only the sheet {filled[0]!r} is read, and not {filled[1]!r}.")
+            warn_once(f"{path}: only the sheet {filled[0]!r} is read, and not {filled[1]!r}.")
         # Libraries that cannot calculate store 0, and ask the next program to do it.
         archive = zipfile.ZipFile(file)
         books = (archive.read(x) for x in archive.namelist() if x.endswith("workbook.xml"))

@@ -11,11 +11,11 @@ _NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.-]")
 _ATTRIBUTE = re.compile(r"(?<!\S)(\w+)=(\S+)")
 
 
-def read_fasta(path: str) -> Iterator[Row]:
+def read_fasta(path: str, encoding: str | None) -> Iterator[Row]:
     """The columns are `inputs`, `id`, and any KEY=VALUE of the `>` line."""
     header: str | None = None
     place, parts, length = "", [""], 0
-    for number, line in enumerate(map(str.strip, read_lines(path)), 1):
+    for number, line in enumerate(map(str.strip, read_lines(path, encoding)), 1):
         if line.startswith(">"):
             if header is not None:
                 yield _row(header, "".join(parts), place)

@@ -4,8 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from seqsmith.data.errors import InputError
-from seqsmith.data.formats.notices import notice
+from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.formats.numerals import Numerals, has_decimal_point
 from seqsmith.data.row import Row
 
@@ -20,7 +19,7 @@ def _filled(fields: Sequence[str]) -> list[int]:
     return [index for index, field in enumerate(fields) if field.strip()]
 
 
-def titles(sample: Sequence[Record]) -> int:
+def count_titles(sample: Sequence[Record]) -> int:
     """How many records stand above the header: comments, and those with their first cell alone."""
     count = 0
     for _, fields in sample:
@@ -49,15 +48,17 @@ def rows_of(
     sample = list(itertools.islice(records, SAMPLED))
     start, header, expected = 0, list(names), "each row"
     if sample and not names:
-        start = titles(sample) + 1
+        start = count_titles(sample) + 1
         line, header = sample[start - 1]
         expected = f"the header on {place.rpartition(' ')[2]} {line}"
         if start > 1:
-            notice(f"{place} {line} is taken as the header, and what stands above it as a title.")
+            warn_once(
+                f"{place} {line} is taken as the header, and what stands above it as a title."
+            )
         if repeated := [name for name in header if name.strip() and header.count(name) > 1]:
             raise InputError(f"{place} {line}: two columns are named {repeated[0]!r}. Rename one.")
         if sample[start:] and all(map(_RULE.fullmatch, sample[start][1])):
-            notice(f"{place} {sample[start][0]} only underlines the header, and is passed over.")
+            warn_once(f"{place} {sample[start][0]} only underlines the header, and is passed over.")
             start += 1
     width, cells = max(_filled(header), default=-1) + 1, (x for _, row in sample for x in row)
     numerals = Numerals(commas_expected and not any(map(has_decimal_point, cells)))
@@ -74,7 +75,7 @@ def rows_of(
                 "up if it is an example."
             )
         elif fields == header:
-            notice(f"{place} {line} repeats the header, and is passed over.")
+            warn_once(f"{place} {line} repeats the header, and is passed over.")
         elif len(fields) < width or _filled(fields[len(header) :]):
             yield InputError(
                 f"{place} {line}: {len(fields)} field(s), but {expected} has {len(header)}. {fix}"

@@ -44,8 +44,8 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def read_json(path: str) -> Iterator[Row | InputError]:
-    rows = _read_objects(path)
+def read_json(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+    rows = _read_objects(path, encoding)
     first = list(itertools.islice(rows, 2))
     is_lone = len(first) == 1 and path.lower().endswith((".json", ".json.gz"))
     if is_lone and isinstance(first[0], Row) and _holds_columns(first[0]):
@@ -61,8 +61,8 @@ def _holds_columns(row: Row) -> bool:
     return len(sizes) == 1 and sizes.pop() > 1
 
 
-def _read_objects(path: str) -> Iterator[Row | InputError]:
-    lines = enumerate(read_lines(path), 1)
+def _read_objects(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+    lines = enumerate(read_lines(path, encoding), 1)
     for first, line in lines:
         if line.lstrip().startswith("[") or line.strip() == "{":
             rest = itertools.chain(["\n" * (first - 1), line], (text for _, text in lines))

@@ -1,4 +1,4 @@
-"""CSV and TSV files with a header."""
+"""Reads CSV and TSV files."""
 
 import contextlib
 import csv
@@ -6,140 +6,169 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from seqsmith.data.errors import InputError
-from seqsmith.data.formats.headers import SAMPLED, Record, rows_of, titles
-from seqsmith.data.formats.notices import notice
-from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS, read_lines
+from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.formats.headers import SAMPLED, Record, count_titles, rows_of
+from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS, detect_encoding, read_lines
 from seqsmith.data.row import Row
 
 _QUOTED_FIELD = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _EXCELS_HINT = re.compile(r'"?sep=([,;\t|])"?\s*')
 
 
-def read_csv(path: str) -> Iterator[Row | InputError]:
-    """Its first rows show whether commas, semicolons, tabs or bars separate its fields."""
-    hint = _EXCELS_HINT.fullmatch(next(read_lines(path), ""))
-    delimiter = hint[1] if hint else max(",;\t|", key=lambda mark: _fit(path, mark))
-    return _read_table(path, delimiter, quoted=delimiter != "\t" or _uses_quoting(path))
+@dataclass(frozen=True)
+class _Table:
+    """One way to parse a file. The defaults are those of a TSV whose quotes are text."""
+
+    path: str
+    encoding: str
+    delimiter: str = "\t"
+    quoted: bool = False
+
+    def rows(self) -> Iterator[Row | InputError]:
+        fix = f'Put a field that holds {self.delimiter!r} or a line break in "quotes".'
+        place = f"{self.path}, line"
+        return rows_of(self.records(), place, fix=fix, commas_expected=self.delimiter == ";")
+
+    def records(self) -> Iterator[Record]:
+        """Yields the records that are not blank."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+        raw_lines = read_lines(self.path, self.encoding)
+        lines = (line.removesuffix("\n").removesuffix("\r") + "\n" for line in raw_lines)
+        first, *more = list(itertools.islice(lines, SAMPLED)) or ["\n"]
+        # A space after the delimiter is padding in a file typed by hand, and text in any other.
+        padded_quote = re.compile(re.escape(self.delimiter) + ' +"(?!")')
+        is_padded = f"{self.delimiter} " in first or any(map(padded_quote.search, more))
+        reader = csv.reader(
+            itertools.chain(["\n" if _EXCELS_HINT.fullmatch(first) else first], more, lines),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=is_padded and self.delimiter != "\t",
+            strict=True,
+        )
+        line = 1
+        try:
+            for fields in reader:
+                if any(field.strip() for field in fields):
+                    yield line, fields
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{self.path}, line {line}: cannot be parsed ({error}). Put a field that holds "
+                'quotes or line breaks in "quotes", and double each quote inside it.'
+            ) from None
+
+    def sample(self) -> list[Record]:
+        """Returns the first records, up to the first that cannot be parsed."""
+        sample = []
+        with contextlib.suppress(InputError):
+            for record in itertools.islice(self.records(), SAMPLED):
+                sample.append(record)
+        return sample
 
 
-def read_tsv(path: str) -> Iterator[Row | InputError]:
-    """Its quotes may be CSV-style quoting, or part of the text. Without a tab it may be CSV."""
-    sample = [fields for _, fields in _sample(path, "\t", quoted=False)]
+def read_csv(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+    """Reads a table whose delimiter is a comma, semicolon, tab or bar, as its first rows show."""
+    encoding = encoding or detect_encoding(path)
+    hint = _EXCELS_HINT.fullmatch(next(read_lines(path, encoding), ""))
+    delimiters = hint[1] if hint else ",;\t|"
+    table = max((_Table(path, encoding, x, quoted=x != "\t") for x in delimiters), key=_fit)
+    return replace(table, quoted=table.quoted or _uses_quoting(table)).rows()
+
+
+def read_tsv(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+    """Reads a tab-separated table, quoted or not. A file without tabs may be a misnamed CSV."""
+    table = _Table(path, encoding or detect_encoding(path))
+    sample = [fields for _, fields in table.sample()]
     if max(map(len, sample), default=0) == 1 and re.search("[,;|]", sample[0][0]):
-        return read_csv(path)
-    return _read_table(path, "\t", quoted=_uses_quoting(path))
+        return read_csv(path, table.encoding)
+    return replace(table, quoted=_uses_quoting(table)).rows()
 
 
-def _sample(path: str, delimiter: str, *, quoted: bool) -> list[Record]:
-    """The first records, as far as they can be read."""
-    sample = []
-    with contextlib.suppress(InputError):
-        for record in itertools.islice(_records(path, delimiter, quoted=quoted), SAMPLED):
-            sample.append(record)
-    return sample
+def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row | InputError]:
+    """Reads a TSV whose quotes are all text. `header` names the columns if the file does not."""
+    records = _Table(path, detect_encoding(path)).records()
+    return rows_of(records, f"{path}, line", fix="Mend or remove the row.", names=header)
 
 
-def _fit(path: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first records are as wide as the header, if that has several fields."""
-    sample = _sample(path, delimiter, quoted=delimiter != "\t")
-    widths = [len(fields) for _, fields in sample[titles(sample) :]]
+def _fit(table: _Table) -> tuple[int, int]:
+    """Scores a delimiter by how many first records are as wide as the header, then by its width."""
+    sample = table.sample()
+    widths = [len(fields) for _, fields in sample[count_titles(sample) :]]
     return (widths.count(widths[0]), widths[0]) if widths and widths[0] > 1 else (0, 0)
 
 
-def _uses_quoting(path: str) -> bool:
-    """Whether a TSV file was quoted by its writer, as spreadsheets and pandas do.
+@dataclass
+class _QuoteEvidence:
+    """What the fields of a TSV, split at every tab and line break, show about its quotes."""
 
-    Most corpora are not, and reading those as quoted silently merges rows at each odd quote.
+    is_open: bool = False  # The last field seen ends inside quotes.
+    ever_open: bool = False
+    stray_quote: bool = False  # A quote stands where no CSV writer would put one.
+    needed_quoting: bool = False  # Quotes enclose a doubled quote, or a sure line break.
+    quoted_comma: bool = False
+    bare_comma: bool = False
+
+    def add(self, field: str) -> None:
+        text = '"' + field if self.is_open else field
+        if '"' not in field:
+            self.bare_comma |= "," in field and not self.is_open
+        elif not _QUOTED_FIELD.fullmatch(text):
+            self.is_open = bool(_QUOTED_FIELD.fullmatch(text + '"'))
+            self.ever_open |= self.is_open
+            self.stray_quote |= not self.is_open
+        elif self.is_open:
+            self.is_open = False
+        else:
+            self.needed_quoting |= '"' in field[1:-1]
+            self.quoted_comma |= "," in field
+
+
+def _uses_quoting(table: _Table) -> bool:
+    """Returns whether the writer of a TSV quoted its fields, as spreadsheets and pandas do.
+
+    Most corpora are not quoted, and reading those as quoted silently merges rows at each odd quote.
     So quoting is assumed only on evidence that a writer needed it.
     """
-    width, above = 0, titles(_sample(path, "\t", quoted=False))
-    ragged = is_open = was_open = stray = spans = needed = quoted_comma = bare_comma = False
-    enclosed = 0
-    for line, fields in itertools.islice(_records(path, "\t", quoted=False), above, None):
+    quotes = _QuoteEvidence()
+    width = first_enclosed_line = 0
+    is_ragged = False
+    for line, fields in itertools.islice(table.records(), count_titles(table.sample()), None):
         if not width and all(map(_QUOTED_FIELD.fullmatch, fields)):
-            return True
+            return True  # The whole header is quoted.
         width = width or len(fields)
-        ragged |= len(fields) != width
-        enclosed = enclosed or line * is_open
-        # Two odd quotes may well enclose whole rows, but hardly one that starts with a tab.
-        spans |= is_open and (width == 1 or not fields[0])
+        is_ragged |= len(fields) != width
+        if quotes.is_open:
+            first_enclosed_line = first_enclosed_line or line
+            # Two odd quotes may well enclose whole rows, but hardly one that starts with a tab.
+            quotes.needed_quoting |= width == 1 or not fields[0]
         for field in fields:
-            if '"' not in field:
-                bare_comma |= "," in field and not is_open
-            elif not _QUOTED_FIELD.fullmatch('"' * is_open + field):
-                is_open = bool(_QUOTED_FIELD.fullmatch('"' * is_open + field + '"'))
-                stray |= not is_open
-                was_open |= is_open
-            elif is_open:
-                is_open = False
-            else:
-                needed |= '"' in field[1:-1]
-                quoted_comma |= "," in field
-    is_likely = not (stray or is_open) and (needed or spans or (quoted_comma and not bare_comma))
-    # Unless a quote was left open, both readings have the same rows.
-    if ragged or (is_likely and was_open):
-        plain, quoted = (_soundness(path, quoted=x) for x in (False, True))
+            quotes.add(field)
+    is_balanced = not (quotes.stray_quote or quotes.is_open)
+    quotes_all_commas = quotes.quoted_comma and not quotes.bare_comma
+    is_likely = is_balanced and (quotes.needed_quoting or quotes_all_commas)
+    # Unless a quote stayed open past a tab or a line break, both readings have the same rows.
+    if is_ragged or (is_likely and quotes.ever_open):
+        plain, quoted = _parse_score(table), _parse_score(replace(table, quoted=True))
         return is_likely if plain == quoted else quoted > plain
-    if enclosed and not (stray or is_open):
-        notice(
-            f"{path}, line {enclosed} is read as a row, though a quote before it is still open. If "
-            "it is part of a quoted field, save the file as CSV."
+    if first_enclosed_line and is_balanced:
+        warn_once(
+            f"{table.path}, line {first_enclosed_line} is read as a row, though a quote before it "
+            "is still open. If it is part of a quoted field, save the file as CSV."
         )
     return is_likely
 
 
-def _soundness(path: str, *, quoted: bool) -> tuple[float, float]:
-    """How far a reading gets before its first bad row, and then how few it has."""
-    first, faults, number = math.inf, 0.0, 0
+def _parse_score(table: _Table) -> tuple[float, float]:
+    """Scores a reading by how late its first bad row comes, then by how few bad rows it has."""
+    first_bad = math.inf
+    bad_rows = number = 0
     try:
-        for number, row in enumerate(_read_table(path, "\t", quoted=quoted), 1):
+        for number, row in enumerate(table.rows(), 1):
             if isinstance(row, InputError):
-                first, faults = min(first, number), faults + 1
+                first_bad = min(first_bad, number)
+                bad_rows += 1
     except InputError:
-        first, faults = min(first, number + 1), math.inf
-    return first, -faults
-
-
-def _records(path: str, delimiter: str, *, quoted: bool) -> Iterator[Record]:
-    """Yields (first line, fields) for each record that is not blank."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines = (x.removesuffix("\n").removesuffix("\r") + "\n" for x in read_lines(path))
-    first, *more = [*itertools.islice(lines, SAMPLED)] or ["\n"]
-    # A space after the mark is padding in a file that was typed, and text in any other.
-    padded_quote = re.compile(re.escape(delimiter) + ' +"(?!")')
-    is_typed = f"{delimiter} " in first or any(map(padded_quote.search, more))
-    reader = csv.reader(
-        itertools.chain(["\n" if _EXCELS_HINT.fullmatch(first) else first], more, lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=is_typed and delimiter != "\t",
-        strict=True,
-    )
-    line = 1
-    try:
-        for fields in reader:
-            if any(field.strip() for field in fields):
-                yield line, fields
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {line}: cannot be parsed ({error}). Put a field that holds quotes or "
-            'line breaks in "quotes", and double each quote inside it.'
-        ) from None
-
-
-def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row | InputError]:
-    """Every quote is text. `header` names the columns of a file that does not."""
-    records = _records(path, "\t", quoted=False)
-    return rows_of(records, f"{path}, line", fix="Mend or remove the row.", names=header)
-
-
-def _read_table(path: str, delimiter: str, *, quoted: bool) -> Iterator[Row | InputError]:
-    return rows_of(
-        _records(path, delimiter, quoted=quoted),
-        f"{path}, line",
-        fix=f'Put a field that holds {delimiter!r} or a line break in "quotes".',
-        commas_expected=delimiter == ";",
-    )
+        return min(first_bad, number + 1), -math.inf
+    return first_bad, -bad_rows

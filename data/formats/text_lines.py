@@ -1,76 +1,84 @@
-"""The lines of a text file, however it was saved."""
+"""Decodes a text file into lines."""
 
 import codecs
 import io
 import re
 from collections.abc import Iterator
 
-from seqsmith.data.errors import InputError
+import charset_normalizer
+
+from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import open_bytes
-from seqsmith.data.formats.notices import notice
 
 MAX_ROW_CHARACTERS = 16_000_000
 
-# The UTF-32 marks begin with the UTF-16 ones, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNDECODED = re.compile("[\udc80-\udcff]")
-# Western words have an accent here and there. Other alphabets, misread, have nothing else.
-_NOT_WESTERN = re.compile("[^\0-\x7f\xa0…—–“”„‘’«»•·°]{4}")
-_OTHER_FORMATS = {b"PK\3\4": "xlsx", b"PAR1": "parquet", b"\xd0\xcf\x11\xe0": "xls"}
+_BLOCK_BYTES = 1 << 16
+_MAX_SAMPLED_BLOCKS = 256
+# The detector rejects an encoding if the sample ends inside a character. So the sample ends after
+# a byte-order mark, or with the first line that is not ASCII, or after a whole character of it.
+_SAMPLE = re.compile(rb"(\0\0)?[\xfe\xff]{2}(\0\0)?|[\0-\x7f]*[^\r\n]{0,4096}[\x80-\xbf]{0,3}")
+# The detector takes other alphabets for Windows-1252, in which their words are all accents.
+_RUN_OF_ACCENTS = re.compile("[^\0-\x7f\xa0…—–“”„‘’«»•·°]{4}")
+_BINARY_FORMATS = {b"PK\3\4": "xlsx", b"PAR1": "parquet", b"\xd0\xcf\x11\xe0": "xls"}
+_FIX = "Save the file as UTF-8, or name a data file's encoding with --encoding."
+
+# A strict decoder fails on a whole buffer, so bad bytes are marked in order to name their line.
+_BAD_BYTES = "\udc80"
+codecs.register_error("seqsmith.mark", lambda error: (_BAD_BYTES, error.end))  # type: ignore[attr-defined]
 
 
-def read_lines(path: str) -> Iterator[str]:
-    """Yields each line with its ending. UTF-8, Windows-1252, or what a byte-order mark says."""
+def detect_encoding(path: str) -> str:
+    """Returns the encoding of the start of a file. The default, as for ASCII, is UTF-8."""
+    with open_bytes(path) as stream:
+        blocks = (stream.read(_BLOCK_BYTES) for _ in range(_MAX_SAMPLED_BLOCKS))
+        start = next((x for x in blocks if not x.isascii()), b"") + stream.read(_BLOCK_BYTES)
+    sample = next(_SAMPLE.finditer(start))[0]
+    match = charset_normalizer.from_bytes(
+        sample,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        preemptive_behaviour=False,
+        # With no text to score, valid UTF-8 always wins, however odd its characters are.
+        steps=1,
+        chunk_size=0,
+    ).best()
+    if match is None or (match.encoding == "cp1252" and _RUN_OF_ACCENTS.search(str(match))):
+        return "utf_8"  # Reading then stops at the line that does not decode.
+    if match.encoding == "cp1252":
+        warn_once(f"{path} is not UTF-8, so it is read as Windows-1252. Is that wrong? {_FIX}")
+    return match.encoding
+
+
+def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
+    """Yields each line with its ending. The encoding is detected unless it is given."""
+    encoding = encoding or detect_encoding(path)
     with open_bytes(path) as stream:
         head = stream.peek(4096)  # type: ignore[attr-defined]
-        if kind := _OTHER_FORMATS.get(head[:4]) if b"\0" in head else None:
+        if b"\0" in head and (kind := _BINARY_FORMATS.get(head[:4])):
             raise InputError(
                 f"{path} is not text, but looks like .{kind}. Rename it, or save it as CSV."
             )
-        encoding = next((name for mark, name in _MARKS if head.startswith(mark)), "utf-8-sig")
-        # A stray carriage return inside a line must not shift two aligned files against each other.
-        start = head.decode(encoding, "ignore")
-        ending = "\r" if start.count("\r") > 2 * start.count("\n") else "\n"
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=ending)
-        number, is_unicode, is_windows = 1, head.startswith(codecs.BOM_UTF8), False
+        number = 1
         try:
+            # A stray carriage return in a line must not put two aligned files out of step.
+            start = head.decode(encoding, "ignore")
+            ending = "\r" if start.count("\r") > 2 * start.count("\n") else "\n"
+            text = io.TextIOWrapper(stream, encoding, errors="seqsmith.mark", newline=ending)
             while line := text.readline(MAX_ROW_CHARACTERS + 1):
                 if len(line) > MAX_ROW_CHARACTERS:
                     raise InputError(
                         f"{path}, line {number}: longer than the limit of "
                         f"{MAX_ROW_CHARACTERS:,} characters. Put one example on each line."
                     )
-                if not line.isascii():
-                    # Some pairs in Windows-1252, such as ß“, happen to be UTF-8 too.
-                    is_undecoded = bool(_UNDECODED.search(line))
-                    is_windows |= is_undecoded
-                    is_unicode |= not is_undecoded
-                    # Files that were joined have a mark at the start of each.
-                    line = line.lstrip("\ufeff") if is_unicode else _from_windows(line, path)
+                if _BAD_BYTES in line:
+                    raise UnicodeError
                 if "\0" in line:
                     raise InputError(
                         f"{path}, line {number}: a NUL character, as in a binary file, or in "
-                        "UTF-16 without its mark. Remove it, or save the file as UTF-8."
+                        f"UTF-16 without its byte-order mark. Remove it if it is a stray. {_FIX}"
                     )
-                if is_unicode and is_windows:
-                    raise UnicodeError
-                yield line
+                # Concatenated files have a byte-order mark at the start of each part.
+                yield line.lstrip("\ufeff")
                 number += 1
         except UnicodeError:
-            raise InputError(
-                f"{path}, line {number}: not {encoding.removesuffix('-sig').upper()} text. "
-                "Save the file as UTF-8."
-            ) from None
-
-
-def _from_windows(line: str, path: str) -> str:
-    text = line.encode(errors="surrogateescape").decode("cp1252")
-    if _NOT_WESTERN.search(text):
-        raise UnicodeError
-    notice(f"{path} is not UTF-8, so it is read as Windows-1252. If it is not, save it as UTF-8.")
-    return text
+            name = codecs.lookup(encoding).name.upper()
+            raise InputError(f"{path}, line {number}: not {name} text. {_FIX}") from None

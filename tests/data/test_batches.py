@@ -5,6 +5,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data import InputError, examples, make_input_fn
 from seqsmith.data.batches import Feed, ordered_batches, training_batches
+from seqsmith.data.readers import FilesConfig
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary, train_pieces
 from tests.support import PAIRS, Line, shared, write_jsonl
 
@@ -91,6 +92,20 @@ def test_the_cache_is_reused_only_for_the_same_content_and_encoding(tmp_path, ti
     assert encoded(PAIRS, **{"data.prefix": "cat "}).digest != first.digest
     monkeypatch.setattr(examples, "encode_in_order", None)
     assert encoded(PAIRS) == first
+
+
+def test_the_cache_tells_encodings_apart(tiny, tmp_path, monkeypatch):
+    task, _ = pipeline.load_task(settings=tiny)
+    (path := tmp_path / "a.csv").write_bytes(b"inputs,targets\nred\xa0cat,cat\n")
+
+    def encoded(encoding):
+        data = FilesConfig(encoding=encoding).read(path)
+        return examples.encode_cached(task, data, training=True)
+
+    first = encoded("cp437")
+    assert encoded("cp1252").digest != first.digest
+    monkeypatch.setattr(examples, "encode_in_order", None)
+    assert encoded("cp437") == first
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.data.formats import text_lines
-from seqsmith.data.readers import SkipBadRows, map_rows, read_rows
+from seqsmith.data.readers import FilesConfig, SkipBadRows, map_rows, read_rows
 from tests.support import PAIRS, shared
 from tests.task_cases import BERT
 
@@ -62,13 +62,57 @@ CLEAN = {
 
 
 @pytest.mark.parametrize("name", CLEAN)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, encoding, packed):
     path = tmp_path / f"my données {name}{'.gz' * packed}"
     content = CLEAN[name].encode(encoding)
     path.write_bytes(gzip.compress(content) if packed else content)
     assert texts(path) == ROWS
+
+
+@given(
+    st.sampled_from([0, 1, 65_533, 65_534, 65_535]),
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1),
+    st.sampled_from([1, 5000]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_any_unicode_text_is_read_back(tmp_path_factory, ascii_length, odd, times, encoding):
+    path = tmp_path_factory.getbasetemp() / "any.txt"
+    text = "a" * ascii_length + odd * times
+    path.write_bytes(text.encode(encoding))
+    assert "".join(text_lines.read_lines(str(path))) == text
+
+
+def test_windows_1252_is_found_late_in_a_file_and_announced(tmp_path, caplog):
+    (path := tmp_path / "a.txt").write_bytes(b"plain text\n" * 200_000 + b"caf\xe9")
+    assert list(text_lines.read_lines(str(path)))[-1] == "café"
+    assert "read as Windows-1252" in caplog.text and "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "utf-16-le"])
+@pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "inputs,targets\nпривет,b\n"),
+        ("a.tsv", "inputs\ttargets\nпривет\tb\n"),
+        ("misnamed.tsv", "inputs;targets\nпривет;b\n"),
+        ("a.jsonl", '{"inputs": "привет"}'),
+        ("a.txt", "привет\n"),
+        ("a.fasta", ">привет\nACD\n"),
+    ],
+)
+def test_a_named_encoding_overrides_the_detection(tmp_path, name, content, encoding, skip):
+    (tmp_path / name).write_bytes(content.encode(encoding))
+    (row,) = read_rows(FilesConfig(encoding=encoding, skip_bad_rows=skip).read(tmp_path / name))
+    assert "привет" in row.values()
+
+
+@pytest.mark.parametrize("encoding", ["utf-9", "base64", ""])
+def test_an_unknown_encoding_is_refused(encoding):
+    with pytest.raises(InputError, match=f"files.encoding .* is '{encoding}', but must be"):
+        FilesConfig(encoding=encoding)
 
 
 FIELD = st.text("ab ,;\"\t\n'é", min_size=1, max_size=8).filter(lambda s: s == s.strip())
@@ -315,8 +359,13 @@ GOOD = b'{"inputs": "a", "targets": "b"}\n'
         ("a.csv", b'inputs,targets\na,b\n"never closed,c\nd,e\n', "line 3: cannot be parsed"),
         ("a.csv", b"inputs,inputs\na,b\n", "two columns are named 'inputs'"),
         ("a.csv", b"text,summary\na,b\n", "no column 'inputs'. It has 'text', 'summary'"),
-        ("a.csv", "inputs,targets\né,b\n".encode() + b"caf\xe9,c\n", "line 3: not UTF-8"),
+        (
+            "a.csv",
+            "inputs,targets\né,b\n".encode() + b"caf\xe9,c\n",
+            "line 3: not UTF-8.*--encoding",
+        ),
         ("a.csv", "inputs,targets\nпривет,b\n".encode("cp1251"), "line 2: not UTF-8"),
+        ("a.jsonl", (GOOD * 2).decode().encode("utf-16") + b"{", "line 3: not UTF-16"),
         ("a.csv", "inputs,targets\n".encode("utf-16-le"), "line 1: a NUL character"),
         ("a.csv", b"inputs,targets,n\na,b,1\nTotal,,1\n", "line 3: this looks like a sum"),
         ("a.csv", b"inputs\ntwo, three\none\nfour\n", "line 2: 2 field"),
