@@ -1,9 +1,8 @@
-"""Parquet files and Excel workbooks, through the libraries of the extras of those names."""
+"""Reads Parquet files and Excel workbooks, with optional libraries."""
 
 import contextlib
 import datetime
 import importlib
-import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -17,10 +16,9 @@ from seqsmith.data.formats.headers import Record, rows_of
 from seqsmith.data.row import FailedFormula, Row
 
 _ROWS_AT_ONCE = 256
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
-def _library(module: str, extra: str, path: str) -> Any:
+def _import_extra(module: str, extra: str, path: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -30,9 +28,9 @@ def _library(module: str, extra: str, path: str) -> Any:
 
 
 @contextlib.contextmanager
-def _opened(path: str, kind: str) -> Iterator[IO[bytes]]:
-    """A file that can seek. Both libraries report damage by many kinds of exception."""
-    with open_bytes(path):  # For its messages about a path that is no file.
+def _open_seekable(path: str, kind: str) -> Iterator[IO[bytes]]:
+    """Opens a file, and reports any exception as damage: the libraries raise many kinds."""
+    with open_bytes(path):  # It gives a clear error if the path is not a file.
         pass
     try:
         with open(path, "rb") if is_local(path) else tf.io.gfile.GFile(path, "rb") as file:
@@ -46,37 +44,34 @@ def _opened(path: str, kind: str) -> Iterator[IO[bytes]]:
 
 
 def read_parquet(path: str) -> Iterator[Row]:
-    parquet = _library("pyarrow.parquet", "parquet", path)
-    with _opened(path, "a Parquet file") as file:
-        batches = parquet.ParquetFile(file, page_checksum_verification=True).iter_batches(
-            _ROWS_AT_ONCE
-        )
-        for number, values in enumerate((row for x in batches for row in x.to_pylist()), 1):
+    parquet = _import_extra("pyarrow.parquet", "parquet", path)
+    with _open_seekable(path, "a Parquet file") as file:
+        table = parquet.ParquetFile(file, page_checksum_verification=True)
+        rows = (row for batch in table.iter_batches(_ROWS_AT_ONCE) for row in batch.to_pylist())
+        for number, values in enumerate(rows, 1):
             yield Row(values, f"{path}, row {number}")
 
 
 def read_xlsx(path: str) -> Iterator[Row | InputError]:
-    """The first visible sheet that holds a table."""
+    """Reads the first visible sheet that holds a table."""
     return rows_of(_sheet_records(path), f"{path}, row", fix="Name that column, or empty it.")
 
 
 def _sheet_records(path: str) -> Iterator[Record]:
-    openpyxl = _library("openpyxl", "xlsx", path)
-    with _opened(path, "an xlsx workbook") as file:
+    openpyxl = _import_extra("openpyxl", "xlsx", path)
+    with _open_seekable(path, "an xlsx workbook") as file:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            results, formulas = (
-                openpyxl.load_workbook(file, read_only=True, data_only=x) for x in (True, False)
-            )
-        for sheet in (*results.worksheets, *formulas.worksheets):
-            sheet.reset_dimensions()  # Some writers state a size that would cut rows off.
+            # Only a full load lists merged cells, and one load gives results or formulas, not both.
+            results = openpyxl.load_workbook(file, data_only=True)
+            formulas = openpyxl.load_workbook(file, read_only=True)
         visible = (sheet for sheet in results.worksheets if sheet.sheet_state == "visible")
         filled = [x.title for x in visible if any(any(row) for row in x.values)]
-        # A cover sheet has its notes in one column.
+        # A cover sheet has its notes in one column, so such sheets come last.
         filled.sort(key=lambda x: not any(sum(map(bool, row)) > 1 for row in results[x].values))
         if filled[1:]:
             warn_once(f"{path}: only the sheet {filled[0]!r} is read, and not {filled[1]!r}.")
-        # Libraries that cannot calculate store 0, and ask the next program to do it.
+        # A writer that cannot calculate stores 0, and sets a flag to ask for a recalculation.
         archive = zipfile.ZipFile(file)
         books = (archive.read(x) for x in archive.namelist() if x.endswith("workbook.xml"))
         no_results = (None, 0) if any(b'fullCalcOnLoad="1"' in x for x in books) else (None,)
@@ -85,9 +80,15 @@ def _sheet_records(path: str) -> Iterator[Record]:
 
 
 def _cells(results: Any, formulas: Any, no_results: tuple[Any, ...], path: str) -> Iterator[Record]:
-    """From two readings of one sheet: with its formulas' results, and with the formulas."""
-    width, merged, above = 0, _merged_downwards(results), [""]
-    for number, (found, written) in enumerate(zip(results.rows, formulas.rows, strict=True), 1):
+    """Yields the records of one sheet, loaded once with its results and once with its formulas."""
+    formulas.reset_dimensions()  # Some writers state a size that would cut rows off.
+    merged: dict[int, list[int]] = {}
+    for area in results.merged_cells.ranges:
+        for row in range(area.min_row + 1, area.max_row + 1):
+            merged.setdefault(row, []).append(area.min_col - 1)
+    width, above = 0, [""]
+    for number, written in enumerate(formulas.rows, 1):
+        found = [results.cell(number, column + 1) for column in range(len(written))]
         for result, formula in zip(found, written, strict=True):
             # A result of empty text is None too, but has the type of text.
             if (formula.data_type, result.data_type) == ("f", "n") and result.value in no_results:
@@ -97,29 +98,16 @@ def _cells(results: Any, formulas: Any, no_results: tuple[Any, ...], path: str) 
                 )
         # A workbook stores no empty cell at the end of a row.
         width = max(width, len(found))
-        cells = [*map(_shown, found), *[""] * (width - len(found))]
-        # A merged cell stands for each of its rows, but a tall title or header makes no new one.
-        for column in merged.get(number, ()) if any(cells) else ():
-            cells[column : column + 1] = above[column : column + 1]
-        above = cells if any(cells) else above
+        cells = [*map(_cell_text, found), *[""] * (width - len(found))]
+        # A merged cell fills each of its rows, but a tall title or header makes no new row.
+        if any(cells):
+            for column in merged.get(number, ()):
+                cells[column : column + 1] = above[column : column + 1]
+            above = cells
         yield number, cells
 
 
-def _merged_downwards(sheet: Any) -> dict[int, list[int]]:
-    """From a row's number to its columns, counted from 0, that go on from the row above."""
-    from openpyxl.utils import range_boundaries
-
-    # A sheet that is read row by row does not list them.
-    with sheet._get_source() as source:
-        ranges = _MERGED.findall(source.read())
-    merged: dict[int, list[int]] = {}
-    for left, top, _, bottom in (range_boundaries(x.decode()) for x in ranges):
-        for row in range(top + 1, bottom + 1):
-            merged.setdefault(row, []).append(left - 1)
-    return merged
-
-
-def _shown(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     if cell.value is None:
         return ""
     if cell.data_type == "e":
