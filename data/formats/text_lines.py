@@ -16,7 +16,9 @@ _BLOCK_BYTES = 1 << 16
 _MAX_SAMPLED_BLOCKS = 256
 # The detector rejects an encoding if the sample ends inside a character. So the sample ends after
 # a byte-order mark, or with the first line that is not ASCII, or after a whole character of it.
-_SAMPLE = re.compile(rb"(\0\0)?[\xfe\xff]{2}(\0\0)?|[\0-\x7f]*[^\r\n]{0,4096}[\x80-\xbf]{0,3}")
+_SAMPLE = re.compile(
+    rb"\0\0\xfe\xff|[\xfe\xff]{2}(\0\0)?|[\0-\x7f]*[^\r\n]{0,4096}[\x80-\xbf]{0,3}"
+)
 # The detector takes other alphabets for Windows-1252, in which their words are all accents.
 _RUN_OF_ACCENTS = re.compile("[^\0-\x7f\xa0…—–“”„‘’«»•·°]{4}")
 _BINARY_FORMATS = {b"PK\3\4": "xlsx", b"PAR1": "parquet", b"\xd0\xcf\x11\xe0": "xls"}
@@ -24,7 +26,7 @@ _FIX = "Save the file as UTF-8, or name a data file's encoding with --encoding."
 
 # A strict decoder fails on a whole buffer, so bad bytes are marked in order to name their line.
 _BAD_BYTES = "\udc80"
-codecs.register_error("seqsmith.mark", lambda error: (_BAD_BYTES, error.end))  # type: ignore[attr-defined]
+codecs.register_error("seqsmith.mark", lambda error: (_BAD_BYTES, error.end))
 
 
 def detect_encoding(path: str) -> str:

@@ -75,12 +75,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, encoding, pa
     st.sampled_from([0, 1, 65_533, 65_534, 65_535]),
     st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1),
     st.sampled_from([1, 5000]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]),
 )
 def test_any_unicode_text_is_read_back(tmp_path_factory, ascii_length, odd, times, encoding):
     path = tmp_path_factory.getbasetemp() / "any.txt"
     text = "a" * ascii_length + odd * times
-    path.write_bytes(text.encode(encoding))
+    mark = "" if encoding.startswith("utf-8") else "\ufeff"
+    path.write_bytes((mark + text).encode(encoding))
     assert "".join(text_lines.read_lines(str(path))) == text
 
 
