@@ -1,4 +1,4 @@
-"""Files to rows to token ids to batches, and vocabularies."""
+"""Reads data files, encodes their rows as token ids, and batches them."""
 
 from seqsmith.data.batches import make_input_fn
 from seqsmith.data.errors import InputError

@@ -1,4 +1,4 @@
-"""Encoded examples to `tf.data` batches, with core ops only."""
+"""Turns encoded examples into `tf.data` batches, with core ops only."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -16,16 +16,16 @@ from seqsmith.data.tensorflow_internals import global_batch_size
 
 InputFn = Callable[..., tf.data.Dataset]
 _FOREVER = 2**62
-# tf.data would first rewrite each function's source, which takes longer than all the rest.
-_as_written = tf.autograph.experimental.do_not_convert
+# AutoGraph's rewriting of each function would take longer than building the whole pipeline.
+_no_autograph = tf.autograph.experimental.do_not_convert
 
 
 @dataclass(frozen=True)
 class Feed:
     """How one input pipeline's batches relate to the global batch.
 
-    The global batch is cut into `replicas` runs of consecutive rows. For each step, pipeline
-    number `pipeline` of `pipelines` yields its share of those runs, one after another.
+    The global batch is cut into `replicas` slices of consecutive rows. For each step, pipeline
+    number `pipeline` of `pipelines` yields its slices in turn. `static` pads to the full length.
     """
 
     batch_size: int
@@ -36,14 +36,14 @@ class Feed:
 
 
 def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) -> tf.data.Dataset:
-    """Endless batches from `step` on. Each epoch's order is a function of (seed, epoch).
+    """Returns endless batches from `step` on. An epoch's order is a function of (seed, epoch).
 
     Batches run across the ends of epochs, so no row is dropped. Starting at a late step costs
     no more than reading one shard.
     """
     if examples.stream:
         places = functools.partial(training_places, rows=feed.batch_size, count=examples.count)
-        return _blocks(examples, feed, tf.data.Dataset.range(step, _FOREVER), places)
+        return _stream_batches(examples, feed, tf.data.Dataset.range(step, _FOREVER), places)
     first_epoch, offset = divmod(step * feed.batch_size, examples.count)
     shards = len(examples.shard_sizes)
 
@@ -53,45 +53,45 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
             tf.random.stateless_uniform([size], key, 0, 2**31 - 1, tf.int32), stable=True
         )
 
-    @_as_written
+    @_no_autograph
     def shards_of(epoch: tf.Tensor) -> tf.data.Dataset:
         order = permutation(shards, epoch, shards)
         sizes = tf.gather(tf.constant(examples.shard_sizes, tf.int64), order)
         already_read = tf.cast(tf.equal(epoch, first_epoch), tf.int64) * offset
         skips = tf.maximum(already_read - tf.cumsum(sizes, exclusive=True), 0)
         plan = (tf.fill([shards], epoch), tf.cast(order, tf.int64), sizes, skips)
-        is_left = _as_written(lambda epoch, shard, size, skip: skip < size)
+        is_left = _no_autograph(lambda epoch, shard, size, skip: skip < size)
         return tf.data.Dataset.from_tensor_slices(plan).filter(is_left)
 
-    @_as_written
+    @_no_autograph
     def rows_of(
         epoch: tf.Tensor, shard: tf.Tensor, size: tf.Tensor, skip: tf.Tensor
     ) -> tf.data.Dataset:
         order = permutation(size, epoch, shard)[skip:]
         whole = tf.data.TFRecordDataset(tf.gather(examples.paths, shard)).batch(size)
-        return whole.map(_as_written(lambda records: tf.gather(records, order))).unbatch()
+        return whole.map(_no_autograph(lambda records: tf.gather(records, order))).unbatch()
 
     batches = (
         tf.data.Dataset.range(first_epoch, _FOREVER)
         .flat_map(shards_of)
         .flat_map(rows_of)
         .batch(feed.batch_size, drop_remainder=True)
-        .map(_as_written(lambda records: parse(records, examples.features, static=feed.static)))
+        .map(_no_autograph(lambda records: parse(records, examples.features, static=feed.static)))
     )
-    return _share(batches, feed)
+    return _local_batches(batches, feed)
 
 
 def ordered_batches(examples: Examples, feed: Feed) -> tf.data.Dataset:
-    """Every row once, in order. The last batch is completed by rows of weight 0."""
+    """Returns batches with every row once, in order. Rows of weight 0 fill the last batch."""
     if examples.stream:
         size, parts = feed.batch_size, examples.stream.parts
         places = functools.partial(ordered_places, rows=size, count=examples.count, parts=parts)
-        return _blocks(examples, feed, tf.data.Dataset.range(examples.steps(size)), places)
+        return _stream_batches(examples, feed, tf.data.Dataset.range(examples.steps(size)), places)
 
-    @_as_written
+    @_no_autograph
     def complete(number: tf.Tensor, records: tf.Tensor) -> Batch:
         rows, real = tf.range(feed.batch_size), tf.size(records)
-        # Repeating a real row keeps the filler as harmless as the data.
+        # Filler rows repeat a real row, so that they are valid input.
         records = tf.gather(records, tf.minimum(rows, real - 1))
         return {
             **parse(records, examples.features, static=feed.static),
@@ -100,29 +100,29 @@ def ordered_batches(examples: Examples, feed: Feed) -> tf.data.Dataset:
         }
 
     records = tf.data.TFRecordDataset(examples.paths).batch(feed.batch_size)
-    return _share(records.enumerate().map(complete), feed)
+    return _local_batches(records.enumerate().map(complete), feed)
 
 
-def _blocks(
+def _stream_batches(
     examples: Examples, feed: Feed, steps: tf.data.Dataset, places: Callable[[tf.Tensor], Places]
 ) -> tf.data.Dataset:
-    """A stream's batches. Each row reads elsewhere in the corpus, so all of it is in memory."""
+    """Returns a stream's batches. Rows read all over the corpus, so it is held in memory."""
 
     def batch_at(records: tf.Tensor, step: tf.Tensor) -> Batch:
         blocks, starts, real = places(step)
         batch = parse(tf.gather(records, blocks), examples.features, static=True)
         return {**batch, STREAM_START: starts, EXAMPLE_WEIGHT: tf.cast(real, tf.float32)}
 
-    @_as_written
+    @_no_autograph
     def batches(records: tf.Tensor) -> tf.data.Dataset:
-        return steps.map(_as_written(lambda step: batch_at(records, step)))
+        return steps.map(_no_autograph(lambda step: batch_at(records, step)))
 
     corpus = tf.data.TFRecordDataset(examples.paths).batch(examples.count)
-    return _share(corpus.flat_map(batches), replace(feed, static=True))
+    return _local_batches(corpus.flat_map(batches), replace(feed, static=True))
 
 
-def _share(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
-    """This pipeline's part of each global batch. All parts of one step have the same length."""
+def _local_batches(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
+    """Returns this pipeline's parts of each global batch, all padded to the same length."""
     rows, local = feed.batch_size // feed.replicas, feed.replicas // feed.pipelines
 
     def part(batch: Batch, replica: tf.Tensor | int) -> Batch:
@@ -134,10 +134,10 @@ def _share(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
             for name, x in batch.items()
         }
 
-    @_as_written
+    @_no_autograph
     def parts(batch: Batch) -> tf.data.Dataset:
         replicas = tf.data.Dataset.range(feed.pipeline * local, (feed.pipeline + 1) * local)
-        return replicas.map(_as_written(lambda replica: part(batch, replica)))
+        return replicas.map(_no_autograph(lambda replica: part(batch, replica)))
 
     # Nothing here is left to tune, and closing an iterator can wait out the tuning thread's sleep,
     # which grows to many seconds.
@@ -146,7 +146,7 @@ def _share(batches: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
     return batches.flat_map(parts).prefetch(2 * local).with_options(options)
 
 
-@_as_written
+@_no_autograph
 def _without_filler(batch: Batch) -> Batch:
     real = tf.math.count_nonzero(batch[EXAMPLE_WEIGHT])
     return {name: x[:real] for name, x in batch.items()}
@@ -164,7 +164,7 @@ class EstimatorInput:
         self._seed = seed
 
     def steps(self, batch_size: int) -> int:
-        """Batches in one pass, which `TPUEstimator.evaluate` must be told on a TPU."""
+        """Returns the number of batches in one pass, which `TPUEstimator.evaluate` needs."""
         return self._examples.steps(batch_size)
 
     def __call__(self, params: Mapping[str, Any], config: Any = None) -> tf.data.Dataset:
@@ -173,10 +173,8 @@ class EstimatorInput:
             return ordered_batches(self._examples, feed)
         if self._mode == "infer":
             # TPUEstimator pads a short batch itself, and keeps its own filler out of the results.
-            batches = ordered_batches(self._examples, feed)
-            return batches.filter(_as_written(lambda b: b[EXAMPLE_WEIGHT][0] > 0)).map(
-                _without_filler
-            )
+            has_real_rows = _no_autograph(lambda batch: batch[EXAMPLE_WEIGHT][0] > 0)
+            return ordered_batches(self._examples, feed).filter(has_real_rows).map(_without_filler)
         latest = config and config.model_dir and tf.train.latest_checkpoint(config.model_dir)
         reader = latest and tf.compat.v1.train.NewCheckpointReader(latest)
         step = int(reader.get_tensor("global_step")) if reader else 0

@@ -1,7 +1,7 @@
-"""Choosing what to hide of a document, for a seq2seq model to write back.
+"""Chooses the parts of a document to mask, for a seq2seq model to reconstruct.
 
-Gap sentences are PEGASUS's (Zhang et al., 2020, arXiv:1912.08777), and spans T5's (Raffel et al.,
-2020, arXiv:1910.10683).
+Gap sentences follow PEGASUS (Zhang et al., 2020, arXiv:1912.08777). Span corruption follows T5
+(Raffel et al., 2020, arXiv:1910.10683).
 """
 
 import itertools
@@ -20,16 +20,17 @@ STRATEGIES = (
     "random",
     "none",
 )
-_LEAST_SHARE_OF_RATIO, _SCORE_NOISE = 0.33, 0.04
+_MIN_RATIO_FACTOR = 0.33
+_SCORE_NOISE = 0.04
 
 
 def choose_sentences(
     sentences: Sequence[Counter[str]], strategy: str, ratio: float, random: np.random.RandomState
 ) -> list[int]:
-    """Their numbers, ascending. Each sentence is given as the counts of its words."""
+    """Returns the sorted indices of the gap sentences. A sentence is given as its word counts."""
     total = len(sentences)
     if strategy == "dynamic_rouge":
-        ratio *= random.uniform(_LEAST_SHARE_OF_RATIO, 1)
+        ratio *= random.uniform(_MIN_RATIO_FACTOR, 1)
     count = 0 if strategy == "none" else min(total, max(1, math.floor(total * ratio + 1e-9)))
     if strategy == "lead" or count in (0, total):
         return list(range(count))
@@ -39,7 +40,7 @@ def choose_sentences(
     size = document.total()
 
     def rouge(numbers: Sequence[int]) -> float:
-        """ROUGE-1 F against the rest. The two lengths add up to the document's."""
+        """Returns the ROUGE-1 F score of these sentences against the rest of the document."""
         chosen = Counter(word for number in numbers for word in sentences[number].elements())
         return 2 * sum(min(n, document[word] - n) for word, n in chosen.items()) / (size or 1)
 
@@ -57,23 +58,25 @@ def choose_sentences(
 
 
 def span_counts(length: int, density: float, mean_span: float) -> tuple[int, int]:
-    """Of `length` tokens, how many are hidden, and in how many spans."""
-    hidden = min(max(round(length * density), 1), max(length - 1, 0))
-    return hidden, min(max(round(hidden / mean_span), 1), hidden, length - hidden)
+    """Returns how many of `length` tokens are masked, and in how many spans."""
+    masked = min(max(round(length * density), 1), max(length - 1, 0))
+    return masked, min(max(round(masked / mean_span), 1), masked, length - masked)
 
 
 def choose_spans(
     length: int, density: float, mean_span: float, random: np.random.RandomState
 ) -> list[tuple[int, int]]:
-    """(start, end) of each. The text begins with a kept stretch and ends with a hidden one."""
-    hidden, spans = span_counts(length, density, mean_span)
+    """Returns the (start, end) of each masked span. The text starts unmasked and ends masked."""
+    masked, spans = span_counts(length, density, mean_span)
     if not spans:
         return []
 
-    def pieces(total: int) -> list[int]:
+    def random_lengths(total: int) -> list[int]:
         cuts = np.sort(random.permutation(total - 1)[: spans - 1]) + 1
         return np.diff([0, *cuts, total]).tolist()
 
-    alternating = itertools.chain(*zip(pieces(length - hidden), pieces(hidden), strict=True))
+    alternating = itertools.chain(
+        *zip(random_lengths(length - masked), random_lengths(masked), strict=True)
+    )
     bounds = list(itertools.accumulate(alternating))
     return list(zip(bounds[::2], bounds[1::2], strict=True))

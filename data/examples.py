@@ -1,4 +1,4 @@
-"""Encoding a whole data source ahead of time, into files that core ops can read."""
+"""Encodes a whole data source ahead of time, into files that core ops can read."""
 
 import contextlib
 import dataclasses
@@ -44,7 +44,7 @@ class Examples:
     Attributes:
         shard_sizes: Examples in each file.
         digest: Identifies the examples and their order, whatever file they came from.
-        rates: What the task counted, such as the share of truncated rows.
+        rates: What the task tally, such as the fraction of truncated rows.
         made_from: The number of rows in the data, if those were packed, copied or cut up.
         stream: If not None, the examples are the blocks of a corpus, in order and in one file.
         in_memory: The records, if there is no folder.
@@ -68,7 +68,7 @@ class Examples:
         return self.made_from or self.count
 
     def steps(self, batch_size: int) -> int:
-        """Batches in one ordered pass."""
+        """Returns the number of batches in one ordered pass."""
         if self.stream:
             return ordered_steps(batch_size, self.count, self.stream.parts)
         return math.ceil(self.count / batch_size)
@@ -91,11 +91,11 @@ def scratch_for(*, in_memory: bool) -> contextlib.AbstractContextManager[str | N
     return tempfile.TemporaryDirectory(prefix="seqsmith-")
 
 
-def store_records(records: Iterable[bytes], folder: str | None) -> list[bytes]:
+def store_records(records: Iterable[bytes], folder: str | None, shard: int = 0) -> list[bytes]:
     """Writes the records as one shard in `folder`. Without a folder, returns them instead."""
     if folder is None:
         return list(records)
-    with tf.io.TFRecordWriter(_shard_path(folder, 0)) as writer:
+    with tf.io.TFRecordWriter(_shard_path(folder, shard)) as writer:
         for record in records:
             writer.write(record)
     return []
@@ -104,7 +104,9 @@ def store_records(records: Iterable[bytes], folder: str | None) -> list[bytes]:
 def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: Purpose) -> Examples:
     """Encodes every row, into one file in `folder` or into memory. A bad row raises InputError."""
     features, stream = features_for(task, purpose), _stream(task, purpose)
-    traits, digest, count, rows = data_traits_of(task), hashlib.sha256(), 0, 0
+    traits = data_traits_of(task)
+    digest = hashlib.sha256()
+    count = rows = 0
     counts: dict[str, np.ndarray] = {}
 
     def encode_row(row: Row) -> list[Any]:
@@ -127,7 +129,7 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
             counts[label] = counts.get(label, 0) + np.array(pair)
         return made
 
-    def counted(record: bytes) -> bytes:
+    def tally(record: bytes) -> bytes:
         nonlocal count
         digest.update(record)
         count += 1
@@ -137,7 +139,7 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
     if stream:
         whole = Row({}, source_name(data))
         records = (serialize(block, features, whole) for block in cut(records, stream.block))
-    held = store_records(map(counted, records), folder)
+    held = store_records(map(tally, records), folder)
     if not count:
         raise InputError(f"There {'is no text' if rows else 'are no rows'} in {source_name(data)}.")
     rates = {label: float(part / max(whole, 1)) for label, (part, whole) in counts.items()}
@@ -146,7 +148,7 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
 
 
 def features_for(task: RowEncoder, purpose: Purpose, *, packed: bool = False) -> dict[str, Feature]:
-    """Of the examples that are stored: rows, packed rows, or the blocks of a stream."""
+    """Returns the features of the stored examples: rows, packed rows, or a stream's blocks."""
     features = needed_features(task, targets=purpose != "predict")
     if stream := _stream(task, purpose):
         return {name: Feature(f.dtype, (stream.block,)) for name, f in features.items()}
@@ -168,10 +170,11 @@ def encode_cached(
 ) -> Examples:
     """Encodes into the cache, unless the same files were encoded in the same way before.
 
-    For training the rows are dealt out to shards, so that each is a sample of the whole file.
+    For training, the rows are spread over shards, so that each shard is a sample of the whole file.
     """
     root = os.path.join(root or files.cache_root(), "examples")
-    purpose: Purpose = "train" if training else "evaluate" if targets else "predict"
+    ordered_purpose: Purpose = "evaluate" if targets else "predict"
+    purpose: Purpose = "train" if training else ordered_purpose
     features, stream = features_for(task, purpose, packed=packed), _stream(task, purpose)
     layout = [_LAYOUT_VERSION, training, repr(features)]
     key = _source_key(task, data, layout)
@@ -179,7 +182,7 @@ def encode_cached(
         with files.scratch_folder(root) as first, files.scratch_folder(root) as second:
             examples = encode_in_order(task, data, first, purpose)
             if training and not stream:
-                examples = _deal(examples, second)
+                examples = _split_into_shards(examples, second)
             if packed:
                 examples = _pack(examples)
             assert examples.folder is not None
@@ -209,7 +212,7 @@ def log_summary(examples: Examples, data: Data) -> None:
 
 
 def _source_key(task: RowEncoder, data: Data, layout: list[object]) -> str | None:
-    """Names the result before it is computed; None if that cannot be done safely."""
+    """Returns a cache key from the source files, or None if they do not determine the result."""
     paths, task_key = readers.source_files(data), data_traits_of(task).cache_key
     if not paths or task_key is None:
         return None
@@ -226,8 +229,8 @@ def _shard_path(folder: str, shard: int) -> str:
     return os.path.join(folder, f"{shard:05d}.tfrecord")
 
 
-def _deal(examples: Examples, folder: str) -> Examples:
-    """Deals one file out to shards like cards, in a new random order at each round."""
+def _split_into_shards(examples: Examples, folder: str) -> Examples:
+    """Splits one file into shards, giving each shard one record per round in a random order."""
     (path,) = examples.paths
     shards = min(math.ceil(tf.io.gfile.stat(path).length / SHARD_BYTES), examples.count)
     if shards == 1:
@@ -251,14 +254,12 @@ def _deal(examples: Examples, folder: str) -> Examples:
 
 
 def _pack(examples: Examples) -> Examples:
-    """Rewrites each shard. It is shuffled first, or neighbours would share every batch."""
+    """Packs each shard in place, after a shuffle so that a file's neighbours do not share rows."""
     sizes = []
     for shard, path in enumerate(examples.paths):
         records = list(serialized_records(path))
         order = np.random.RandomState(shard).permutation(len(records))
         rows = list(pack((records[index] for index in order), examples.features))
-        with tf.io.TFRecordWriter(path) as writer:
-            for row in rows:
-                writer.write(row)
+        store_records(rows, examples.folder, shard)
         sizes.append(len(rows))
     return dataclasses.replace(examples, shard_sizes=sizes, made_from=examples.rows)

@@ -1,4 +1,4 @@
-"""What a task declares about its examples, and how examples are stored."""
+"""Declares the features of a task's examples, and serializes and parses them."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ Batch = Mapping[str, tf.Tensor]
 EXAMPLE_WEIGHT = "example_weight"
 """float32 [batch]: 0 for the filler rows that complete a last batch, else 1."""
 EXAMPLE_INDEX = "example_index"
-"""int32 [batch]: the row's place in the file, outside training."""
+"""int32 [batch]: the row's index in the file, outside training."""
 
 # Fewer distinct lengths mean fewer kernels for oneDNN to build and keep.
 _LENGTH_MULTIPLE = 8
@@ -50,7 +50,7 @@ class Feature:
 
 
 class RowEncoder(Protocol):
-    """The part of a task that data needs."""
+    """The methods of a task that the data layer calls."""
 
     def features(self) -> Mapping[str, Feature]: ...
 
@@ -58,7 +58,7 @@ class RowEncoder(Protocol):
 
 
 def segments_of(name: str) -> str:
-    """The feature of a packed row that numbers the examples in `name`, from 1. Padding is 0."""
+    """Returns the name of the segment ids of a packed feature. They count from 1; padding is 0."""
     return f"{name}/segments"
 
 
@@ -76,13 +76,13 @@ def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: R
             exact = np.asarray(values[name], np.float64)
         except (TypeError, ValueError):
             raise row.error(f"{name!r} must hold numbers: {values[name]!r:.60}.") from None
-        short = feature.padded and exact.ndim == 1 and len(exact) < feature.shape[0]
-        if feature.padded and exact.ndim == 1 and len(exact) > feature.shape[0]:
+        is_sequence = feature.padded and exact.ndim == 1
+        if is_sequence and len(exact) > feature.shape[0]:
             raise row.error(
                 f"{name!r} has {len(exact):,} ids, and the limit is {feature.shape[0]:,}. Shorten "
                 "the row, or raise the limit, as with --max_input_len."
             )
-        if exact.shape != tuple(feature.shape) and not short:
+        if exact.shape != tuple(feature.shape) and not is_sequence:
             raise row.error(f"{name!r} has the shape {exact.shape}, not {feature.shape}.")
         with np.errstate(invalid="ignore", over="ignore"):
             array = exact.astype(feature.dtype)
@@ -100,13 +100,13 @@ def to_record(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def deserialize(record: bytes, features: Mapping[str, Feature]) -> dict[str, np.ndarray]:
-    """Each feature's values, flat and without padding."""
+    """Returns each feature's values, flat and without padding."""
     stored = tf.train.Example.FromString(record).features.feature
     return {n: np.frombuffer(stored[n].bytes_list.value[0], f.dtype) for n, f in features.items()}
 
 
 def parse(records: tf.Tensor, features: Mapping[str, Feature], *, static: bool) -> Batch:
-    """Turns string [batch] into arrays; `static` keeps padded features at their full length."""
+    """Parses string [batch] into tensors. `static` keeps padded features at their full length."""
     stored = tf.io.parse_example(
         records, {name: tf.io.FixedLenFeature([], tf.string) for name in features}
     )
@@ -124,7 +124,7 @@ def parse(records: tf.Tensor, features: Mapping[str, Feature], *, static: bool) 
 
 
 def check_batch(batch: Batch, features: Mapping[str, Feature]) -> dict[str, tf.Tensor]:
-    """A batch from anyone's input function, checked and cast to the declared types."""
+    """Checks a batch from any input function, and casts it to the declared types."""
     if not isinstance(batch, Mapping):
         raise InputError(f"The features must be a dict with the keys {', '.join(features)}.")
     checked = dict(batch)
@@ -133,9 +133,8 @@ def check_batch(batch: Batch, features: Mapping[str, Feature]) -> dict[str, tf.T
             raise InputError(f"The batch lacks the feature {name!r}. It has {', '.join(batch)}.")
         tensor = tf.convert_to_tensor(batch[name])
         shape = tf.TensorShape([None, *((None,) if feature.padded else feature.shape)])
-        right_kind = tensor.dtype.is_integer or (
-            tensor.dtype.is_floating and feature.dtype == "float32"
-        )
+        both_float = tensor.dtype.is_floating and feature.dtype == "float32"
+        right_kind = tensor.dtype.is_integer or both_float
         if not right_kind or not shape.is_compatible_with(tensor.shape):
             raise InputError(
                 f"The feature {name!r} is {tensor.dtype.name} {tensor.shape}, "

@@ -1,4 +1,4 @@
-"""Reading and writing through `tf.io.gfile`, so that `gs://` works like a local path."""
+"""Reads and writes files through `tf.io.gfile`, so that `gs://` works like a local path."""
 
 import contextlib
 import gzip
@@ -29,14 +29,14 @@ def absolute(path: str) -> str:
 
 
 def list_names(folder: str) -> list[str]:
-    """The names in a folder, sorted; none if it does not exist."""
+    """Returns the sorted names in a folder, or an empty list if the folder does not exist."""
     if not tf.io.gfile.isdir(folder):
         return []
     return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
 
 
 def cache_root() -> str:
-    """Where converted checkpoints and tokenised data are kept. Safe to delete between runs."""
+    """Returns the folder for converted checkpoints and tokenised data."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.environ.get("SEQSMITH_CACHE_DIR") or os.path.join(user_cache, "seqsmith")
 
@@ -58,7 +58,7 @@ class _RawFile(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[IO[bytes]]:
-    """Opens a file, unpacking it if its content is gzip, whatever its name."""
+    """Opens a file, and decompresses it if its content is gzip, whatever its name."""
     if not tf.io.gfile.exists(path):
         raise InputError(f"{path} does not exist. Check the path.")
     if tf.io.gfile.isdir(path):
@@ -92,7 +92,7 @@ def read_json_object(path: str) -> dict[str, Any]:
 
 
 def digest(path: str) -> str:
-    """The SHA-256 of a file's unpacked content."""
+    """Returns the SHA-256 of a file's decompressed content."""
     summary = hashlib.sha256()
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK_BYTES):
@@ -108,7 +108,7 @@ def unpacked_size(path: str) -> int:
 
 
 def remembered_digest(path: str) -> str:
-    """`digest` of a local file, which is read again only when it has been written to."""
+    """Returns the `digest` of a local file, from the cache unless the file has changed."""
     stat = os.stat(path)
     # A second write within one tick of the file system's clock would leave no trace.
     if time.time() - stat.st_ctime < _COARSEST_TICK_SECONDS:
@@ -122,7 +122,7 @@ def remembered_digest(path: str) -> str:
 
 
 def sync(path: str) -> None:
-    """Waits until a local file or folder would survive a power cut."""
+    """Flushes a local file or folder to disk."""
     if is_local(path):
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -132,7 +132,7 @@ def sync(path: str) -> None:
 
 
 def write_atomically(path: str, content: bytes | str) -> None:
-    """Replaces a file, so that a reader sees the old content or the new and never a part."""
+    """Replaces a file, so that a reader sees either the old content or all of the new."""
     partial = f"{path}.{uuid.uuid4().hex}.partial"
     try:
         with tf.io.gfile.GFile(partial, "wb") as file:
@@ -150,7 +150,7 @@ def write_json(path: str, value: Any) -> None:
 
 @contextlib.contextmanager
 def scratch_folder(parent: str) -> Iterator[str]:
-    """A new folder in `parent`, removed afterwards unless it was published."""
+    """Creates a temporary folder in `parent`, and removes it when the context ends."""
     folder = os.path.join(parent, f"{uuid.uuid4().hex}.partial")
     tf.io.gfile.makedirs(folder)
     try:
@@ -163,8 +163,8 @@ def scratch_folder(parent: str) -> Iterator[str]:
 def publish(scratch: str, folder: str, *, last: str) -> None:
     """Moves a scratch folder's files into `folder`, which is complete once it holds `last`.
 
-    File by file, since object stores cannot rename a folder in one step. Two processes that
-    publish the same content at once do each other no harm.
+    Files move one by one, because object stores cannot rename a folder atomically. Two processes
+    may safely publish the same content at once.
     """
     tf.io.gfile.makedirs(folder)
     for name in sorted(list_names(scratch), key=lambda name: name == last):

@@ -1,4 +1,4 @@
-"""Predicting rows of like length together, and giving the results back in the rows' order."""
+"""Sorts rows by length for prediction, and restores the order of the results."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ _BATCHES_SORTED_TOGETHER = 64
 
 
 def by_length(records: Iterable[bytes], batch_size: int) -> Iterator[tuple[int, bytes]]:
-    """(index, record) pairs, such that each `batch_size` in a row are of like length."""
+    """Yields (index, record) pairs, ordered so that each batch has rows of similar length."""
     numbered = enumerate(records)
     while window := list(itertools.islice(numbered, batch_size * _BATCHES_SORTED_TOGETHER)):
         window.sort(key=lambda pair: -len(pair[1]))
@@ -27,7 +27,7 @@ def by_length(records: Iterable[bytes], batch_size: int) -> Iterator[tuple[int, 
 
 @contextlib.contextmanager
 def sorted_copy(examples: Examples, batch_size: int) -> Iterator[tuple[Examples, list[int]]]:
-    """Gives a copy of the examples sorted `by_length`, and the index that each had before."""
+    """Yields a copy of the examples sorted `by_length`, and the original index of each."""
     indices = []
 
     def sorted_records() -> Iterator[bytes]:
@@ -41,7 +41,7 @@ def sorted_copy(examples: Examples, batch_size: int) -> Iterator[tuple[Examples,
 
 
 def in_order(indices: Iterable[int], results: Iterable[Result]) -> Iterator[Result]:
-    """Yields the result of index 0, then of 1 and so on, each as soon as it is there."""
+    """Yields the results in the order of their indices, each as soon as it is available."""
     waiting, wanted = {}, 0
     for result, index in zip(results, indices, strict=True):
         waiting[index] = result

@@ -1,4 +1,4 @@
-"""Several examples in one row, so that a batch of short ones is not mostly padding."""
+"""Packs several examples into one row, so that short examples need little padding."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -27,14 +27,14 @@ def pack(records: Iterable[bytes], features: Mapping[str, Feature]) -> Iterator[
         fits = (room >= lengths).all(1)
         place = fits.argmax() if fits.any() else (room / limits).sum(1).argmin()
         if not fits[place]:
-            yield _joined(rows[place])
+            yield _join(rows[place])
             rows[place], room[place] = [], limits
         rows[place].append(example)
         room[place] -= lengths
-    yield from map(_joined, filter(None, rows))
+    yield from map(_join, filter(None, rows))
 
 
-def _joined(examples: list[Arrays]) -> bytes:
+def _join(examples: list[Arrays]) -> bytes:
     arrays, numbers = {}, np.arange(1, len(examples) + 1, dtype=np.int32)
     for name in examples[0]:
         parts = [example[name] for example in examples]

@@ -1,10 +1,10 @@
-"""From the name of a data source to its rows, one at a time."""
+"""Chooses the reader for a data source, and yields its rows."""
 
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import tensorflow as tf
 
@@ -17,7 +17,7 @@ from seqsmith.data.formats.json_rows import read_json
 from seqsmith.data.row import Row, checked_row, state_of
 from seqsmith.data.settings import Section, setting
 
-Plain = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
+Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
 Result = TypeVar("Result")
 
@@ -33,18 +33,18 @@ class _PathWithEncoding(os.PathLike[str]):
 
 @dataclass(frozen=True)
 class SkipBadRows:
-    """Data whose bad rows are passed over. `skipped` has each one's error, by its place from 0."""
+    """Data whose bad rows are skipped. `skipped` maps the index of each to its error."""
 
-    data: Plain
+    data: Source
     skipped: dict[int, str] = field(default_factory=dict)
 
 
-Data = Plain | SkipBadRows
+Data = Source | SkipBadRows
 
 
 @dataclass(frozen=True, kw_only=True)
 class FilesConfig(Section):
-    """Reading data files. Kept on a resume, but never inherited from a checkpoint."""
+    """How data files are read. Kept on a resume, but never inherited from a checkpoint."""
 
     section = "files"
 
@@ -70,40 +70,32 @@ class FilesConfig(Section):
         return SkipBadRows(data) if self.skip_bad_rows else data
 
 
-_READERS: dict[str, Callable[..., Iterator[Row | InputError]]] = {
-    "jsonl": read_json,
-    "csv": tables.read_csv,
-    "tsv": tables.read_tsv,
-    "xlsx": binary_tables.read_xlsx,
-    "parquet": binary_tables.read_parquet,
-    "lines": read_aligned_lines,
-    "fasta": read_fasta,
-    "tfrecord": records.read_tfrecords,
-    "tfds": records.read_tfds,
+class _Format(NamedTuple):
+    read: Callable[..., Iterator[Row | InputError]]
+    extensions: tuple[str, ...] = ()
+    is_text: bool = False  # If so, `read` takes an encoding after the location.
+
+
+_FORMATS = {
+    "jsonl": _Format(read_json, (".jsonl", ".ndjson", ".json"), is_text=True),
+    "csv": _Format(tables.read_csv, (".csv",), is_text=True),
+    "tsv": _Format(tables.read_tsv, (".tsv", ".tab"), is_text=True),
+    "xlsx": _Format(binary_tables.read_xlsx, (".xlsx",)),
+    "parquet": _Format(binary_tables.read_parquet, (".parquet",)),
+    "lines": _Format(read_aligned_lines, (".txt",), is_text=True),
+    "fasta": _Format(read_fasta, (".fasta", ".fa", ".faa", ".fas"), is_text=True),
+    "tfrecord": _Format(records.read_tfrecords, (".tfrecord", ".tfrecords")),
+    "tfds": _Format(records.read_tfds),
 }
-_TEXT_FORMATS = ("jsonl", "csv", "tsv", "lines", "fasta")
-_EXTENSIONS = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".xlsx": "xlsx",
-    ".parquet": "parquet",
-    ".txt": "lines",
-    **dict.fromkeys((".fasta", ".fa", ".faa", ".fas"), "fasta"),
-    ".tfrecord": "tfrecord",
-    ".tfrecords": "tfrecord",
-}
+_EXTENSIONS = {extension: kind for kind, x in _FORMATS.items() for extension in x.extensions}
 
 
 def split_format(source: str) -> tuple[str, str]:
-    """(format, location), from a `FORMAT:` prefix or else from the file's extension."""
+    """Returns (format, location), from a `FORMAT:` prefix or else from the file's extension."""
     prefix, _, location = source.partition(":")
     if prefix == "tfds_transformed":
         return "tfds", records.untransformed(location)
-    if prefix in _READERS:
+    if prefix in _FORMATS:
         return prefix, os.path.expanduser(location)
     source = os.path.expanduser(source)
     extension = os.path.splitext(source.lower().removesuffix(".gz"))[1]
@@ -115,19 +107,19 @@ def split_format(source: str) -> tuple[str, str]:
         raise InputError(f"{source} does not exist. Check the path.")
     raise InputError(
         f"The name {source} does not tell its format. Write FORMAT:{source}, "
-        f"where FORMAT is one of {', '.join(_READERS)}."
+        f"where FORMAT is one of {', '.join(_FORMATS)}."
     )
 
 
 def extra_for(source: str) -> str | None:
-    """The extra of this package that reads a source, if it needs one. No file is looked at."""
+    """Returns the package extra that is needed to read a source, if any. Opens no file."""
     prefix = source.partition(":")[0]
-    kind = prefix if prefix in _READERS else _EXTENSIONS.get(os.path.splitext(source.lower())[1])
+    kind = prefix if prefix in _FORMATS else _EXTENSIONS.get(os.path.splitext(source.lower())[1])
     return kind if kind in ("parquet", "xlsx") else None
 
 
 def absolute_source(source: str) -> str:
-    """The same source, named so that it is found from any working directory."""
+    """Returns the source with absolute paths."""
     kind, location = split_format(source)
     if kind == "tfds":
         return source
@@ -151,7 +143,7 @@ def source_encoding(data: Data) -> str | None:
 
 
 def source_files(data: Data) -> list[str]:
-    """The files that wholly determine the rows; none for TFDS, rows in memory or sifted ones."""
+    """Returns the files that determine the rows: none for TFDS, lists and `SkipBadRows`."""
     if not isinstance(data, str | os.PathLike):
         return []
     kind, location = split_format(os.fspath(data))
@@ -163,12 +155,12 @@ def source_files(data: Data) -> list[str]:
 
 
 def read_rows(data: Data) -> Iterator[Row]:
-    """Yields every row in order. Memory does not grow with the file."""
+    """Yields every row in order."""
     return map_rows(lambda row: row, data)
 
 
 def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
-    """`function` of each row. Of sifted data, a row that it refuses is never read again."""
+    """Yields `function(row)` for each row. `SkipBadRows` also skips rows on which it raises."""
     if not isinstance(data, SkipBadRows):
         yield from (function(checked_row(row)) for row in _read(data))
         return
@@ -182,18 +174,18 @@ def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
             data.skipped[number] = str(error)
         else:
             yield result
-    if len(data.skipped) == number + 1 > 0:
+    if data.skipped and len(data.skipped) == number + 1:
         raise InputError(f"Every row is bad. {data.skipped[0]}")
 
 
-def _read(data: Plain) -> Iterator[Row | InputError]:
+def _read(data: Source) -> Iterator[Row | InputError]:
     if isinstance(data, str | os.PathLike):
         source, encoding = os.fspath(data), source_encoding(data)
         kind, location = split_format(source)
         if kind == "lines" and not source.startswith("lines:") and len(line_files(location)) == 1:
             refuse_a_table(location, encoding)
-        read = _READERS[kind]
-        yield from read(location, encoding) if kind in _TEXT_FORMATS else read(location)
+        read, _, is_text = _FORMATS[kind]
+        yield from read(location, encoding) if is_text else read(location)
         return
     if not isinstance(data, Sequence):
         raise InputError(f"Data must be a path or a list of dicts, not {type(data).__name__}.")
@@ -210,7 +202,7 @@ def _read(data: Plain) -> Iterator[Row | InputError]:
 
 
 def skip_count(data: Data) -> dict[str, int]:
-    """For a command's result."""
+    """Returns the `skipped_rows` entry of a command's result, if bad rows are being skipped."""
     return {"skipped_rows": len(data.skipped)} if isinstance(data, SkipBadRows) else {}
 
 
@@ -219,9 +211,9 @@ def skipped_rows(data: Data) -> dict[int, str]:
 
 
 def first_rows(data: Data, count: int | None) -> Data:
-    """All of them if `count` is None."""
+    """Returns the first `count` rows, or all of the data if `count` is None."""
     if count is None:
         return data
     if isinstance(data, SkipBadRows):
-        return SkipBadRows(cast(Plain, list(itertools.islice(_read(data.data), count))))
+        return SkipBadRows(cast(Source, list(itertools.islice(_read(data.data), count))))
     return list(itertools.islice(read_rows(data), count))

@@ -1,4 +1,4 @@
-"""One record of a data file, which knows where it came from."""
+"""Holds one row of a data file, with the place that it came from."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ LINE_COLUMNS = ("inputs", "targets")
 
 
 class Integers(list[int]):
-    """A record's int64 feature. Unlike numbers in a text file, these are never text."""
+    """The int64 feature of a TFRecord. Unlike numbers in a text file, it is never read as text."""
 
 
 class FailedFormula(str):
@@ -75,11 +75,11 @@ class Row(Mapping[str, Any]):
     def _find(self, column: str) -> str | None:
         if column in self._values:
             return column
-        matches = [key for key in self._values if _folded(key) == _folded(column)]
+        matches = [key for key in self._values if _normal_name(key) == _normal_name(column)]
         return matches[0] if len(matches) == 1 else None
 
     def texts(self, column: str) -> list[str]:
-        """A column's strings: one, or each item of a list. Numbers are taken as text."""
+        """Returns a column's value, or each item of a list, as a string. Numbers count as text."""
         value = self[column]
         items = value if isinstance(value, list | tuple) else [value]
         if not items:
@@ -87,17 +87,19 @@ class Row(Mapping[str, Any]):
         return [self._as_text(item, column) for item in items]
 
     def text(self, column: str) -> str:
-        """A column's text. A list of sentences is joined with spaces."""
+        """Returns a column's text. A list of sentences is joined with spaces."""
         return " ".join(self.texts(column))
 
     def number(self, column: str) -> float:
-        """A column's value as a finite number, whether or not it was written as text."""
-        value, reason = self[column], "not a finite number such as 1.5. Fix or remove the row"
+        """Returns a column's value as a finite number, even if it was written as text."""
+        value = self[column]
+        reason = "not a finite number such as 1.5. Fix or remove the row"
+        is_text = isinstance(value, str)
         try:
-            is_text = isinstance(value, str)
             number = (self._state.numerals or Numerals()).read(value) if is_text else float(value)
         except (TypeError, ValueError, OverflowError) as error:
-            number, reason = math.nan, str(error) if is_text else reason
+            number = math.nan
+            reason = str(error) if is_text else reason
         if not math.isfinite(number):
             shown = "null or NaN" if value is None else f"{value!r:.60}"
             raise self.error(f"column {column!r} holds {shown}, {reason}.")
@@ -130,7 +132,7 @@ class Row(Mapping[str, Any]):
         self._state.counts[label] = (int(part), of)
 
     def error(self, problem: str) -> InputError:
-        """An error to raise that names this row's file and line."""
+        """Returns an error that names this row's file and line, for the caller to raise."""
         return InputError(f"{self.place}: {problem}")
 
 
@@ -144,28 +146,27 @@ def column_in(row: Row, name: str, position: int) -> str:
 
 
 def checked_row(row: Row | InputError) -> Row:
-    """A reader yields an error in place of a bad row, so that it can go on after it."""
+    """Returns a row, or raises the error that a reader yielded in place of a bad row."""
     if isinstance(row, InputError):
         raise row
     return row
 
 
 @functools.lru_cache(1000)
-def _folded(name: object) -> str:
+def _normal_name(name: object) -> str:
     return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
 class MissingColumn(InputError, KeyError):
-    """Also a KeyError, so that `Row.get` works as on any mapping."""
+    """A row lacks a column. It is also a KeyError, so that `Row.get` works as on any mapping."""
 
     __str__ = InputError.__str__
 
     def __init__(self, column: str, row: Row) -> None:
         if state_of(row).has_header:
             found = ", ".join(f"{name!r:.60}" for name in itertools.islice(row, 50))
-            fix = (
-                f"It has {found}. Rename one, or name it with --inputs_column or --targets_column."
-            )
+            flags = "--inputs_column or --targets_column"
+            fix = f"It has {found}. Rename one, or name it with {flags}."
         else:
             fix = "Give two line-aligned files, as INPUTS,TARGETS."
         super().__init__(f"{row.place}: no column {column!r}. {fix}")

@@ -1,4 +1,4 @@
-"""Declaring a setting once: its default, its description and the values that it may take."""
+"""Declares each setting once, with its default, its description and its allowed values."""
 
 import dataclasses
 import math
@@ -19,7 +19,7 @@ def setting(
     below: float | None = None,
     choices: tuple[str, ...] = (),
 ) -> Any:
-    """A field of a `Section`. None, where the type allows it, is exempt from the limits."""
+    """Returns a field for a `Section`. The limits do not apply to the value None."""
     limits = {"least": least, "most": most, "below": below, "choices": choices}
     return dataclasses.field(default=default, metadata={"doc": doc, **limits})
 

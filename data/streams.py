@@ -1,4 +1,4 @@
-"""A corpus as one long stream, cut into blocks that the rows of a batch read in order."""
+"""Cuts a corpus into blocks, which each row of a batch reads in order."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ STREAM_START = "stream_start"
 
 @dataclass(frozen=True)
 class Stream:
-    """Declared by a task whose rows run on. Each feature of a row has one value for each token.
+    """How a task reads its rows as one corpus. Each feature has one value for each token.
 
     Attributes:
         block: Tokens in a block.
@@ -25,15 +25,15 @@ class Stream:
 
 
 class Places(NamedTuple):
-    """For each row of a batch: its block's number, whether it starts anew, whether it counts."""
+    """Where each row of a batch reads. All three tensors have the shape [batch]."""
 
     blocks: tf.Tensor
-    starts: tf.Tensor
-    real: tf.Tensor
+    starts: tf.Tensor  # Whether the block does not follow the row's previous one.
+    real: tf.Tensor  # False for a filler row.
 
 
 def cut(rows: Iterable[Mapping[str, Sequence[Any]]], block: int) -> Iterator[dict[str, list[Any]]]:
-    """The rows' values, joined and cut into blocks. Zeros complete the last."""
+    """Concatenates the rows' values and yields blocks of them. The last is padded with zeros."""
     waiting: dict[str, list[Any]] = {}
     for row in rows:
         for name, values in row.items():
@@ -48,22 +48,23 @@ def cut(rows: Iterable[Mapping[str, Sequence[Any]]], block: int) -> Iterator[dic
 
 
 def training_places(step: tf.Tensor, rows: int, count: int) -> Places:
-    """The rows start evenly spread over `count` blocks, and each goes round and round them all."""
+    """Returns the blocks of a step. Rows start evenly spaced over `count` blocks, and wrap."""
     blocks = (tf.range(rows, dtype=tf.int64) * count // rows + step) % count
     return Places(blocks, tf.equal(blocks, 0) | tf.equal(step, 0), tf.ones([rows], tf.bool))
 
 
 def ordered_steps(rows: int, count: int, parts: int) -> int:
-    """Batches in one pass of `ordered_places`."""
+    """Returns the number of batches in one pass of `ordered_places`."""
     parts = min(parts, count)
     return math.ceil(parts / rows) * math.ceil(count / parts)
 
 
 def ordered_places(step: tf.Tensor, rows: int, count: int, parts: int) -> Places:
-    """Every block once: the first `rows` parts side by side to their ends, then the next ones."""
+    """Returns the blocks of a step, in a pass that reads `rows` parts at a time to their ends."""
     parts = min(parts, count)
     longest = math.ceil(count / parts)
-    part, turn = step // longest * rows + tf.range(rows, dtype=tf.int64), step % longest
+    part = step // longest * rows + tf.range(rows, dtype=tf.int64)
+    turn = step % longest
     blocks = part * count // parts + turn
     real = (part < parts) & (blocks < (part + 1) * count // parts)
     return Places(tf.minimum(blocks, count - 1), tf.fill([rows], tf.equal(turn, 0)), real)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 
 def tpu_replica_id() -> tf.Tensor:
-    """Returns the number of the TPU core that runs this op, which TPUEstimator does not tell."""
+    """Returns the number of the TPU core that runs this op, which TPUEstimator does not give."""
     from tensorflow.compiler.tf2xla.python import xla
 
     return xla.replica_id()

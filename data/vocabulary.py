@@ -1,6 +1,6 @@
-"""Vocabularies, in the id layouts of T5, PEGASUS and BigBird, or plain.
+"""Maps text to token ids, in the layout of T5, PEGASUS or BigBird, or in a plain one.
 
-In all, 0 pads. In all but BERT's, 1 ends a sequence.
+Id 0 is padding in every vocabulary. Id 1 is end-of-sequence in all but BERT's.
 """
 
 import functools
@@ -35,13 +35,13 @@ PAD, EOS = 0, 1
 NEWLINE = "<n>"
 PEGASUS_RESERVED = 103
 _PEGASUS_WORD_MASK = 3
-_PIECE_FIELD = 1  # In a SentencePiece model. Its settings follow, in others.
+_PIECE_FIELD = 1  # The protobuf field of a SentencePiece model's pieces. Settings follow them.
 BRACKETED = r"[<\[]\S+[>\]]"
 """BigBird drops the space before such a token, as in `<n>` or `[1]`, and restores it afterwards."""
 _SENTINEL = re.compile(r"<extra_id_(0|[1-9]\d{0,5})>")
 _MAX_TRAINING_TEXTS = 200_000
 _DEFAULT_PIECES, _DEFAULT_SYMBOLS = 8000, 50_000
-_NOT_TEXT = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK|unused\d+)\]|<pad>|</?s>|<unk>")
+_SPECIAL_TOKEN = re.compile(r"\[(PAD|UNK|CLS|SEP|MASK|unused\d+)\]|<pad>|</?s>|<unk>")
 
 Pieces: TypeAlias = sentencepiece.SentencePieceProcessor | Listed
 
@@ -80,7 +80,7 @@ class VocabConfig(Section):
 
 
 class Vocabulary:
-    """Text to model ids and back. `cls_id` and `mask_id` are None if it has no such token."""
+    """Maps text to model ids and back. `cls_id` and `mask_id` are None without such a token."""
 
     def __init__(self, model: bytes, config: VocabConfig) -> None:
         self.model = model
@@ -101,7 +101,7 @@ class Vocabulary:
         self.fingerprint = hashlib.sha256(pieces.encode()).hexdigest()[:16]
         layout = (config.layout, config.sentinels, config.newline, self.lowercase)
         self.encoding_key = f"{hashlib.sha256(model).hexdigest()} {layout}"
-        self.cls_id, sep_id, self.mask_id = map(self._marker, MARKERS)
+        self.cls_id, sep_id, self.mask_id = map(self._marker_id, MARKERS)
         self.sep_id = sep_id or EOS
         if self.mask_id is None and (self.shift or self.sentinels):
             # The last sentinel is the one that T5's own pre-training is least likely to use.
@@ -119,18 +119,20 @@ class Vocabulary:
                 f"{self._pieces.eos_id()}, not at 0 and 1. Make one with `seqsmith data vocab`."
             )
 
-    def _marker(self, piece: str) -> int | None:
+    def _marker_id(self, piece: str) -> int | None:
         number = self._pieces.piece_to_id(piece)
         return None if number == self._pieces.unk_id() else number + self.shift
 
     @functools.cached_property
     def ordinary_ids(self) -> list[int]:
-        """Those that stand for text."""
+        """Returns the ids of all tokens that are not special."""
         tokens = enumerate(self.tokens())
-        return [i for i, token in tokens if self.is_piece(i) and not _NOT_TEXT.fullmatch(token)]
+        return [
+            i for i, token in tokens if self.is_piece(i) and not _SPECIAL_TOKEN.fullmatch(token)
+        ]
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a text, without end-of-sequence."""
+        """Returns the ids of a text, without end-of-sequence."""
         if self.newline:
             text = text.replace("\r\n", "\n").replace("\n", NEWLINE)
         if self.is_bigbird:
@@ -147,7 +149,7 @@ class Vocabulary:
         return [i + self.shift for i in ids] if self.shift else ids
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text up to the first end-of-sequence. An id that is no piece reads `<id>`."""
+        """Returns the text up to the first end-of-sequence. A reserved id is written as `<id>`."""
         kept = (int(i) for i in itertools.takewhile(lambda i: i != EOS, ids) if i != PAD)
         parts = []
         for is_text, run in itertools.groupby(kept, self.is_piece):
@@ -161,19 +163,11 @@ class Vocabulary:
         return text.replace(NEWLINE, "\n") if self.newline else text
 
     def tokens(self) -> list[str]:
-        """What each id stands for, so that two vocabularies can be compared."""
-        pieces = self._pieces.id_to_piece(list(range(EOS + 1, self.pieces)))
-        reserved, sentinels = range(EOS + 1, EOS + 1 + self.shift), range(self._text_end, self.size)
-        return [
-            "<pad>",
-            "</s>",
-            *map(self.special, reserved),
-            *pieces,
-            *map(self.special, sentinels),
-        ]
+        """Returns the token of every id, so that two vocabularies can be compared."""
+        return ["<pad>", "</s>", *map(self.token, range(EOS + 1, self.size))]
 
     def token(self, number: int) -> str:
-        """As the vocabulary spells it."""
+        """Returns the token of one id, as the vocabulary spells it."""
         if self.is_piece(number):
             return self._pieces.id_to_piece([number - self.shift])[0]
         return self.special(number)
@@ -182,7 +176,7 @@ class Vocabulary:
         return self.shift + EOS < token < self._text_end
 
     def special(self, token: int) -> str:
-        """How an id that is no piece is written."""
+        """Returns the spelling of a sentinel or a reserved id."""
         is_sentinel = self._text_end <= token < self.size
         return f"<extra_id_{self.size - 1 - token}>" if is_sentinel else f"<{token}>"
 
@@ -203,7 +197,7 @@ def load_pieces(model: bytes, name: str, lowercase: bool | None = None) -> Piece
             f"{name} is not a SentencePiece model, nor any other vocabulary that Seqsmith knows. "
             "Give SentencePiece's .model file, not its .vocab; or a vocab.txt in UTF-8."
         ) from None
-    # A model that is cut between two pieces still loads, but has lost what follows them.
+    # A model that is cut between two pieces still loads, but lacks its settings.
     if all(x.field_number == _PIECE_FIELD for x in UnknownFieldSet(Empty.FromString(model))):
         raise InputError(f"{name} was cut short, after {len(pieces):,} pieces. Copy it again.")
     return pieces
@@ -224,7 +218,7 @@ def build_vocabulary(texts: Iterable[str], config: VocabConfig) -> bytes:
 def train_pieces(texts: Iterable[str], size: int, *, newline: bool, markers: bool = False) -> bytes:
     """Trains a unigram model of at most `size` pieces on a sample of the texts."""
     sample: list[str] = []
-    generator = random.Random(0)
+    generator = random.Random(0)  # For reservoir sampling.
     for seen, text in enumerate(filter(str.strip, texts)):
         if seen < _MAX_TRAINING_TEXTS:
             sample.append(text)
@@ -235,7 +229,7 @@ def train_pieces(texts: Iterable[str], size: int, *, newline: bool, markers: boo
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            # The trainer silently passes over long lines, so they are cut up.
+            # The trainer silently skips long lines, so they are cut up.
             sentence_iterator=(t[i : i + 1000] for t in sample for i in range(0, len(t), 1000)),
             model_writer=model,
             vocab_size=size,

@@ -1,1 +1,1 @@
-"""The kinds of data file, each read as rows. `data/readers.py` chooses among them."""
+"""One reader for each format of data file. `data/readers.py` chooses among them."""

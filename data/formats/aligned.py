@@ -1,4 +1,4 @@
-"""Plain text with an example on each line: one file, or two whose lines belong together."""
+"""Reads plain text with one example on each line: one file, or two line-aligned files."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,18 +12,19 @@ from seqsmith.data.row import LINE_COLUMNS, Row
 
 
 def line_files(location: str) -> list[str]:
-    """One path, or the two either side of the comma that leaves both existing."""
+    """Returns the one path in `location`, or both paths of `INPUTS,TARGETS`."""
     if tf.io.gfile.exists(location) or "," not in location:
         return [location]
+    # A path may hold commas too, so prefer the split at which both files exist.
     pairs = [[location[:i], location[i + 1 :]] for i, c in enumerate(location) if c == ","]
     return next((pair for pair in pairs if all(map(tf.io.gfile.exists, pair))), pairs[0])
 
 
 def refuse_a_table(path: str, encoding: str | None) -> None:
-    """Spreadsheets give tab-separated files the extension of plain text."""
+    """Refuses tab-separated columns, which spreadsheets save with the extension `.txt`."""
     lines = filter(None, map(str.strip, read_lines(path, encoding)))
     tabs = [line.count("\t") for line in itertools.islice(lines, SAMPLED)]
-    if tabs[1:] and tabs[0] and 2 * tabs.count(tabs[0]) > len(tabs):
+    if len(tabs) > 1 and tabs[0] and 2 * tabs.count(tabs[0]) > len(tabs):
         raise InputError(
             f"{path} has columns, between tabs. Write tsv:{path} to read it as a table with a "
             f"header, or lines:{path} to take each line whole."
@@ -31,7 +32,7 @@ def refuse_a_table(path: str, encoding: str | None) -> None:
 
 
 def read_aligned_lines(location: str, encoding: str | None) -> Iterator[Row]:
-    """A blank line is a row, so that results keep their lines' numbers; but not at the end."""
+    """Yields a row for each line. Blank lines count, except at the end, to keep the numbering."""
     paths = line_files(location)
     files = [read_lines(path, encoding) for path in paths]
     lengths = [0] * len(paths)

@@ -1,4 +1,4 @@
-"""GLUE's nine tasks (Wang et al., 2019, arXiv:1804.07461), from their TSV folders or from TFDS."""
+"""Reads GLUE's tasks (Wang et al., 2019, arXiv:1804.07461) from TSV folders or from TFDS."""
 
 import os
 from collections.abc import Iterator
@@ -20,19 +20,19 @@ _COLA_COLUMNS = ("source", "label", "mark", "sentence")
 
 @dataclass(frozen=True)
 class GlueTask:
-    """`labels` are in TFDS's order, and none for regression. `parts` end its splits' names."""
+    """The metrics and column names of one task."""
 
     name: str
     metrics: tuple[str, ...]
-    labels: tuple[str, ...] = _BINARY
+    labels: tuple[str, ...] = _BINARY  # In TFDS's order. Empty for regression.
     texts: tuple[str, ...] = _SENTENCES
     target: str = "label"
     tfds_texts: tuple[str, ...] = ()
-    parts: tuple[str, ...] = ("",)
+    parts: tuple[str, ...] = ("",)  # Suffixes of the names of the dev and test splits.
 
     @property
     def tfds_name(self) -> str:
-        return _folded(self.name)
+        return _normal_name(self.name)
 
 
 _WITH_F1 = ("accuracy", "f1", "accuracy_and_f1")
@@ -56,51 +56,50 @@ TASKS = (
 )
 
 
-def _folded(name: str) -> str:
+def _normal_name(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "")
 
 
 def find_task(name: str) -> GlueTask:
     for task in TASKS:
-        if _folded(task.name) == _folded(name):
+        if _normal_name(task.name) == _normal_name(name):
             return task
     raise InputError(f"GLUE has no task {name!r}. It has {', '.join(t.name for t in TASKS)}.")
 
 
 def read_split(task: GlueTask, data_dir: str, split: str) -> list[Row] | None:
-    """Rows of `index`, `inputs`, any `pair` and, outside a test split, `targets`.
+    """Returns rows with `index`, `inputs`, `pair` if any, and `targets` unless it is a test split.
 
-    Args:
-        split: As its file is named, such as `dev_matched`. Only a test split may be missing.
+    `split` is a file's stem, such as `dev_matched`. The result is None for a missing test split.
     """
     is_test = split.startswith("test")
     if data_dir == TFDS:
         return sorted(_from_tfds(task, split, is_test), key=lambda row: row["index"])
     folder = absolute(data_dir)
-    inner = [name for name in list_names(folder) if _folded(name) == _folded(task.name)]
+    inner = [name for name in list_names(folder) if _normal_name(name) == _normal_name(task.name)]
     path = os.path.join(folder, *inner[:1], f"{split}.tsv")
     found = next(filter(tf.io.gfile.exists, (path, f"{path}.gz")), None)
     if found is None and is_test:
         return None
     header = _COLA_COLUMNS if task.name == "CoLA" and not is_test else ()
-    return [
-        _renamed(row, _index(row, number), task.texts, None if is_test else row[task.target])
-        for number, row in enumerate(map(checked_row, read_unquoted_tsv(found or path, header)))
-    ]
-
-
-def _index(row: Row, number: int) -> int:
-    return int(row.number("index")) if "index" in row else number
+    rows = []
+    for number, row in enumerate(map(checked_row, read_unquoted_tsv(found or path, header))):
+        index = int(row.number("index")) if "index" in row else number
+        rows.append(_standard_row(row, index, task.texts, None if is_test else row[task.target]))
+    return rows
 
 
 def _from_tfds(task: GlueTask, split: str, is_test: bool) -> Iterator[Row]:
     for row in read_tfds(f"glue/{task.tfds_name}-{split.replace('dev', 'validation')}"):
-        label = None if is_test else task.labels[row["label"]] if task.labels else row["label"]
-        yield _renamed(row, row["idx"], task.tfds_texts or task.texts, label)
+        label = None if is_test else row["label"]
+        if task.labels and label is not None:
+            label = task.labels[label]
+        yield _standard_row(row, row["idx"], task.tfds_texts or task.texts, label)
 
 
-def _renamed(row: Row, index: int, texts: tuple[str, ...], target: object) -> Row:
+def _standard_row(row: Row, index: int, texts: tuple[str, ...], target: object) -> Row:
     values: dict[str, object] = dict(zip(("inputs", "pair"), map(row.text, texts), strict=False))
-    return Row(
-        values | {"index": index} | ({} if target is None else {"targets": target}), row.place
-    )
+    values["index"] = index
+    if target is not None:
+        values["targets"] = target
+    return Row(values, row.place)

@@ -1,4 +1,4 @@
-"""From the records of a table, in a text file or a workbook, to rows under its header."""
+"""Finds the header of a text table or a sheet, and turns the records below it into rows."""
 
 import itertools
 import re
@@ -9,30 +9,31 @@ from seqsmith.data.formats.numerals import Numerals, has_decimal_point
 from seqsmith.data.row import Row
 
 Record = tuple[int, list[str]]
-"""The number of its first line, and its fields."""
+"""The number of a record's first line, and the record's fields."""
 SAMPLED = 50
-_RULE = re.compile(r"\s*--+\s*")
+_UNDERLINE = re.compile(r"\s*--+\s*")
 _SUM = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 
 
-def _filled(fields: Sequence[str]) -> list[int]:
+def _filled_columns(fields: Sequence[str]) -> list[int]:
     return [index for index, field in enumerate(fields) if field.strip()]
 
 
 def count_titles(sample: Sequence[Record]) -> int:
-    """How many records stand above the header: comments, and those with their first cell alone."""
+    """Counts the records above the header: comments, and records with only one cell filled."""
     count = 0
     for _, fields in sample:
-        if len(_filled(fields)) > 1 and not fields[0].startswith("# "):
+        if len(_filled_columns(fields)) > 1 and not fields[0].startswith("# "):
             break
         count += 1
     above, table = sample[:count], sample[count:]
-    # A table of one column has no wider record, or a few whose commas lack their quotes.
-    if not table or 2 * sum(len(_filled(fields)) > 1 for _, fields in table) <= len(table):
+    # In a table of one column, only the few records with unquoted commas are wider.
+    if not table or 2 * sum(len(_filled_columns(fields)) > 1 for _, fields in table) <= len(table):
         return 0
     # pandas leaves the name of its index column empty.
-    left = _filled(table[0][1])[0]
-    return next((n for n, (_, fields) in enumerate(above) if _filled(fields)[0] > left), count)
+    left = _filled_columns(table[0][1])[0]
+    starts = [_filled_columns(fields)[0] for _, fields in above]
+    return next((number for number, start in enumerate(starts) if start > left), count)
 
 
 def rows_of(
@@ -43,8 +44,11 @@ def rows_of(
     names: Sequence[str] = (),
     commas_expected: bool = False,
 ) -> Iterator[Row | InputError]:
-    """`place` is followed by a record's number. `names` are for a table that has no header."""
-    records = (record for record in records if _filled(record[1]))
+    """Yields the rows under the header, with an error in place of each bad one.
+
+    Errors start with `place` and a record's number. `names` are for a table without a header.
+    """
+    records = (record for record in records if _filled_columns(record[1]))
     sample = list(itertools.islice(records, SAMPLED))
     start, header, expected = 0, list(names), "each row"
     if sample and not names:
@@ -57,26 +61,23 @@ def rows_of(
             )
         if repeated := [name for name in header if name.strip() and header.count(name) > 1]:
             raise InputError(f"{place} {line}: two columns are named {repeated[0]!r}. Rename one.")
-        if sample[start:] and all(map(_RULE.fullmatch, sample[start][1])):
+        if sample[start:] and all(map(_UNDERLINE.fullmatch, sample[start][1])):
             warn_once(f"{place} {sample[start][0]} only underlines the header, and is passed over.")
             start += 1
-    width, cells = max(_filled(header), default=-1) + 1, (x for _, row in sample for x in row)
+    width = max(_filled_columns(header), default=-1) + 1
+    cells = (cell for _, fields in sample for cell in fields)
     numerals = Numerals(commas_expected and not any(map(has_decimal_point, cells)))
-    for (line, fields), (after, _) in itertools.pairwise(
-        itertools.chain(sample[start:], records, [(0, [])])
-    ):
-        if (
-            not after
-            and len(_filled(fields)) < width
-            and _SUM.fullmatch(fields[_filled(fields)[0]])
-        ):
+    body = itertools.chain(sample[start:], records, [(0, [])])
+    for (line, fields), (next_line, _) in itertools.pairwise(body):
+        is_last_with_gaps = not next_line and len(_filled_columns(fields)) < width
+        if is_last_with_gaps and _SUM.fullmatch(fields[_filled_columns(fields)[0]]):
             yield InputError(
                 f"{place} {line}: this looks like a sum under the table. Remove it, or move it "
                 "up if it is an example."
             )
         elif fields == header:
             warn_once(f"{place} {line} repeats the header, and is passed over.")
-        elif len(fields) < width or _filled(fields[len(header) :]):
+        elif len(fields) < width or _filled_columns(fields[len(header) :]):
             yield InputError(
                 f"{place} {line}: {len(fields)} field(s), but {expected} has {len(header)}. {fix}"
             )

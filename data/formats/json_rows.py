@@ -1,4 +1,4 @@
-"""JSON Lines; or one JSON document that is an array of objects, or objects one after another."""
+"""Reads JSON Lines, a JSON array of objects, or indented objects one after another."""
 
 import itertools
 import json
@@ -17,7 +17,7 @@ _ONE_PER_LINE = "Put one {...} on each line."
 
 
 class _WrittenFloat(float):
-    """A number that, taken as text, reads as it was written: 1.50, not 1.5."""
+    """A float whose `str` is its spelling in the file: 1.50, not 1.5."""
 
     def __init__(self, written: str) -> None:
         self._written = written
@@ -31,7 +31,7 @@ class _RepeatedKey(ValueError):
         self.msg = f"the key {key!r:.60} occurs twice"
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
         if values.setdefault(key, value) is not value:
@@ -40,7 +40,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(
-    parse_constant=lambda _: None, parse_float=_WrittenFloat, object_pairs_hook=_object
+    parse_constant=lambda _: None, parse_float=_WrittenFloat, object_pairs_hook=_dict_of_unique_keys
 )
 
 
@@ -48,17 +48,14 @@ def read_json(path: str, encoding: str | None) -> Iterator[Row | InputError]:
     rows = _read_objects(path, encoding)
     first = list(itertools.islice(rows, 2))
     is_lone = len(first) == 1 and path.lower().endswith((".json", ".json.gz"))
-    if is_lone and isinstance(first[0], Row) and _holds_columns(first[0]):
-        raise InputError(
-            f"{path} is one object that holds whole columns or tables. Save its rows as an array, "
-            'as pandas does with orient="records". If it is one row, name it .jsonl.'
-        )
+    if is_lone and isinstance(first[0], Row):
+        sizes = {len(x) if isinstance(x, list | dict) else 0 for x in first[0].values()}
+        if len(sizes) == 1 and sizes.pop() > 1:
+            raise InputError(
+                f"{path} is one object that holds whole columns or tables. Save its rows as an "
+                'array, as pandas does with orient="records". If it is one row, name it .jsonl.'
+            )
     yield from itertools.chain(first, rows)
-
-
-def _holds_columns(row: Row) -> bool:
-    sizes = {len(x) if isinstance(x, list | dict) else 0 for x in row.values()}
-    return len(sizes) == 1 and sizes.pop() > 1
 
 
 def _read_objects(path: str, encoding: str | None) -> Iterator[Row | InputError]:
@@ -84,12 +81,14 @@ def _read_document(path: str, lines: Iterable[str]) -> Iterator[Row | InputError
     parts, size = [], 0
     for line in lines:
         parts.append(line)
-        if (size := size + len(line)) > MAX_DOCUMENT_CHARACTERS:
+        size += len(line)
+        if size > MAX_DOCUMENT_CHARACTERS:
             raise InputError(
                 f"{path} is one JSON document of over {MAX_DOCUMENT_CHARACTERS:,} characters. "
                 + _ONE_PER_LINE
             )
-    text, end, numbers = "".join(parts), 0, itertools.count(1)
+    text = "".join(parts)
+    end, numbers = 0, itertools.count(1)
     while start := _NEXT_VALUE.search(text, end):
         try:
             value, end = _DECODER.raw_decode(text, start.start())
@@ -106,7 +105,8 @@ def _row(value: Any, place: str) -> Row | InputError:
     level: list[Any] = [value]
     for _ in range(MAX_NESTING):
         inner = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
-        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+        level = [item for item in inner if isinstance(item, dict | list)]
+        if not level:
             return Row(value, place)
     return InputError(f"{place}: nested over the limit of {MAX_NESTING} levels. Flatten it.")
 

@@ -1,4 +1,4 @@
-"""TFRecord files and TensorFlow Datasets."""
+"""Reads TFRecord files and TensorFlow Datasets."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def match_files(pattern: str) -> list[str]:
 
 
 def serialized_records(path: str) -> Iterator[bytes]:
-    """Each record of a TFRecord file, gzipped or not. Needs no graph and no eager mode."""
+    """Yields each record of a TFRecord file, gzipped or not, in graph or eager mode."""
     with tf.io.gfile.GFile(path, "rb") as file:
         compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
     return tf.compat.v1.io.tf_record_iterator(path, tf.io.TFRecordOptions(compression))
@@ -59,7 +59,7 @@ def read_tfrecords(pattern: str) -> Iterator[Row]:
                     values[name] = items[0] if len(items) == 1 else items
                 yield Row(values, f"{path}, record {number}")
                 number += 1
-            # TensorFlow takes a cut within a record's header, or a gzip stream's, for the end.
+            # TensorFlow mistakes a cut in a record's header or in a gzip stream for the end.
             if size != unpacked_size(path):
                 raise DecodeError
         except (tf.errors.OpError, DecodeError):
@@ -69,7 +69,7 @@ def read_tfrecords(pattern: str) -> Iterator[Row]:
             ) from None
 
 
-def _parts(name_and_split: str) -> re.Match[str]:
+def _parse_name(name_and_split: str) -> re.Match[str]:
     parts = _TFDS_NAME.fullmatch(name_and_split)
     if parts is None or _NO_SPLIT.fullmatch(parts["split"]):
         raise InputError(f"tfds:{name_and_split} names no split. Write tfds:NAME-train.")
@@ -77,8 +77,8 @@ def _parts(name_and_split: str) -> re.Match[str]:
 
 
 def untransformed(name_and_split: str) -> str:
-    """What PEGASUS means by `tfds_transformed:` and this, as it is written after `tfds:`."""
-    parts = _parts(name_and_split)
+    """Translates PEGASUS's `tfds_transformed:NAME-SPLIT` into what follows `tfds:`."""
+    parts = _parse_name(name_and_split)
     name, split = parts["name"], parts["split"]
     rest = name_and_split[parts.end("split") :]
     if name == "common_crawl":
@@ -94,9 +94,9 @@ def untransformed(name_and_split: str) -> str:
 def read_tfds(name_and_split: str) -> Iterator[Row]:
     """Reads `NAME[/CONFIG]-SPLIT[-shard_N][-take_N]` from `TFDS_DATA_DIR`, in stored order.
 
-    A dataset's supervised pair of features also goes by the names `inputs` and `targets`.
+    A dataset's supervised pair of features is also available as `inputs` and `targets`.
     """
-    parts, builder = _parts(name_and_split), prepared_builder(name_and_split)
+    parts, builder = _parse_name(name_and_split), prepared_builder(name_and_split)
     pair = zip(LINE_COLUMNS, builder.info.supervised_keys or (), strict=False)
     aliases = {alias: name for alias, name in pair if isinstance(name, str)}
     try:
@@ -119,7 +119,7 @@ def read_tfds(name_and_split: str) -> Iterator[Row]:
 def prepared_builder(name_and_split: str) -> Any:
     import tensorflow_datasets as tfds  # Slow to import, and most runs do not need it.
 
-    name = _parts(name_and_split)["name"]
+    name = _parse_name(name_and_split)["name"]
     # TFDS would otherwise ask its public bucket about every dataset, local ones included.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     try:

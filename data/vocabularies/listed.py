@@ -1,11 +1,11 @@
-"""What all vocabularies share that are just a list of tokens."""
+"""The base class of vocabularies that are stored as a list of tokens."""
 
 import abc
 from collections.abc import Iterable
 
 
 class Listed(abc.ABC):
-    """Offers the calls of `SentencePieceProcessor` that a `Vocabulary` makes."""
+    """Provides the methods of `SentencePieceProcessor` that `Vocabulary` calls."""
 
     def __init__(self, pieces: list[str], *, pad: str, end: str, unknown: str | None) -> None:
         self._pieces = pieces

@@ -14,12 +14,12 @@ _NO_CHARACTER = "\u3013"
 
 
 def is_subword_file(content: bytes) -> bool:
-    # SentencePiece's own .vocab listing starts alike, but has a score after a tab.
+    # SentencePiece's own .vocab listing starts the same way, but has a score after a tab.
     return bool(_START.match(content)) and b"\t" not in content.partition(b"\n")[0]
 
 
 class Subwords(Listed):
-    """It has no unknown token: any character can be spelled by its number."""
+    """A subword vocabulary. It needs no unknown token: it can spell any character's code point."""
 
     def __init__(self, content: bytes, name: str) -> None:
         try:
@@ -39,9 +39,9 @@ class Subwords(Listed):
         words = ["".join(run) for _, run in itertools.groupby(text, _is_alphanumeric)]
         # A lone space between two words is implied.
         kept = (w for n, w in enumerate(words) if w != " " or n in (0, len(words) - 1))
-        return [number for word in kept for number in self._match(self._escaped(word))]
+        return [number for word in kept for number in self._match(self._escape(word))]
 
-    def _escaped(self, word: str) -> str:
+    def _escape(self, word: str) -> str:
         word = word.replace("\\", "\\\\").replace("_", "\\u")
         return "".join(c if c in self._alphabet else f"\\{ord(c)};" for c in word) + "_"
 
@@ -58,7 +58,7 @@ class Subwords(Listed):
     def decode(self, ids: Iterable[int]) -> str:
         escaped = filter(None, "".join(self.id_to_piece(ids)).split("_"))
         parts, follows_word = [], False
-        for word in (_ESCAPE.sub(_unescaped, word) for word in escaped):
+        for word in (_ESCAPE.sub(_unescape, word) for word in escaped):
             is_word = _is_alphanumeric(word[0])
             parts.append(" " + word if is_word and follows_word else word)
             follows_word = is_word
@@ -69,7 +69,7 @@ def _is_alphanumeric(character: str) -> bool:
     return unicodedata.category(character)[0] in "LN"
 
 
-def _unescaped(match: re.Match[str]) -> str:
+def _unescape(match: re.Match[str]) -> str:
     if not match[1].endswith(";"):
         return "_" if match[1] == "u" else "\\"
     # A model may write any number, and a surrogate could not be printed.

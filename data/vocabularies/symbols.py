@@ -31,7 +31,7 @@ def _split(text: str, unit: str) -> list[str]:
 
 
 def build_symbols(texts: Iterable[str], unit: str, size: int) -> bytes:
-    """At most `size` tokens, commonest first. Bytes and amino acids need no texts."""
+    """Returns a vocabulary file with the `size` commonest tokens, or all bytes or amino acids."""
     if unit == "bytes":
         tokens = [f"{byte:02x}" for byte in range(256)]
     elif unit == "amino_acids":
@@ -47,18 +47,18 @@ def build_symbols(texts: Iterable[str], unit: str, size: int) -> bytes:
 
 
 class Symbols(Listed):
-    """Six reserved ids come before the file's tokens. Of those, a text can hold only `<unk>`."""
+    """Six reserved tokens, then the file's. `<unk>` is the only reserved one that text can give."""
 
     def __init__(self, content: bytes, name: str) -> None:
         try:
             stored = json.loads(content)
             self.unit, tokens = stored["unit"], stored["tokens"]
-            is_sound = self.unit in UNITS and isinstance(tokens, list) and "".join(tokens).encode()
+            is_valid = self.unit in UNITS and isinstance(tokens, list) and "".join(tokens).encode()
             if self.unit == "bytes":
                 bytes.fromhex("".join(tokens))
         except (ValueError, KeyError, TypeError, RecursionError):
-            is_sound = False
-        if not is_sound:
+            is_valid = False
+        if not is_valid:
             raise InputError(
                 f'{name} is not a whole vocabulary: it needs "tokens", and as "unit" one of '
                 f"{', '.join(UNITS)}. Make one with `seqsmith data vocab`."

@@ -18,7 +18,7 @@ def is_wordpiece_file(content: bytes) -> bool:
 
 
 class WordPieces(Listed):
-    """With `lowercase` None, text is lower-cased unless the vocabulary holds capitals."""
+    """A WordPiece vocabulary. By default it lower-cases text if its tokens have no capitals."""
 
     def __init__(self, content: bytes, name: str, lowercase: bool | None) -> None:
         try:
@@ -41,7 +41,7 @@ class WordPieces(Listed):
         tokenizer: Any = tokenizers.Tokenizer(model)
         tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=self.lowercase)
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-        # From version 1 on, a `Tokenizer` is only a description.
+        # From tokenizers 1.0 on, a `Tokenizer` must be compiled before it can encode.
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def encode(self, text: str) -> list[int]:
