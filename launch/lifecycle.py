@@ -13,10 +13,10 @@ from seqsmith.launch.status import (
     Resources,
     Status,
     find_resources,
-    look,
     read_log,
     read_record,
-    remember,
+    read_status,
+    save_model_dir,
 )
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def delete(tpu: Tpu, resources: Resources) -> None:
 def submit(job: TpuJob, bundle: Bundle) -> Status:
     """Stages the job and creates its TPU, unless it is already under way or done."""
     tpu = job.tpu
-    before = look(tpu, job.model_dir)
+    before = read_status(tpu, job.model_dir)
     require_ours(tpu, before.resources)
     is_same = before.record is not None and before.record.fingerprint == job.fingerprint
     if before.is_active and before.resources.fingerprint != job.fingerprint:
@@ -68,7 +68,7 @@ def submit(job: TpuJob, bundle: Bundle) -> Status:
         )
     if before.is_active or (is_same and before.state == "succeeded"):
         log.info("This job was submitted before (%s), so no TPU is created.", before.state)
-        remember(tpu, job.model_dir)
+        save_model_dir(tpu, job.model_dir)
         return before
     is_kept = before.record and before.record.keep and before.resources.state == "running"
     if is_kept or before.state == "stopped":
@@ -82,9 +82,9 @@ def submit(job: TpuJob, bundle: Bundle) -> Status:
     delete(tpu, before.resources)
     log.info("Copying the code and the inputs to %s.", job.model_dir)
     gcloud.run(bundle.upload_command())
-    remember(tpu, job.model_dir)
+    save_model_dir(tpu, job.model_dir)
     _create(job, bundle)
-    status = look(tpu, job.model_dir)
+    status = read_status(tpu, job.model_dir)
     _require_accepted(status)
     return status
 
@@ -92,7 +92,7 @@ def submit(job: TpuJob, bundle: Bundle) -> Status:
 def _require_sole_writer(job: TpuJob) -> None:
     record = read_record(job.model_dir)
     if record and record.exit_status is None and record.tpu != job.tpu:
-        other = look(record.tpu)
+        other = read_status(record.tpu)
         if other.is_active and other.model_dir == job.model_dir:
             raise LaunchError(
                 f"{record.tpu.name} is already training in {job.model_dir}. Use another "
@@ -153,7 +153,7 @@ class Watcher:
         failures = 0
         while True:
             try:
-                status = look(self._job.tpu, self._job.model_dir)
+                status = read_status(self._job.tpu, self._job.model_dir)
                 self._show(read_log(self._job.model_dir))
                 return status
             except GcloudError as error:

@@ -130,7 +130,7 @@ def read_log(model_dir: str) -> str:
     return gcloud.run_if_found(storage_command("cat", job_file(model_dir, LOG))) or ""
 
 
-def look(tpu: Tpu, model_dir: str | None = None) -> Status:
+def read_status(tpu: Tpu, model_dir: str | None = None) -> Status:
     """Returns the status of a TPU's job. `model_dir` locates the record once the TPU is gone."""
     # The TPU is read before the record, since a job writes its record and then deletes its TPU.
     resources = find_resources(tpu)
@@ -147,7 +147,7 @@ def _note_path(tpu: Tpu) -> Path:
     return Path(root, "seqsmith", "jobs", tpu.project, tpu.zone, f"{tpu.name}.json")
 
 
-def remember(tpu: Tpu, model_dir: str) -> None:
+def save_model_dir(tpu: Tpu, model_dir: str) -> None:
     """Saves the job's model directory on this machine, so that its name is enough to find it."""
     try:
         _note_path(tpu).parent.mkdir(parents=True, exist_ok=True)
@@ -156,7 +156,7 @@ def remember(tpu: Tpu, model_dir: str) -> None:
         log.warning("%s. Once the TPU is gone, status and logs will need --model_dir.", error)
 
 
-def recall(tpu: Tpu) -> str | None:
+def saved_model_dir(tpu: Tpu) -> str | None:
     try:
         return json.loads(_note_path(tpu).read_text())["model_dir"]
     except (OSError, ValueError, KeyError, TypeError):

@@ -161,23 +161,25 @@ def promises(line):
     return found | {f"{name} needs only ({', '.join(required)})"}
 
 
-def broken_promises(recorded, current):
-    kept = set().union(*map(promises, current))
-    return sorted(set().union(*map(promises, recorded)) - kept)
+def all_promises(lines):
+    return set().union(*map(promises, lines))
 
 
 def record(path, current):
-    """Writes the lines, unless that would drop something. Recorded lines keep their order."""
+    """Appends what is new to the file, unless something that it records is gone."""
     recorded = path.read_text().splitlines()
-    if broken := broken_promises(recorded, current):
+    known = all_promises(recorded)
+    if broken := sorted(known - all_promises(current)):
         sys.exit("\n  ".join([f"{path.name} may only grow. Put these back:", *broken]))
-    new = [line for line in current if line not in recorded]
-    # A line that has gained an argument, a flag or a choice takes the place of the old one.
-    merged = [
-        line if line in current else next(x for x in new if promises(line) <= promises(x))
-        for line in recorded
-    ]
-    path.write_text("".join(f"{line}\n" for line in dict.fromkeys(merged + new)))
+    for line in current:
+        if promises(line) <= known:
+            continue
+        if line.startswith("seqsmith "):
+            command, _, flags = line.partition(": ")
+            new_flags = [flag for flag in flags.split() if f"{command} {flag}" not in known]
+            line = f"{command}: {' '.join(new_flags)}"
+        recorded.append(line)
+    path.write_text("".join(f"{line}\n" for line in recorded))
 
 
 if __name__ == "__main__":

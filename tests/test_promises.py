@@ -15,8 +15,9 @@ VERSION_1 = ROOT / "tests/format_1"
 
 
 def test_the_public_surface_is_the_recorded_one():
-    """A line may gain something, through `python -m tests.surface`. None may lose anything."""
-    assert sorted(surface.lines()) == sorted(surface.FILE.read_text().splitlines())
+    """`python -m tests.surface` records what was added. Nothing may be lost."""
+    recorded = surface.FILE.read_text().splitlines()
+    assert surface.all_promises(surface.lines()) == surface.all_promises(recorded)
 
 
 RECORDED = ["a.f(x, y=1, *, z=None)", "seqsmith go: --far --fast", "b.key = 'x' x|y", "task lm"]
@@ -49,7 +50,8 @@ def test_recording_the_surface_adds_what_is_new(tmp_path):
     path.write_text("\n".join(RECORDED))
     grown = ["a.f(x, y=1, w=0, *, z=None)", "seqsmith go: --far --fast --up", "b.key = 'x' x|y|z"]
     surface.record(path, ["a.g()", "task lm", *grown])
-    assert path.read_text().splitlines() == [*grown, "task lm", "a.g()"]
+    added = ["a.g()", grown[0], "seqsmith go: --up", grown[2]]
+    assert path.read_text().splitlines() == RECORDED + added
 
 
 def test_a_model_directory_of_format_1_predicts_and_resumes(tmp_path):

@@ -22,7 +22,7 @@ def _spell(token: str, ids: Mapping[str, int]) -> list[int]:
     return found
 
 
-def remapped(table: np.ndarray, rows: Sequence[Sequence[int]]) -> np.ndarray:
+def remap_rows(table: np.ndarray, rows: Sequence[Sequence[int]]) -> np.ndarray:
     """Returns [new V, D] from [old V, D]: the mean of each token's `rows`, or else of all rows."""
     overall = table.mean(0)
     return np.stack([table[list(ids)].mean(0) if ids else overall for ids in rows])

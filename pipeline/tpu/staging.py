@@ -15,7 +15,7 @@ from seqsmith.launch.bundle import Bundle, plain_name
 from seqsmith.launch.job import bucket_of
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, extra_files, open_source
-from seqsmith.pipeline.checkpoints.huggingface.folder import FOLDER_FILES, HUB_PREFIX, weight_files
+from seqsmith.pipeline.checkpoints.huggingface.folder import FOLDER_FILES, HUB_PREFIX
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_files
 
@@ -121,8 +121,9 @@ class Staging:
         source = open_source(name, self._given.get(_CONFIG_KEYS[key]))
         prefix = source.location
         if source.format == "huggingface":
-            others = _find_files(prefix, [*FOLDER_FILES, *extra_files()])
-            return self._stage_files(weight_files(prefix) + others)
+            # The files decide the folder's name in the bucket, by which a resumed run knows it.
+            patterns = [*_COMPANIONS, *FOLDER_FILES, "*.safetensors", *extra_files()]
+            return self._stage_files(_find_files(prefix, patterns))
         paths = checkpoint_files(prefix)
         paths += _find_files(os.path.dirname(prefix), [*_COMPANIONS, *extra_files()])
         # Wherever it was found here, on the TPU it lies beside the checkpoint.

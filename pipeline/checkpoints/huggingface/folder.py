@@ -67,7 +67,7 @@ def read_config(folder: str, model_config: str | None) -> Companions:
     return Companions(folder, path, files.read_json_object(path))
 
 
-def weight_files(folder: str) -> list[str]:
+def _weight_files(folder: str) -> list[str]:
     names = files.list_names(folder)
     if "model.safetensors" in names:
         names = ["model.safetensors"]
@@ -84,7 +84,7 @@ def weight_files(folder: str) -> list[str]:
 
 
 def open_weights(folder: str) -> Store:
-    paths = [_local_copy(path) for path in weight_files(folder)]
+    paths = [_local_copy(path) for path in _weight_files(folder)]
     file_of, shapes = {}, {}
     for path in paths:
         try:

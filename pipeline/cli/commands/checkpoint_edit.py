@@ -16,9 +16,9 @@ from seqsmith.model_fns.decoding.search import MAX_LENGTH
 from seqsmith.model_fns.networks.transformer import START_IDS
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
-from seqsmith.pipeline.checkpoints.families.detect import names_a_source, open_source
+from seqsmith.pipeline.checkpoints.families.detect import extra_files, names_a_source, open_source
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
-from seqsmith.pipeline.checkpoints.remapping import match_tokens, remapped
+from seqsmith.pipeline.checkpoints.remapping import match_tokens, remap_rows
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, read_tensors, write_tensors
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.jobs.job import Job
@@ -80,7 +80,8 @@ def strip(arguments: Arguments) -> Results:
         )
     else:
         names = files.list_names(beside.path)
-        paths = [beside.file(name) for p in CONFIG_FILES for name in fnmatch.filter(names, p)]
+        patterns = [*CONFIG_FILES, *extra_files()]
+        paths = [beside.file(name) for p in patterns for name in fnmatch.filter(names, p)]
         for path in filter(None, [*paths, vocabulary]):
             tf.io.gfile.copy(path, os.path.join(output, os.path.basename(path)), overwrite=True)
     write_tensors(os.path.join(output, os.path.basename(prefix)), tensors)
@@ -136,7 +137,7 @@ def remap(arguments: Arguments) -> Results:
     start = START_IDS[model.job.config.model.decoder_start]
     if model.job.config.model.num_decoder_layers:
         rows[start] = [start]
-    weights |= {name: remapped(weights[name], rows) for name in _TABLES if name in weights}
+    weights |= {name: remap_rows(weights[name], rows) for name in _TABLES if name in weights}
     job = _resized(model.job, vocab_size=size).with_sections(vocab=config)
     job = dataclasses.replace(job, vocabulary=new)
     copied = len(set(old_tokens) & set(new.tokens()))

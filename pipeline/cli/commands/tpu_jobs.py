@@ -8,7 +8,7 @@ from typing import Any
 from seqsmith.launch import gcloud, gcloud_arguments, lifecycle
 from seqsmith.launch.errors import LaunchError
 from seqsmith.launch.job import Tpu, checked_model_dir
-from seqsmith.launch.status import Status, find_resources, look, read_log, recall
+from seqsmith.launch.status import Status, find_resources, read_log, read_status, saved_model_dir
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,10 @@ def named_tpu(flags: Mapping[str, Any]) -> Tpu:
 
 def _find(flags: Mapping[str, Any]) -> Status:
     tpu = named_tpu(flags)
-    model_dir = checked_model_dir(flags["model_dir"]) if "model_dir" in flags else recall(tpu)
-    found = look(tpu, model_dir)
+    model_dir = (
+        checked_model_dir(flags["model_dir"]) if "model_dir" in flags else saved_model_dir(tpu)
+    )
+    found = read_status(tpu, model_dir)
     lifecycle.require_ours(tpu, found.resources)
     if not (found.resources or found.record):
         raise LaunchError(

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli import entry
-from tests.support import PAIRS, POINTS, ROOT, command, run, write_jsonl
+from tests.support import PAIRS, POINTS, ROOT, command, results, run, write_jsonl
 
 
 def lines(done):
@@ -96,3 +97,13 @@ def test_help_does_not_import_tensorflow(words):
     assert "usage: seqsmith" in done.stdout
     assert "absl.flags" in done.stderr
     assert "tensorflow" not in done.stderr
+
+
+def test_the_encoding_flag_reaches_every_file_that_a_command_reads(tmp_path):
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_bytes("inputs,targets\nпривет,да\nмир,нет\n".encode("cp1251"))
+    flags = ["data", "check", "--data", tmp_path / "a.csv", "--eval_data", tmp_path / "b.csv"]
+    with pytest.raises(InputError, match=r"line 2: not UTF-8.*--encoding"):
+        results(*flags)
+    (found,) = results(*flags, "--task=classification", "--encoding=cp1251")
+    assert (found["labels"], found["overlap"]["rows"]) == ({"да": 1, "нет": 1}, 2)
