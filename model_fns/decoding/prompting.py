@@ -35,11 +35,8 @@ class _Prompted:
         written = (t - _lengths(state.prompt))[:, None, None]
         ids, prompted = tf.range(logits.shape[-1]), tf.gather(state.prompt, t, axis=1)
         is_forced = tf.equal(ids, tf.where(written < 0, prompted[:, None, None], EOS))
-        is_allowed = tf.where(
-            (written < 0) | (written >= self._most),
-            is_forced,
-            ~is_forced | (written >= self._least),
-        )
+        must_force = (written < 0) | (written >= self._most)
+        is_allowed = tf.where(must_force, is_forced, ~is_forced | (written >= self._least))
         return tf.where(is_allowed, logits, NEVER), state._replace(inner=inner)
 
 

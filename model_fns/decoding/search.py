@@ -1,5 +1,6 @@
 """Greedy decoding, sampling and beam search, in the graph. B batch, K beams, T time."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -132,13 +133,11 @@ class _Beams(NamedTuple):
 def _beam_search(decoder: Decoder, config: DecodeConfig, rows: Any, length: int) -> Search:
     """PEGASUS's search: of the 2K likeliest extensions, K go on and the ended ones compete."""
     size = config.beam_size
+    pick = functools.partial(tf.gather, batch_dims=1)
 
     def penalty(tokens: Any) -> tf.Tensor:
         ratio = (config.beam_start + tf.cast(tokens, tf.float32)) / (config.beam_start + 1)
         return ratio**config.beam_alpha
-
-    def pick(x: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-        return tf.gather(x, indices, batch_dims=1)
 
     def advance(t: tf.Tensor, beams: _Beams, state: Any) -> tuple[_Beams, Any]:
         logits, state = decoder.step(state, t, beams.latest)
@@ -158,10 +157,8 @@ def _beam_search(decoder: Decoder, config: DecodeConfig, rows: Any, length: int)
 
         alive, kept = tf.math.top_k(tf.where(ended, 4 * NEVER, log_probs), size)
         best_score = tf.maximum(top_score, beams.best_score)
-        return (
-            _Beams(pick(ids, kept), pick(tokens, kept), alive, best_ids, best_score),
-            decoder.follow(state, t, pick(parents, kept)),
-        )
+        beams = _Beams(pick(ids, kept), pick(tokens, kept), alive, best_ids, best_score)
+        return beams, decoder.follow(state, t, pick(parents, kept))
 
     def can_improve(beams: _Beams) -> tf.Tensor:
         # A log-probability only falls and the penalty only grows, so this bound is exact.

@@ -11,13 +11,8 @@ import numpy as np
 import regex
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
-TEXT_METRICS: tuple[str, ...] = (
-    *ROUGE_KINDS,
-    "bleu",
-    "empty_rate",
-    "repetitive_rate",
-    "cut_off_rate",
-)
+_RATES = ("empty_rate", "repetitive_rate", "cut_off_rate")
+TEXT_METRICS: tuple[str, ...] = (*ROUGE_KINDS, "bleu", *_RATES)
 
 # Scripts that put no spaces between words are compared character by character.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -101,6 +96,5 @@ class TextMetrics:
         """ROUGE F and corpus BLEU on 0-100, the rates on 0-1."""
         counts = self._bleu_counts.tolist()
         bleu = self._bleu.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], "exp")
-        return {name: total / self._rows for name, total in self._sums.items()} | {
-            "bleu": bleu.score
-        }
+        means = {name: total / self._rows for name, total in self._sums.items()}
+        return means | {"bleu": bleu.score}

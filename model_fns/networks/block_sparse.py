@@ -14,7 +14,7 @@ import tensorflow as tf
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import attention_weights
-from seqsmith.model_fns.networks.positions import mask_bias
+from seqsmith.model_fns.networks.positions import mask_bias, same_segment
 
 _PRETRAINED_LENGTHS = (1024, 2048, 3072, 4096)
 _RANDOM_WITHIN = 1024
@@ -29,22 +29,20 @@ def random_plan(length: int, block: int, count: int, heads: int, layer: int) -> 
     """
     blocks, random = length // block, np.random.RandomState(layer)
     plan = np.full([heads, max(blocks, max(_PRETRAINED_LENGTHS) // block), count], _NO_BLOCK)
-
-    def note(head: int, row: int, drawn: list[int]) -> None:
-        plan[head, row, : len(drawn[:count])] = drawn[:count]
-
     if length in _PRETRAINED_LENGTHS:
         for head in range(heads):
             for row in range(1, plan.shape[1] - 1):
                 far = [i for i in range(1, _RANDOM_WITHIN // block) if abs(i - row) > 1]
-                note(head, row, list(random.permutation(far)))
+                drawn = list(random.permutation(far))[:count]
+                plan[head, row, : len(drawn)] = drawn
         return plan[:, :blocks]
     end = min(blocks, 2 * count + 5)
     for row in range(1, blocks):
         seen = {0, end - 1, row - 1, row, row + 1}
         seen |= {end - 2} if row == 1 else {1} if row == end - 2 else set()
         for head in range(heads):
-            note(head, row, [i for i in random.permutation(end) if i not in seen])
+            drawn = [i for i in random.permutation(end) if i not in seen][:count]
+            plan[head, row, : len(drawn)] = drawn
     return plan[:, :blocks]
 
 
@@ -101,15 +99,13 @@ def block_sparse_attention(
 
     for block in {0, blocks - 1}:
         place = tf.minimum(block, filled)
-        allowed = tf.equal(ids[:, place][:, None, :, None], segments[:, None, None, :])
+        allowed = same_segment(ids[:, place], segments)
         everything = _attend(blocked[:, :, place], keys, values, allowed)
         is_here = tf.equal(tf.range(filled), block)[:, None, None]
         result = tf.where(is_here, everything[:, :, None], result)
     return tf.reshape(result, [rows, heads, filled * size, width])[:, :, :time]
 
 
-def _attend(
-    queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, allowed: tf.Tensor
-) -> tf.Tensor:
-    scores = tf.matmul(queries, keys, transpose_b=True)
-    return tf.matmul(attention_weights(scores, mask_bias(allowed, tf.float32)), values)
+def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    scores = tf.matmul(query, key, transpose_b=True)
+    return tf.matmul(attention_weights(scores, mask_bias(mask)), value)

@@ -43,10 +43,9 @@ class CachedTransformer(Recurrent):
         weights = transformer_weights(dataclasses.replace(model, positions="relative"))
         del weights["decoder/relative_bias"]
         distances = config.block_len if config.attention == "expire" else config.span
-        weights[_POSITIONS] = Weight(
-            (min(distances, self._cache_len), model.head_width), stddev=1.0
-        )
-        for scope in self.layer_scopes:
+        shape = (min(distances, self._cache_len), model.head_width)
+        weights[_POSITIONS] = Weight(shape, stddev=1.0)
+        for scope in self.model.layer_scopes("decoder"):
             if config.attention == "adaptive":
                 weights[f"{scope}/span/share"] = Weight((model.num_heads,))
             if config.attention == "expire":
@@ -59,7 +58,8 @@ class CachedTransformer(Recurrent):
         return {name: (0.0, 1.0) for name in self.weights() if name.endswith("/span/share")}
 
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(self.layer_scopes, (self._cache_len, self.model.hidden_size))
+        shape = (self._cache_len, self.model.hidden_size)
+        return dict.fromkeys(self.model.layer_scopes("decoder"), shape)
 
     def read(
         self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
@@ -70,7 +70,7 @@ class CachedTransformer(Recurrent):
         x, after, spans, penalties = self.embed(context, ids), {}, [], []
         if self.model.norm_place == "post":
             x = layers.norm(x, "decoder")
-        for scope in self.layer_scopes:
+        for scope in self.model.layer_scopes("decoder"):
             seen = tf.concat([tf.cast(state[scope], x.dtype), x], 1)
             if lengths is None:
                 kept = tf.ensure_shape(seen[:, time:], state[scope].shape)
@@ -83,7 +83,7 @@ class CachedTransformer(Recurrent):
                     learned = self._adaptive(context, scope, distance, real)
                 else:
                     learned = self._expiring(context, scope, seen, distance, real)
-                mask = self._faded(learned.left) * mask
+                mask = tf.clip_by_value(1 + learned.left / self.config.ramp, 0.0, 1.0) * mask
                 spans.append(learned.spans)
                 penalties.append(learned.penalty)
             layer = functools.partial(self._layer, scope)
@@ -117,9 +117,6 @@ class CachedTransformer(Recurrent):
         spans = tf.reduce_sum(lifetimes[:, self._cache_len :] * real, 1)
         return _Learned(left[:, None], spans, penalty)
 
-    def _faded(self, left: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(1 + left / self.config.ramp, 0.0, 1.0)
-
     def _layer(self, scope: str, context: Context, *inputs: tf.Tensor) -> tf.Tensor:
         x, seen, mask, positions = inputs
         layers, site = Layers(context, self.model, Grid(self.model.num_heads)), f"{scope}/shares"
@@ -127,7 +124,7 @@ class CachedTransformer(Recurrent):
         def pattern(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
             scores = tf.matmul(queries, keys, transpose_b=True)
             scores += _by_key(project(queries, positions, transposed=True), self._cache_len)
-            shares = attention_weights(tf.cast(scores, tf.float32), mask_bias(mask > 0, tf.float32))
+            shares = attention_weights(tf.cast(scores, tf.float32), mask_bias(mask > 0))
             if self.config.attention != "fixed":
                 shares *= mask
                 shares /= tf.reduce_sum(shares, -1, keepdims=True) + 1e-8

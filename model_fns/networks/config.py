@@ -115,6 +115,10 @@ class ModelConfig(Section):
                 f"Lower it, or run `seqsmith checkpoint extend --max_positions {length}`."
             )
 
+    def layer_scopes(self, stack: str) -> list[str]:
+        depth = self.num_encoder_layers if stack == "encoder" else self.num_decoder_layers
+        return [f"{stack}/layer_{number}" for number in range(depth)]
+
     def is_sparse_at(self, max_input_len: int) -> bool:
         """Returns whether the encoder uses block-sparse attention for inputs of this length."""
         return self.attention == "block_sparse" and max_input_len > _LONGEST_WITH_FULL_ATTENTION
@@ -130,14 +134,16 @@ class ModelConfig(Section):
 
 
 T5_V1_1 = {"activation": "gelu", "gated": True, "tie_embeddings": False, "scale_logits": False}
-PEGASUS = {
+_CLASSIC = {
     "norm": "layer",
-    "norm_epsilon": 1e-12,
-    "positions": "sinusoidal",
     "ffn_bias": True,
     "scale_attention": True,
     "scale_embeddings": True,
     "scale_logits": False,
+}
+PEGASUS = _CLASSIC | {
+    "norm_epsilon": 1e-12,
+    "positions": "sinusoidal",
     "decoder_start": "zeros",
     "dropout_style": "pegasus",
 }
@@ -157,15 +163,7 @@ BIGBIRD_ROBERTA = BIGBIRD_PEGASUS | {
 BERT = BIGBIRD_ROBERTA | {"attention": "full", "max_positions": 512, "token_types": 2}
 # Norms before the sublayers let a model from scratch take a high rate.
 _PROTEIN = BERT | {"norm_place": "pre", "max_positions": 2048, "token_types": 0, "dropout": 0.0}
-_STREAM = {
-    "norm": "layer",
-    "ffn_bias": True,
-    "scale_attention": True,
-    "scale_embeddings": True,
-    "scale_logits": False,
-    "dropout": 0.2,
-    "dropout_style": "bert",
-}
+_STREAM = _CLASSIC | {"dropout": 0.2, "dropout_style": "bert"}
 TARGET_SPACES = 32
 
 

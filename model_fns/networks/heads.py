@@ -7,6 +7,7 @@ from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.layers import ACTIVATIONS, Layers, project
+from seqsmith.model_fns.networks.layout import norm_weights
 from seqsmith.model_fns.networks.transformer import Output
 
 HEADS = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
@@ -26,9 +27,7 @@ def pooler_weights(config: ModelConfig) -> dict[str, Weight]:
 
 def masked_lm_weights(config: ModelConfig) -> dict[str, Weight]:
     weights = linear_weights(config, "masked_lm/dense", config.hidden_size)
-    weights["masked_lm/LayerNorm/gamma"] = Weight((config.hidden_size,), mean=1.0)
-    if config.norm == "layer":
-        weights["masked_lm/LayerNorm/beta"] = Weight((config.hidden_size,))
+    weights |= norm_weights(config, "masked_lm")
     return weights | {"masked_lm/output_bias": Weight((config.vocab_size or 0,))}
 
 

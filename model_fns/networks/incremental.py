@@ -59,24 +59,23 @@ class IncrementalDecoder:
         self._network = network
         self._layers = Layers(context, config, _Beams(config.num_heads, beams))
         self._beams, self._length, self._static = beams, length, on_tpu(context)
-        self._scopes = [f"decoder/layer_{layer}" for layer in range(config.num_decoder_layers)]
+        self._scopes = config.layer_scopes("decoder")
         last, keys = tf.constant([length - 1]), tf.range(2 * length - 1)
         self._bias_by_distance = network.position_bias("decoder", last, keys)
         # A product of few rows with a transposed matrix takes twice as long. So do the keys'.
         self._table = tf.transpose(context.weight(network.logits_table()))
+        seen = []
         if isinstance(memory, Output):
             layers, segments = Layers(context, config, memory.grid), memory.segments
-            seen = [
-                layers.keys_values(memory.values, f"{s}/memory_attention") for s in self._scopes
-            ]
+            for scope in self._scopes:
+                seen.append(layers.keys_values(memory.values, f"{scope}/memory_attention"))
         else:
-            seen, segments = [], tf.ones([memory, 1], tf.int32)
-
+            segments = tf.ones([memory, 1], tf.int32)
         rows = shape_of(segments)[0]
         empty = tf.zeros([rows, config.num_heads, 0, config.head_width], context.dtype)
         self.state = State(
             [KeysValues(tf.linalg.matrix_transpose(keys), values) for keys, values in seen],
-            mask_bias(segments[:, None, None, :] > 0, tf.float32),
+            mask_bias(segments[:, None, None, :] > 0),
             [KeysValues(empty, empty) for _ in self._scopes],
             tf.zeros([rows, beams, length], tf.int32) + tf.range(beams)[:, None],
         )
@@ -126,7 +125,7 @@ class IncrementalDecoder:
             return bias
         beam = tf.range(tf.size(time)) % self._beams
         is_own = tf.equal(tf.gather(state.ancestors, time, axis=2), beam)
-        return bias + mask_bias(is_own, tf.float32)[:, None]
+        return bias + mask_bias(is_own)[:, None]
 
     def _writer(self, state: State, t: tf.Tensor) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
         """A function from an entry of `past` and its part for time t, [B, H, K, d], to the next."""

@@ -6,11 +6,8 @@ from seqsmith.model_fns.networks.config import TARGET_SPACES, ModelConfig
 
 def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
     """Every weight by name. Kernels are [inputs, outputs], with heads contiguous."""
-    hidden, ffn, inner = (
-        config.hidden_size,
-        config.filter_size,
-        config.num_heads * config.head_width,
-    )
+    hidden, ffn = config.hidden_size, config.filter_size
+    inner = config.num_heads * config.head_width
     assert config.vocab_size is not None
     spread = 1.0 if config.has_unit_embeddings else hidden**-0.5
     table = Weight((config.vocab_size, hidden), stddev=spread)
@@ -25,13 +22,8 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
     if config.num_encoder_layers and config.target_space is not None:
         weights["encoder/target_space"] = Weight((TARGET_SPACES, hidden), stddev=hidden**-0.5)
 
-    def add_norm(scope: str) -> None:
-        weights[f"{scope}/LayerNorm/gamma"] = Weight((hidden,), mean=1.0)
-        if config.norm == "layer":
-            weights[f"{scope}/LayerNorm/beta"] = Weight((hidden,))
-
     def add_attention(scope: str) -> None:
-        add_norm(scope)
+        weights.update(norm_weights(config, scope))
         for part in "qkv":
             weights[f"{scope}/{part}_proj/kernel"] = Weight.glorot(hidden, inner)
         if not config.scale_attention:
@@ -40,32 +32,39 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
             weights[f"{scope}/q_proj/kernel"] = Weight((hidden, inner), stddev=stddev)
         weights[f"{scope}/output_proj/kernel"] = Weight.glorot(inner, hidden)
         if config.attention_bias:
-            for part in ("q", "k", "v", "output"):
-                weights[f"{scope}/{part}_proj/bias"] = Weight(
-                    (hidden if part == "output" else inner,)
-                )
+            for part in "qkv":
+                weights[f"{scope}/{part}_proj/bias"] = Weight((inner,))
+            weights[f"{scope}/output_proj/bias"] = Weight((hidden,))
 
     def add_ffn(scope: str) -> None:
-        add_norm(scope)
+        weights.update(norm_weights(config, scope))
         shapes = {"dense": (hidden, ffn), "dense_1": (ffn, hidden)}
-        for name, shape in (shapes | ({"linear": (hidden, ffn)} if config.gated else {})).items():
+        if config.gated:
+            shapes["linear"] = (hidden, ffn)
+        for name, shape in shapes.items():
             weights[f"{scope}/{name}/kernel"] = Weight.glorot(*shape)
             if config.ffn_bias:
                 weights[f"{scope}/{name}/bias"] = Weight(shape[1:])
 
-    depths = {"encoder": config.num_encoder_layers, "decoder": config.num_decoder_layers}
-    for stack, depth in depths.items():
-        if not depth:
+    for stack in ("encoder", "decoder"):
+        if not config.layer_scopes(stack):
             continue
         if config.positions == "relative":
             shape = (config.relative_buckets, config.num_heads)
             weights[f"{stack}/relative_bias"] = Weight(shape, stddev=1.0)
-        for layer in range(depth):
-            add_attention(f"{stack}/layer_{layer}/self_attention")
+        for scope in config.layer_scopes(stack):
+            add_attention(f"{scope}/self_attention")
             if stack == "decoder" and config.num_encoder_layers:
-                add_attention(f"{stack}/layer_{layer}/memory_attention")
-            add_ffn(f"{stack}/layer_{layer}/ffn")
-        add_norm(stack)
+                add_attention(f"{scope}/memory_attention")
+            add_ffn(f"{scope}/ffn")
+        weights.update(norm_weights(config, stack))
     if config.num_decoder_layers and not config.tie_embeddings:
         weights["logits/weights"] = Weight((config.vocab_size, hidden), stddev=hidden**-0.5)
+    return weights
+
+
+def norm_weights(config: ModelConfig, scope: str) -> dict[str, Weight]:
+    weights = {f"{scope}/LayerNorm/gamma": Weight((config.hidden_size,), mean=1.0)}
+    if config.norm == "layer":
+        weights[f"{scope}/LayerNorm/beta"] = Weight((config.hidden_size,))
     return weights

@@ -18,20 +18,20 @@ class Lstm(Recurrent):
     def weights(self) -> dict[str, Weight]:
         hidden, tables = self.model.hidden_size, ("embeddings/weights", "logits/weights")
         weights = {k: x for k, x in transformer_weights(self.model).items() if k in tables}
-        for scope in self.layer_scopes:
+        for scope in self.model.layer_scopes("decoder"):
             weights[f"{scope}/lstm/kernel"] = Weight.glorot(hidden, 4 * hidden)
             weights[f"{scope}/lstm/recurrent_kernel"] = Weight.glorot(hidden, 4 * hidden)
             weights[f"{scope}/lstm/bias"] = Weight((4 * hidden,))
         return weights
 
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(self.layer_scopes, (2, self.model.hidden_size))
+        return dict.fromkeys(self.model.layer_scopes("decoder"), (2, self.model.hidden_size))
 
     def read(
         self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
     ) -> Read:
         x, after = tf.transpose(self.embed(context, ids), [1, 0, 2]), {}
-        for scope in self.layer_scopes:
+        for scope in self.model.layer_scopes("decoder"):
             outputs, cells = _layer(context, f"{scope}/lstm", x, state[scope])
             if lengths is None:
                 after[scope] = tf.stack([outputs[-1], cells[-1]], 1)

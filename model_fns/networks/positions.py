@@ -3,6 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from seqsmith.model_fns.networks.config import ModelConfig
+
 # Finite, so that a row that may see nothing gets a uniform softmax and not NaN.
 _HIDDEN = -1e9
 
@@ -20,11 +22,10 @@ def sinusoids(positions: tf.Tensor, width: int, kind: str) -> tf.Tensor:
     return tf.concat([tf.sin(angles), tf.cos(angles)], -1)
 
 
-def relative_buckets(
-    distance: tf.Tensor, *, buckets: int, max_distance: int, causal: bool
-) -> tf.Tensor:
+def relative_buckets(distance: tf.Tensor, config: ModelConfig, *, causal: bool) -> tf.Tensor:
     """T5's bucket for each int32 distance, query less key: exact nearby, logarithmic beyond."""
-    one_way = buckets if causal else buckets // 2
+    max_distance = config.relative_max_distance
+    one_way = config.relative_buckets if causal else config.relative_buckets // 2
     exact = one_way // 2
     # A table, since a device's logarithm can round a distance on a boundary either way.
     n = np.arange(max_distance + 1)
@@ -37,9 +38,9 @@ def relative_buckets(
     return ahead + tf.gather(table, tf.minimum(tf.abs(distance), max_distance))
 
 
-def mask_bias(visible: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def mask_bias(visible: tf.Tensor) -> tf.Tensor:
     """0 where `visible`, and a number that the softmax turns into 0 elsewhere."""
-    return tf.cast(~visible, dtype) * _HIDDEN
+    return tf.cast(~visible, tf.float32) * _HIDDEN
 
 
 def same_segment(queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:

@@ -100,10 +100,6 @@ class Recurrent(abc.ABC):
         x *= self.model.hidden_size**0.5 if self.model.scale_embeddings else 1.0
         return context.dropout(tf.cast(x, context.dtype), self.model.dropout, "embeddings")
 
-    @property
-    def layer_scopes(self) -> list[str]:
-        return [f"decoder/layer_{number}" for number in range(self.model.num_decoder_layers)]
-
 
 class _Beams(NamedTuple):
     first: tf.Tensor  # [B, K], the last token of the prompt
@@ -118,13 +114,9 @@ class Continuation:
         before = tf.maximum(tf.math.count_nonzero(prompt, 1, dtype=tf.int32) - 1, 0)
         state = network.read(context, prompt, network.start(prompt), before).state
         shapes = network.state_shapes()
-        self.state = tf.nest.map_structure(
-            lambda x: tf.stack([x] * beams, 1),
-            _Beams(
-                tf.gather(prompt, before, batch_dims=1),
-                {k: tf.ensure_shape(x, [prompt.shape[0], *shapes[k]]) for k, x in state.items()},
-            ),
-        )
+        first = tf.gather(prompt, before, batch_dims=1)
+        state = {k: tf.ensure_shape(x, [prompt.shape[0], *shapes[k]]) for k, x in state.items()}
+        self.state = tf.nest.map_structure(lambda x: tf.stack([x] * beams, 1), _Beams(first, state))
 
     def reserve(self, state: _Beams, tokens: tf.Tensor | int) -> _Beams:
         return state

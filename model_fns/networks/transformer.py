@@ -74,7 +74,7 @@ class Transformer:
 
     def encode(self, inputs: Tokens) -> Output:
         """The memory, of width D."""
-        return self._stack("encoder", self.config.num_encoder_layers, inputs)
+        return self._stack("encoder", inputs)
 
     def decode(self, targets: Tokens, memory: Output | None) -> Output:
         """float32, of width V: the logits of each target token, given those before it."""
@@ -83,7 +83,7 @@ class Transformer:
     def decoder_states(self, targets: Tokens, memory: Output | None) -> Output:
         """What those logits are computed from, of width D."""
         previous = targets._replace(ids=tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1])
-        return self._stack("decoder", self.config.num_decoder_layers, previous, memory)
+        return self._stack("decoder", previous, memory)
 
     def logits(self, output: Output) -> Output:
         table = self.context.weight(self.logits_table())
@@ -125,47 +125,40 @@ class Transformer:
         """
         config, causal = self.config, stack == "decoder"
         distance = queries[:, None] - keys[None, :]
-        bias = mask_bias(distance >= 0, tf.float32)[None] if causal else tf.zeros([1, 1, 1])
+        bias = mask_bias(distance >= 0)[None] if causal else tf.zeros([1, 1, 1])
         if config.positions == "relative":
-            buckets = relative_buckets(
-                distance,
-                buckets=config.relative_buckets,
-                max_distance=config.relative_max_distance,
-                causal=causal,
-            )
+            buckets = relative_buckets(distance, config, causal=causal)
             table = self.context.weight(f"{stack}/relative_bias", exact=True)
             # A product with one-hot rows, since the gradient of a gather is slow on a TPU.
             looked_up = project(tf.one_hot(buckets, config.relative_buckets), table)
             bias += tf.transpose(looked_up, [2, 0, 1])
         return bias[None]
 
-    def _stack(
-        self, stack: str, depth: int, tokens: Tokens, memory: Output | None = None
-    ) -> Output:
+    def _stack(self, stack: str, tokens: Tokens, memory: Output | None = None) -> Output:
         config, segments = self.config, tokens.segments
         grid = grid_of(self.context, config.num_heads, segments)
         layers = Layers(self.context, config, grid)
         ids, positions = grid.from_batch(tokens.ids), grid.from_batch(tokens.positions)
         types = 0 if tokens.types is None else grid.from_batch(tokens.types)
         x = self.embed(layers, ids, positions, stack, types)
-        sparse, seen = stack == "encoder" and config.is_sparse_at(self._max_input_len), [segments]
-        if not sparse:
+        seen = [segments]
+        if not self._is_sparse(stack):
             indices = tf.range(shape_of(segments)[1])
             bias = self.position_bias(stack, indices, indices)
-            seen = [bias + mask_bias(same_segment(segments, segments), tf.float32)]
+            seen = [bias + mask_bias(same_segment(segments, segments))]
         grids = [grid]
         if memory:
             grids.append(memory.grid)
             visible = same_segment(segments, memory.segments)
             # With an empty input, which BigBird's can be, a softmax would look at all the others.
             has_input = tf.cast(grid.from_batch(tf.reduce_any(visible, [1, 3])), x.dtype)
-            seen += [memory.values, mask_bias(visible, tf.float32), has_input[..., None]]
-        # Each layer of sparse attention has a pattern of its own.
-        for numbers in [[n] for n in range(depth)] if sparse else [list(range(depth))]:
-            layer = functools.partial(self._layer, stack, numbers[0], sparse, grids)
-            x = forward_pass(self.context).run_layer_stack(
-                [f"{stack}/layer_{n}" for n in numbers], layer, x, *seen
-            )
+            seen += [memory.values, mask_bias(visible), has_input[..., None]]
+        scopes = config.layer_scopes(stack)
+        # Each layer of sparse attention has its own pattern, so those layers cannot share a graph.
+        groups = [[scope] for scope in scopes] if self._is_sparse(stack) else [scopes]
+        for number, group in enumerate(groups):
+            layer = functools.partial(self._layer, stack, number, grids)
+            x = forward_pass(self.context).run_layer_stack(group, layer, x, *seen)
         self.context.tag(stack, grid.to_batch(x), mask=segments > 0)
         return Output(self.finish(layers, x, stack), grid, segments)
 
@@ -174,19 +167,16 @@ class Transformer:
             x = layers.norm(x, stack)
         return layers.dropout(x, stack) if self.config.dropout_style == "t5" else x
 
+    def _is_sparse(self, stack: str) -> bool:
+        return stack == "encoder" and self.config.is_sparse_at(self._max_input_len)
+
     def _layer(
-        self,
-        stack: str,
-        number: int,
-        sparse: bool,
-        grids: list[Grid],
-        context: Context,
-        *inputs: tf.Tensor,
+        self, stack: str, number: int, grids: list[Grid], context: Context, *inputs: tf.Tensor
     ) -> tf.Tensor:
         """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its masks."""
         x, pattern, *memory = inputs
         layers = Layers(context, self.config, grids[0])
-        if sparse:
+        if self._is_sparse(stack):
             pattern = functools.partial(
                 block_sparse_attention, self.config, self._max_input_len, number, pattern
             )

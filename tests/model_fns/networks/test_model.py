@@ -13,6 +13,7 @@ from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
+from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.positions import relative_buckets
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
 from seqsmith.model_fns.objectives import losses
@@ -88,7 +89,8 @@ def test_segments_in_one_row_do_not_see_each_other(tiny, preset):
 
 def test_relative_buckets_at_their_boundaries():
     def buckets(distances, causal):
-        return relative_buckets(tf.constant(distances), buckets=32, max_distance=128, causal=causal)
+        config = ModelConfig(relative_buckets=32, relative_max_distance=128)
+        return relative_buckets(tf.constant(distances), config, causal=causal)
 
     assert buckets([0, 7, 8, 15, 16, 32, 64, 500, -1, -64], False).numpy().tolist() == [
         *(0, 7, 8, 9, 10, 12, 14, 15, 17, 30)
