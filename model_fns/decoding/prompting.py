@@ -1,4 +1,4 @@
-"""Continuing a prompt with any decoder and any search. B batch, K beams, T time, V vocabulary."""
+"""Continues a prompt with any decoder and any search. B batch, T time."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import padded_to
 from seqsmith.model_fns.decoding.loop import Decoder
-from seqsmith.model_fns.decoding.search import NEVER, DecodeConfig, generate
+from seqsmith.model_fns.decoding.search import NEG_INF, DecodeConfig, generate
 
 
 class _State(NamedTuple):
@@ -18,10 +18,10 @@ class _State(NamedTuple):
 
 
 class _Prompted:
-    """Makes each token of the prompt certain, and then the end, once `most` more have come."""
+    """A `Decoder` that forces the prompt, then allows `min_new` to `max_new` more tokens."""
 
-    def __init__(self, inner: Decoder, prompt: tf.Tensor, least: int, most: int) -> None:
-        self._inner, self._least, self._most = inner, least, most
+    def __init__(self, inner: Decoder, prompt: tf.Tensor, min_new: int, max_new: int) -> None:
+        self._inner, self._min_new, self._max_new = inner, min_new, max_new
         self.state = _State(prompt, inner.state)
 
     def reserve(self, state: _State, tokens: tf.Tensor | int) -> _State:
@@ -32,12 +32,13 @@ class _Prompted:
 
     def step(self, state: _State, t: tf.Tensor, previous: tf.Tensor) -> tuple[tf.Tensor, _State]:
         logits, inner = self._inner.step(state.inner, t, previous)
-        written = (t - _lengths(state.prompt))[:, None, None]
-        ids, prompted = tf.range(logits.shape[-1]), tf.gather(state.prompt, t, axis=1)
-        is_forced = tf.equal(ids, tf.where(written < 0, prompted[:, None, None], EOS))
-        must_force = (written < 0) | (written >= self._most)
-        is_allowed = tf.where(must_force, is_forced, ~is_forced | (written >= self._least))
-        return tf.where(is_allowed, logits, NEVER), state._replace(inner=inner)
+        num_new = (t - _lengths(state.prompt))[:, None, None]
+        ids = tf.range(logits.shape[-1])
+        prompt_id = tf.gather(state.prompt, t, axis=1)
+        is_forced = tf.equal(ids, tf.where(num_new < 0, prompt_id[:, None, None], EOS))
+        must_force = (num_new < 0) | (num_new >= self._max_new)
+        is_allowed = tf.where(must_force, is_forced, ~is_forced | (num_new >= self._min_new))
+        return tf.where(is_allowed, logits, NEG_INF), state._replace(inner=inner)
 
 
 def _lengths(prompt: tf.Tensor) -> tf.Tensor:
@@ -53,9 +54,12 @@ def continued(
     most: int,
     length: int,
 ) -> dict[str, tf.Tensor]:
-    """`ids`, [B, most], are those after the prompt, [B, T]. `length` bounds both together."""
+    """Returns the `ids` that follow the prompt, [B, most], and their `scores`, [B].
+
+    `prompt` is [B, T]. `length` limits the prompt and the new tokens together.
+    """
     prompted = _Prompted(decoder, padded_to(prompt, length), config.min_decode_len, most)
     whole = generate(context, prompted, dataclasses.replace(config, min_decode_len=0), length)
-    places = _lengths(prompt)[:, None] + tf.range(most)
-    ids = tf.gather(padded_to(whole.ids, length + most), places, batch_dims=1)
+    indices = _lengths(prompt)[:, None] + tf.range(most)
+    ids = tf.gather(padded_to(whole.ids, length + most), indices, batch_dims=1)
     return {"ids": ids, "scores": whole.scores}

@@ -1,4 +1,4 @@
-"""Metrics that need every (wanted, predicted) pair. The libraries are slow to import."""
+"""Metrics over all (target, prediction) pairs. Slow imports are put off until needed."""
 
 import math
 import warnings
@@ -11,22 +11,22 @@ REGRESSION_METRICS = ("pearson", "spearman")
 
 
 def classification_metrics(pairs: Sequence[tuple[int, int]], classes: int) -> dict[str, float]:
-    """`f1` is that of the second class of two; of more, the mean over those that occur."""
+    """Returns `mcc` and `f1`. With over two classes, `f1` is the mean over those that occur."""
     from sklearn.metrics import f1_score, matthews_corrcoef
 
-    wanted, predicted = np.transpose(pairs)
-    average = "binary" if classes == 2 else "macro"
+    targets, predicted = np.transpose(pairs)
+    average = "binary" if classes == 2 else "macro"  # Binary F1 is that of the second class.
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About a single class, for which both are 0.
-        f1 = f1_score(wanted, predicted, average=average, zero_division=0)
-        return {"f1": float(f1), "mcc": float(matthews_corrcoef(wanted, predicted))}
+        warnings.simplefilter("ignore")  # It warns if there is one class, where both are 0.
+        f1 = f1_score(targets, predicted, average=average, zero_division=0)
+        return {"f1": float(f1), "mcc": float(matthews_corrcoef(targets, predicted))}
 
 
 def regression_metrics(pairs: Sequence[tuple[float, float]]) -> dict[str, float]:
-    """Both are NaN if either side is constant."""
+    """Returns both correlations, which are NaN if the targets or predictions are constant."""
     from scipy.stats import pearsonr, spearmanr
 
-    sides = np.transpose(pairs)
-    if not (np.isfinite(sides).all() and np.ptp(sides, 1).all()):
+    columns = np.transpose(pairs)
+    if not (np.isfinite(columns).all() and np.ptp(columns, 1).all()):
         return dict.fromkeys(REGRESSION_METRICS, math.nan)
-    return {"pearson": float(pearsonr(*sides)[0]), "spearman": float(spearmanr(*sides)[0])}
+    return {"pearson": float(pearsonr(*columns)[0]), "spearman": float(spearmanr(*columns)[0])}

@@ -20,29 +20,29 @@ _UNSPACED_CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
 _SENTENCE_END = regex.compile(r"(?<=[.!?؟।]['\"”’)\]]?)\s+|(?<=[。！？])")
 _MIN_STEMMED_LENGTH = 4
-_REPEATED_WORDS, _REPEATS = 3, 3
+_NGRAM_SIZE, _MIN_REPEATS = 3, 3
 
 
-def _spaced(text: str) -> str:
+def _add_spaces(text: str) -> str:
     return _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
 
 
 def words(text: str) -> list[str]:
-    """Lower-case runs of letters and digits in any script. On ASCII, `rouge-score`'s tokens."""
-    return _WORD.findall(_spaced(unicodedata.normalize("NFKC", text).casefold()))
+    """Returns lower-case runs of letters and digits, which on ASCII are `rouge-score`'s tokens."""
+    return _WORD.findall(_add_spaces(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def sentences(text: str) -> list[str]:
-    """Each keeps the space after it."""
+    """Splits a text into sentences, each with the space that follows it."""
     ends = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
     return [text[start:end] for start, end in itertools.pairwise(ends) if text[start:end].strip()]
 
 
 def is_repetitive(text: str) -> bool:
-    """Whether some three words, or marks if there are no words, occur three times or more."""
-    units = words(text) or [mark for mark in text if not mark.isspace()]
-    phrases = Counter(zip(*(units[i:] for i in range(_REPEATED_WORDS)), strict=False))
-    return max(phrases.values(), default=0) >= _REPEATS
+    """Returns whether a trigram of words (of characters, if there are none) occurs three times."""
+    units = words(text) or [char for char in text if not char.isspace()]
+    ngrams = Counter(zip(*(units[i:] for i in range(_NGRAM_SIZE)), strict=False))
+    return max(ngrams.values(), default=0) >= _MIN_REPEATS
 
 
 class _StemmingTokenizer:
@@ -59,7 +59,7 @@ class _StemmingTokenizer:
 
 
 class TextMetrics:
-    """Gathers the `TEXT_METRICS` one prediction at a time."""
+    """Accumulates the `TEXT_METRICS` one prediction at a time."""
 
     def __init__(self) -> None:
         # These take a second to import, which a run without text metrics should not pay.
@@ -73,14 +73,15 @@ class TextMetrics:
         self._rows = 0
 
     def rouge(self, prediction: str, references: Sequence[str]) -> dict[str, Any]:
-        """For each kind, the best reference's `precision`, `recall` and `fmeasure`, on 0-1."""
+        """Returns each kind's `precision`, `recall` and `fmeasure` (0-1) for its best reference."""
         # rougeLsum takes each line as a sentence, and equals rougeL on a single line.
         lines = [_SENTENCE_END.sub("\n", text) for text in (prediction, *references)]
         return self._rouge.score_multi(lines[1:], lines[0])
 
     def bleu(self, prediction: str, references: Sequence[str]) -> Any:
-        """sacreBLEU's counts and `score` for one sentence."""
-        return self._bleu.sentence_score(_spaced(prediction), [_spaced(r) for r in references])
+        """Returns sacreBLEU's counts and `score` for one sentence."""
+        references = [_add_spaces(reference) for reference in references]
+        return self._bleu.sentence_score(_add_spaces(prediction), references)
 
     def add(self, prediction: str, references: Sequence[str], *, cut_off: bool) -> None:
         for kind, score in self.rouge(prediction, references).items():
@@ -93,7 +94,7 @@ class TextMetrics:
         self._rows += 1
 
     def results(self) -> dict[str, float]:
-        """ROUGE F and corpus BLEU on 0-100, the rates on 0-1."""
+        """Returns ROUGE F and corpus BLEU on 0-100, and the rates on 0-1."""
         counts = self._bleu_counts.tolist()
         bleu = self._bleu.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], "exp")
         means = {name: total / self._rows for name, total in self._sums.items()}

@@ -1,1 +1,1 @@
-"""Networks: plain TensorFlow ops over named weights."""
+"""The networks, written as plain TensorFlow ops over named weights."""

@@ -1,8 +1,8 @@
-"""BigBird's block-sparse attention (Zaheer et al., 2020, arXiv:2007.14062), with its random plan.
+"""BigBird's block-sparse attention (Zaheer et al., 2020, arXiv:2007.14062).
 
 B batch, H heads, T time, d head size; n blocks of b tokens, of which a batch fills the first m.
-The first and the last block see everything. Any other sees those two, itself, its neighbours and
-its random blocks. As upstream, a block that is drawn although it is seen anyway counts twice.
+The first and last blocks are global. Every other block attends to those two, itself, its neighbours
+and its random blocks. As in BigBird's code, a random block that is visible anyway counts twice.
 """
 
 import functools
@@ -17,38 +17,39 @@ from seqsmith.model_fns.networks.layers import attention_weights
 from seqsmith.model_fns.networks.positions import mask_bias, same_segment
 
 _PRETRAINED_LENGTHS = (1024, 2048, 3072, 4096)
-_RANDOM_WITHIN = 1024
+_RANDOM_RANGE = 1024
 _NO_BLOCK = -1
 
 
 def random_plan(length: int, block: int, count: int, heads: int, layer: int) -> np.ndarray:
-    """int [H, n, count]: each block's random blocks, and -1 where there are too few to draw.
+    """Returns each block's random blocks, int [H, n, count], with -1 where too few can be drawn.
 
-    The draws are made in upstream's order from its generator, since a checkpoint was trained with
-    exactly these. Where upstream has no plan and crashes, they come from all the blocks.
+    The generator and the order of draws are those of BigBird's code, since checkpoints were trained
+    with exactly these blocks. Where that code has no plan and crashes, any block may be drawn.
     """
     blocks, random = length // block, np.random.RandomState(layer)
     plan = np.full([heads, max(blocks, max(_PRETRAINED_LENGTHS) // block), count], _NO_BLOCK)
     if length in _PRETRAINED_LENGTHS:
         for head in range(heads):
             for row in range(1, plan.shape[1] - 1):
-                far = [i for i in range(1, _RANDOM_WITHIN // block) if abs(i - row) > 1]
+                far = [i for i in range(1, _RANDOM_RANGE // block) if abs(i - row) > 1]
                 drawn = list(random.permutation(far))[:count]
                 plan[head, row, : len(drawn)] = drawn
         return plan[:, :blocks]
     end = min(blocks, 2 * count + 5)
     for row in range(1, blocks):
-        seen = {0, end - 1, row - 1, row, row + 1}
-        seen |= {end - 2} if row == 1 else {1} if row == end - 2 else set()
+        excluded = {0, end - 1, row - 1, row, row + 1}
+        if row in (1, end - 2):
+            excluded |= {1, end - 2}
         for head in range(heads):
-            drawn = [i for i in random.permutation(end) if i not in seen][:count]
+            drawn = [i for i in random.permutation(end) if i not in excluded][:count]
             plan[head, row, : len(drawn)] = drawn
     return plan[:, :blocks]
 
 
 @functools.cache
 def _visible_blocks(length: int, block: int, count: int, heads: int, layer: int) -> np.ndarray:
-    """int32 [H, n, 5 + count]: what each block sees, filled up with n, which stands for none."""
+    """Returns the blocks that each block attends to, int32 [H, n, 5 + count], padded with n."""
     blocks = length // block
     fixed = np.full([blocks, 5], _NO_BLOCK)
     for row in range(1, blocks - 1):
@@ -68,41 +69,42 @@ def block_sparse_attention(
     keys: tf.Tensor,
     values: tf.Tensor,
 ) -> tf.Tensor:
-    """[B, H, T, d] from three of that shape, and segment ids [B, T], for any T <= `max_length`.
+    """Returns the attention output. It and the queries, keys and values are [B, H, T, d].
 
-    The pattern is that of `max_length`, so a row's result does not depend on its batch's length.
+    `segments` is [B, T], for any T <= `max_length`. The pattern is always that of `max_length`, so
+    a row's result does not depend on the length of its batch.
     """
     size, (rows, heads, time, width) = config.block_size, shape_of(queries)
     blocks, filled = math.ceil(max_length / size), (time + size - 1) // size
     plan = _visible_blocks(blocks * size, size, config.random_blocks, heads, layer)
-    # Every block that the batch does not fill is the one block of padding after it.
+    # One block of padding, at index m, stands in for every block that the batch does not fill.
     visible = tf.minimum(tf.constant(plan)[:, :filled], filled)
-    seen = plan.shape[-1] * size
+    num_keys = plan.shape[-1] * size
     padding = (filled + 1) * size - time
 
-    def in_blocks(x: tf.Tensor) -> tf.Tensor:
-        """[B, H, T, d] to [B, H, m + 1, b, d]."""
+    def to_blocks(x: tf.Tensor) -> tf.Tensor:
+        """Pads and reshapes [B, H, T, d] to [B, H, m + 1, b, d]."""
         x = tf.pad(x, [[0, 0], [0, 0], [0, padding], [0, 0]])
         return tf.reshape(x, [rows, heads, filled + 1, size, width])
 
-    def gathered(x: tf.Tensor) -> tf.Tensor:
-        """[B, H, T, d] to [B, H, m, seen, d]."""
-        flat = tf.reshape(in_blocks(x), [rows, heads * (filled + 1), size * width])
+    def to_visible(x: tf.Tensor) -> tf.Tensor:
+        """Gathers from [B, H, T, d] what each block attends to, [B, H, m, num_keys, d]."""
+        flat = tf.reshape(to_blocks(x), [rows, heads * (filled + 1), size * width])
         picked = tf.gather(flat, visible + (filled + 1) * tf.range(heads)[:, None, None], axis=1)
-        return tf.reshape(picked, [rows, heads, filled, seen, width])
+        return tf.reshape(picked, [rows, heads, filled, num_keys, width])
 
     ids = tf.reshape(tf.pad(segments, [[0, 0], [0, padding]]), [rows, filled + 1, size])
-    seen_ids = tf.reshape(tf.gather(ids, visible, axis=1), [rows, heads, filled, 1, seen])
-    blocked = in_blocks(queries)
-    allowed = tf.equal(ids[:, None, :filled, :, None], seen_ids)
-    result = _attend(blocked[:, :, :filled], gathered(keys), gathered(values), allowed)
+    key_ids = tf.reshape(tf.gather(ids, visible, axis=1), [rows, heads, filled, 1, num_keys])
+    by_block = to_blocks(queries)
+    mask = tf.equal(ids[:, None, :filled, :, None], key_ids)
+    result = _attend(by_block[:, :, :filled], to_visible(keys), to_visible(values), mask)
 
     for block in {0, blocks - 1}:
-        place = tf.minimum(block, filled)
-        allowed = same_segment(ids[:, place], segments)
-        everything = _attend(blocked[:, :, place], keys, values, allowed)
-        is_here = tf.equal(tf.range(filled), block)[:, None, None]
-        result = tf.where(is_here, everything[:, :, None], result)
+        index = tf.minimum(block, filled)
+        mask = same_segment(ids[:, index], segments)
+        global_output = _attend(by_block[:, :, index], keys, values, mask)
+        is_this_block = tf.equal(tf.range(filled), block)[:, None, None]
+        result = tf.where(is_this_block, global_output[:, :, None], result)
     return tf.reshape(result, [rows, heads, filled * size, width])[:, :, :time]
 
 

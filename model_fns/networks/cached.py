@@ -15,24 +15,24 @@ from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.networks.grid import Grid
+from seqsmith.model_fns.networks.grid import TokenLayout
 from seqsmith.model_fns.networks.layers import Layers, attention_weights, project
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.positions import mask_bias
-from seqsmith.model_fns.networks.recurrent import Read, Recurrent, State
+from seqsmith.model_fns.networks.recurrent import BlockOutput, Recurrent, State
 
-_POSITIONS = "decoder/relative_keys"
-_FIRST_LIFETIME = 0.1
+_RELATIVE_KEYS = "decoder/relative_keys"
+_INITIAL_LIFETIME = 0.1
 
 
-class _Learned(NamedTuple):
-    left: tf.Tensor  # [B or none, H or 1, T, C + T], how far each key is from starting to fade
+class _Spans(NamedTuple):
+    margin: tf.Tensor  # [B or none, H or 1, T, C + T], tokens until each key starts to fade
     spans: tf.Tensor  # [B], summed over the row's tokens
     penalty: tf.Tensor  # [B]
 
 
 class CachedTransformer(Recurrent):
-    """A token sees the C before it, and not itself."""
+    """A decoder in which each token attends to the C tokens before it, but not to itself."""
 
     @property
     def _cache_len(self) -> int:
@@ -44,12 +44,12 @@ class CachedTransformer(Recurrent):
         del weights["decoder/relative_bias"]
         distances = config.block_len if config.attention == "expire" else config.span
         shape = (min(distances, self._cache_len), model.head_width)
-        weights[_POSITIONS] = Weight(shape, stddev=1.0)
+        weights[_RELATIVE_KEYS] = Weight(shape, stddev=1.0)
         for scope in self.model.layer_scopes("decoder"):
             if config.attention == "adaptive":
                 weights[f"{scope}/span/share"] = Weight((model.num_heads,))
             if config.attention == "expire":
-                logit = math.log(_FIRST_LIFETIME / (1 - _FIRST_LIFETIME))
+                logit = math.log(_INITIAL_LIFETIME / (1 - _INITIAL_LIFETIME))
                 weights[f"{scope}/span/kernel"] = Weight((model.hidden_size, 1))
                 weights[f"{scope}/span/bias"] = Weight((1,), mean=logit)
         return weights
@@ -63,84 +63,87 @@ class CachedTransformer(Recurrent):
 
     def read(
         self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
-    ) -> Read:
-        size, layers = self._cache_len, Layers(context, self.model, Grid(self.model.num_heads))
-        real, time = tf.cast(tf.not_equal(ids, 0), tf.float32), shape_of(ids)[1]
+    ) -> BlockOutput:
+        layers = Layers(context, self.model, TokenLayout(self.model.num_heads))
+        real = tf.cast(tf.not_equal(ids, 0), tf.float32)
+        size, time = self._cache_len, shape_of(ids)[1]
         distance = size + tf.range(time)[:, None] - tf.range(size + time)
-        x, after, spans, penalties = self.embed(context, ids), {}, [], []
+        x = self.embed(context, ids)
+        next_state, spans, penalties = {}, [], []
         if self.model.norm_place == "post":
             x = layers.norm(x, "decoder")
         for scope in self.model.layer_scopes("decoder"):
-            seen = tf.concat([tf.cast(state[scope], x.dtype), x], 1)
+            history = tf.concat([tf.cast(state[scope], x.dtype), x], 1)
             if lengths is None:
-                kept = tf.ensure_shape(seen[:, time:], state[scope].shape)
+                cache = tf.ensure_shape(history[:, time:], state[scope].shape)
             else:
-                kept = tf.gather(seen, lengths[:, None] + tf.range(size), batch_dims=1)
-            after[scope] = tf.cast(kept, tf.float32)
+                cache = tf.gather(history, lengths[:, None] + tf.range(size), batch_dims=1)
+            next_state[scope] = tf.cast(cache, tf.float32)
             mask = tf.cast((distance >= 1) & (distance <= size), tf.float32)
             if self.config.attention != "fixed":
                 if self.config.attention == "adaptive":
                     learned = self._adaptive(context, scope, distance, real)
                 else:
-                    learned = self._expiring(context, scope, seen, distance, real)
-                mask = tf.clip_by_value(1 + learned.left / self.config.ramp, 0.0, 1.0) * mask
+                    learned = self._expiring(context, scope, history, distance, real)
+                mask = tf.clip_by_value(1 + learned.margin / self.config.ramp, 0.0, 1.0) * mask
                 spans.append(learned.spans)
                 penalties.append(learned.penalty)
             layer = functools.partial(self._layer, scope)
-            x = context.block(scope, layer, x, seen, mask, context.weight(_POSITIONS))
+            x = context.block(scope, layer, x, history, mask, context.weight(_RELATIVE_KEYS))
         if self.model.norm_place == "pre":
             x = layers.norm(x, "decoder")
         means: dict[str, Mean] = {}
         if spans:
             means["span_loss"] = Loss(self.config.span_penalty * sum(penalties))
             means["mean_span"] = Mean(sum(spans) / len(spans), tf.reduce_sum(real, 1))
-        return Read(layers.dropout(x, "decoder"), after, means)
+        return BlockOutput(layers.dropout(x, "decoder"), next_state, means)
 
     def _adaptive(
         self, context: Context, scope: str, distance: tf.Tensor, real: tf.Tensor
-    ) -> _Learned:
+    ) -> _Spans:
         spans = self.config.span * context.weight(f"{scope}/span/share", exact=True)
-        left = spans[:, None, None] - tf.cast(distance - 1, tf.float32)
+        margin = spans[:, None, None] - tf.cast(distance - 1, tf.float32)
         mean, tokens = tf.reduce_mean(spans), tf.reduce_sum(real, 1)
-        return _Learned(left, mean * tokens, mean * tf.ones_like(tokens))
+        return _Spans(margin, mean * tokens, mean * tf.ones_like(tokens))
 
     def _expiring(
-        self, context: Context, scope: str, seen: tf.Tensor, distance: tf.Tensor, real: tf.Tensor
-    ) -> _Learned:
+        self, context: Context, scope: str, history: tf.Tensor, distance: tf.Tensor, real: tf.Tensor
+    ) -> _Spans:
         config, weight = self.config, functools.partial(context.weight, exact=True)
-        logits = project(tf.cast(seen, tf.float32), weight(f"{scope}/span/kernel"))[..., 0]
+        logits = project(tf.cast(history, tf.float32), weight(f"{scope}/span/kernel"))[..., 0]
         lifetimes = config.span * tf.sigmoid(logits + weight(f"{scope}/span/bias"))
-        left = lifetimes[:, None] - tf.cast(distance, tf.float32)
-        # Such a key lies behind its query and within the cache, since a lifetime is 0 to L.
-        fading = tf.cast((left < 0) & (left > -config.ramp), tf.float32) * real[..., None]
-        penalty = tf.reduce_sum(left * fading, [1, 2]) / (config.ramp * config.block_len)
+        margin = lifetimes[:, None] - tf.cast(distance, tf.float32)
+        # A fading key is before its query and in the cache, since a lifetime is 0 to `span`.
+        fading = tf.cast((margin < 0) & (margin > -config.ramp), tf.float32) * real[..., None]
+        penalty = tf.reduce_sum(margin * fading, [1, 2]) / (config.ramp * config.block_len)
         spans = tf.reduce_sum(lifetimes[:, self._cache_len :] * real, 1)
-        return _Learned(left[:, None], spans, penalty)
+        return _Spans(margin[:, None], spans, penalty)
 
     def _layer(self, scope: str, context: Context, *inputs: tf.Tensor) -> tf.Tensor:
-        x, seen, mask, positions = inputs
-        layers, site = Layers(context, self.model, Grid(self.model.num_heads)), f"{scope}/shares"
+        x, history, mask, positions = inputs
+        layers = Layers(context, self.model, TokenLayout(self.model.num_heads))
 
-        def pattern(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        def attention(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
             scores = tf.matmul(queries, keys, transpose_b=True)
-            scores += _by_key(project(queries, positions, transposed=True), self._cache_len)
-            shares = attention_weights(tf.cast(scores, tf.float32), mask_bias(mask > 0))
+            scores += _relative_shift(project(queries, positions, transposed=True), self._cache_len)
+            weights = attention_weights(tf.cast(scores, tf.float32), mask_bias(mask > 0))
             if self.config.attention != "fixed":
-                shares *= mask
-                shares /= tf.reduce_sum(shares, -1, keepdims=True) + 1e-8
-            return context.dropout(tf.cast(shares, x.dtype), self.model.dropout, site) @ values
+                weights *= mask
+                weights /= tf.reduce_sum(weights, -1, keepdims=True) + 1e-8
+            weights = tf.cast(weights, x.dtype)
+            return context.dropout(weights, self.model.dropout, f"{scope}/shares") @ values
 
-        def attend(y: tf.Tensor, name: str) -> tf.Tensor:
-            past = layers.norm(seen, name) if self.model.norm_place == "pre" else seen
-            return layers.attend(y, name, layers.keys_values(past, name), pattern)
+        def self_attention(y: tf.Tensor, name: str) -> tf.Tensor:
+            normed = layers.norm(history, name) if self.model.norm_place == "pre" else history
+            return layers.attend(y, name, layers.keys_values(normed, name), attention)
 
-        return layers.layer(x, scope, attend, None)
+        return layers.layer(x, scope, self_attention, None)
 
 
-def _by_key(scores: tf.Tensor, cache: int) -> tf.Tensor:
-    """From [B, H, T, distances], the farthest first and 1 last, to [B, H, T, C + T]."""
+def _relative_shift(scores: tf.Tensor, cache: int) -> tf.Tensor:
+    """Shifts scores from [B, H, T, distances], the farthest first, to [B, H, T, C + T]."""
     rows, heads, time, distances = shape_of(scores)
-    # Read back one column narrower, each line moves one place further right than the one above.
+    # Reshaping to one column fewer shifts each query's scores one key past the previous query's.
     padded = tf.pad(scores, [[0, 0], [0, 0], [0, 0], [cache - distances, time + 1]])
     flat = tf.reshape(padded, [rows, heads, time * (cache + time + 1)])
     return tf.reshape(flat[..., : time * (cache + time)], [rows, heads, time, cache + time])

@@ -1,4 +1,4 @@
-"""The settings of the one Transformer, and the families and sizes that they describe."""
+"""The Transformer's settings, and their values for each model family and preset."""
 
 import functools
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from seqsmith.data.settings import Section, setting
 
 # Far above any published model. Even listing the weights of millions of layers takes minutes.
 _WIDEST, _DEEPEST = 65_536, 1000
-_LONGEST_WITH_FULL_ATTENTION = 512  # As in BigBird.
+_MAX_FULL_ATTENTION_LEN = 512  # As in BigBird.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,21 +22,15 @@ class ModelConfig(Section):
         None, "Embedding rows. Default: the vocabulary's.", least=2, most=10_000_000
     )
     hidden_size: int = setting(512, "Width of the residual stream.", least=2, most=_WIDEST)
-    filter_size: int = setting(
-        2048, "Width of the feed-forward layers.", least=1, most=16 * _WIDEST
-    )
+    filter_size: int = setting(2048, "Feed-forward width.", least=1, most=16 * _WIDEST)
     num_heads: int = setting(8, "Attention heads.", least=1, most=1024)
     head_size: int | None = setting(
         None, "Default: hidden_size / num_heads.", least=1, most=_WIDEST
     )
-    num_encoder_layers: int = setting(
-        6, "Layers in the encoder. 0: it has none.", least=0, most=_DEEPEST
-    )
-    num_decoder_layers: int = setting(
-        6, "Layers in the decoder. 0: it has none.", least=0, most=_DEEPEST
-    )
-    norm: str = setting("rms", "rms has a scale only; layer centres too.", choices=("rms", "layer"))
-    norm_epsilon: float = setting(1e-6, "Added to the variance.", least=0)
+    num_encoder_layers: int = setting(6, "Encoder layers, if any.", least=0, most=_DEEPEST)
+    num_decoder_layers: int = setting(6, "Decoder layers, if any.", least=0, most=_DEEPEST)
+    norm: str = setting("rms", "RMSNorm or LayerNorm.", choices=("rms", "layer"))
+    norm_epsilon: float = setting(1e-6, "Added to the variance in each norm.", least=0)
     norm_place: str = setting(
         "pre",
         "pre: before each sublayer, and on a stack's output. post: after each residual sum, and on "
@@ -45,22 +39,18 @@ class ModelConfig(Section):
     )
     positions: str = setting(
         "relative",
-        "T5's bias; or, added to inputs, a signal or a learned table. transformers' PEGASUS spaces "
-        "the signal's frequencies in its own way.",
+        "relative is T5's attention bias. The others are added to the embeddings. "
+        "sinusoidal_transformers has the frequencies of PEGASUS in transformers.",
         choices=("relative", "sinusoidal", "sinusoidal_transformers", "learned"),
     )
-    max_positions: int = setting(4096, "Rows of the learned table.", least=1, most=1 << 20)
-    token_types: int = setting(
-        0, "Rows of a table that tells a pair's texts apart.", least=0, most=65_536
-    )
-    relative_buckets: int = setting(
-        32, "Distances that the bias tells apart.", least=4, most=65_536
-    )
+    max_positions: int = setting(4096, "Number of learned positions.", least=1, most=1 << 20)
+    token_types: int = setting(0, "Number of token type embeddings.", least=0, most=65_536)
+    relative_buckets: int = setting(32, "Relative position buckets.", least=4, most=65_536)
     relative_max_distance: int = setting(
-        128, "Where the last bucket starts.", least=2, most=1 << 20
+        128, "Distance at which the last relative position bucket starts.", least=2, most=1 << 20
     )
     activation: str = setting(
-        "relu", "gelu is the tanh form.", choices=("relu", "gelu", "gelu_exact", "silu")
+        "relu", "gelu is the tanh approximation.", choices=("relu", "gelu", "gelu_exact", "silu")
     )
     gated: bool = setting(False, "Multiply the activation by a second projection (T5 1.1).")
     ffn_bias: bool = setting(False, "Biases in the feed-forward layers.")
@@ -70,7 +60,7 @@ class ModelConfig(Section):
         choices=("full", "block_sparse"),
     )
     block_size: int = setting(64, "Tokens in a block of sparse attention.", least=1, most=512)
-    random_blocks: int = setting(3, "Random blocks that each block sees.", least=0, most=64)
+    random_blocks: int = setting(3, "Random blocks that a block attends to.", least=0, most=64)
     attention_bias: bool = setting(False, "Biases in the attention layers.")
     scale_attention: bool = setting(False, "Multiply queries by head_size^-0.5.")
     scale_embeddings: bool = setting(False, "Multiply embeddings by hidden_size^0.5.")
@@ -85,11 +75,11 @@ class ModelConfig(Section):
     target_space: int | None = setting(
         None, "tensor2tensor: the row of a table that is added to every input.", least=0, below=32
     )
-    dropout: float = setting(0.1, "Rate of dropout.", least=0, below=1)
+    dropout: float = setting(0.1, "Dropout rate.", least=0, below=1)
     dropout_style: str = setting(
         "t5",
-        "Only t5 drops from a stack's output, and bert not inside the feed-forward layer. pegasus "
-        "shares masks over time (in attention, over batch and heads).",
+        "Only t5 applies dropout to a stack's output. bert has none inside the feed-forward layer. "
+        "pegasus shares each mask over time, or in attention over batch and heads.",
         choices=("t5", "pegasus", "tensor2tensor", "bert"),
     )
 
@@ -108,7 +98,7 @@ class ModelConfig(Section):
             raise InputError("model.relative_max_distance must exceed half of relative_buckets.")
 
     def require_positions(self, key: str, length: int | None) -> None:
-        """Refuses a length, the value of the setting `key`, that learned positions do not reach."""
+        """Raises if `length`, the value of the setting `key`, exceeds the learned positions."""
         if self.positions == "learned" and (length or 0) > self.max_positions:
             raise InputError(
                 f"{key} is {length}, but the model has learned {self.max_positions} positions. "
@@ -121,11 +111,11 @@ class ModelConfig(Section):
 
     def is_sparse_at(self, max_input_len: int) -> bool:
         """Returns whether the encoder uses block-sparse attention for inputs of this length."""
-        return self.attention == "block_sparse" and max_input_len > _LONGEST_WITH_FULL_ATTENTION
+        return self.attention == "block_sparse" and max_input_len > _MAX_FULL_ATTENTION_LEN
 
     @property
     def has_unit_embeddings(self) -> bool:
-        """Only where the logits are scaled down instead, or have a table of their own."""
+        """Returns whether embeddings start at variance 1. That needs scaled or untied logits."""
         return not self.scale_embeddings and (self.scale_logits or not self.tie_embeddings)
 
     @property
@@ -134,14 +124,15 @@ class ModelConfig(Section):
 
 
 T5_V1_1 = {"activation": "gelu", "gated": True, "tie_embeddings": False, "scale_logits": False}
-_CLASSIC = {
+# The choices of the original Transformer, where they differ from T5's.
+_ORIGINAL = {
     "norm": "layer",
     "ffn_bias": True,
     "scale_attention": True,
     "scale_embeddings": True,
     "scale_logits": False,
 }
-PEGASUS = _CLASSIC | {
+PEGASUS = _ORIGINAL | {
     "norm_epsilon": 1e-12,
     "positions": "sinusoidal",
     "decoder_start": "zeros",
@@ -161,19 +152,19 @@ BIGBIRD_ROBERTA = BIGBIRD_PEGASUS | {
     "block_size": 16,
 }
 BERT = BIGBIRD_ROBERTA | {"attention": "full", "max_positions": 512, "token_types": 2}
-# Norms before the sublayers let a model from scratch take a high rate.
+# Pre-norm lets a model that is trained from scratch use a high learning rate.
 _PROTEIN = BERT | {"norm_place": "pre", "max_positions": 2048, "token_types": 0, "dropout": 0.0}
-_STREAM = _CLASSIC | {"dropout": 0.2, "dropout_style": "bert"}
+_STREAM = _ORIGINAL | {"dropout": 0.2, "dropout_style": "bert"}
 TARGET_SPACES = 32
 
 
 def _preset(
-    family: dict[str, Any], vocab: dict[str, str], *sizes: int, **more: Any
+    family: dict[str, Any], vocab: dict[str, str], *sizes: int, **overrides: Any
 ) -> dict[str, dict[str, Any]]:
     hidden, ffn, heads, layers = sizes
     model = {"hidden_size": hidden, "filter_size": ffn, "num_heads": heads}
     model |= {"num_encoder_layers": layers, "num_decoder_layers": layers}
-    return {"model": family | model | more, "vocab": vocab}
+    return {"model": family | model | overrides, "vocab": vocab}
 
 
 _t5 = functools.partial(_preset, {}, {})

@@ -1,4 +1,4 @@
-"""BERT's heads on the encoder's output. B batch, S time, P predictions, D hidden, V vocabulary."""
+"""BERT's heads on the encoder's output. B batch, S time, P predictions, D hidden."""
 
 import tensorflow as tf
 
@@ -10,13 +10,13 @@ from seqsmith.model_fns.networks.layers import ACTIVATIONS, Layers, project
 from seqsmith.model_fns.networks.layout import norm_weights
 from seqsmith.model_fns.networks.transformer import Output
 
+# The scopes of the heads' weights.
 HEADS = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
-"""The scopes of their weights."""
-_FIRST_SPREAD = 0.02
+_INITIAL_STDDEV = 0.02
 
 
 def linear_weights(config: ModelConfig, scope: str, outputs: int) -> dict[str, Weight]:
-    kernel = Weight((config.hidden_size, outputs), stddev=_FIRST_SPREAD)
+    kernel = Weight((config.hidden_size, outputs), stddev=_INITIAL_STDDEV)
     return {f"{scope}/kernel": kernel, f"{scope}/bias": Weight((outputs,))}
 
 
@@ -39,7 +39,7 @@ def every_head(config: ModelConfig, classes: int) -> dict[str, Weight]:
 
 
 def linear(context: Context, x: tf.Tensor, scope: str) -> tf.Tensor:
-    """float32 [B, D] to float32 [B, outputs]."""
+    """Applies a linear layer to float32 [B, D] and returns float32 [B, outputs]."""
     kernel, bias = (context.weight(f"{scope}/{name}", exact=True) for name in ("kernel", "bias"))
     return tf.matmul(x, kernel) + bias
 
@@ -58,15 +58,15 @@ def pooled(context: Context, states: tf.Tensor, mask: tf.Tensor, pooling: str) -
 def masked_lm_logits(
     context: Context, config: ModelConfig, states: tf.Tensor, positions: tf.Tensor, used: tf.Tensor
 ) -> Output:
-    """float32, of width V, at `positions`. That and `used`, 0 or 1, are int32 [B, P]."""
-    grid = grid_of(context, 1, used)
-    layers = Layers(context, config, grid)
-    x = grid.from_batch(tf.gather(states, positions, batch_dims=1))
+    """Returns float32 logits at `positions` where `used` is 1. Both of those are int32 [B, P]."""
+    layout = grid_of(context, 1, used)
+    layers = Layers(context, config, layout)
+    x = layout.from_batch(tf.gather(states, positions, batch_dims=1))
     x = ACTIVATIONS[config.activation](layers.dense(x, "masked_lm/dense", biased=True))
     x = layers.norm(x, "masked_lm")
     if config.has_unit_embeddings:
-        # T5's table is many times larger than at its start, which a new head has not grown up with.
+        # T5's embeddings grow manyfold in pre-training, so a new head's logits need scaling down.
         table = context.weight("embeddings/weights", exact=True)
         x *= tf.cast(tf.math.rsqrt(config.hidden_size * tf.reduce_mean(tf.square(table))), x.dtype)
     logits = tf.cast(project(x, context.weight("embeddings/weights"), transposed=True), tf.float32)
-    return Output(logits + context.weight("masked_lm/output_bias", exact=True), grid, used)
+    return Output(logits + context.weight("masked_lm/output_bias", exact=True), layout, used)

@@ -12,27 +12,27 @@ import tensorflow as tf
 
 from seqsmith.model_fns.core.context import on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
-from seqsmith.model_fns.networks.grid import Grid
+from seqsmith.model_fns.networks.grid import TokenLayout
 from seqsmith.model_fns.networks.layers import KeysValues, Layers, attention_weights
 from seqsmith.model_fns.networks.positions import mask_bias
 from seqsmith.model_fns.networks.transformer import Output, Transformer
 
 
 class State(NamedTuple):
-    """All that is kept for the rows being decoded.
+    """The key-value cache of the rows that are being decoded.
 
-    Beams attend as the queries of their row, so they share its memory and its past. When a beam
-    takes another's history, no key or value moves: only `ancestors` does.
+    A row's beams attend as K queries over one shared memory and one shared past. When a beam takes
+    over another's history, only `ancestors` changes, and no key or value is copied.
     """
 
     memory: list[KeysValues]  # For each layer, or none; keys [B, H, d, S], values [B, H, S, d]
     memory_bias: tf.Tensor  # [B, 1, 1, S]
-    past: list[KeysValues]  # For each layer; [B, H, room x K, d], every beam's at every time
-    ancestors: tf.Tensor  # [B, K, T], the beam whose entry in `past` this beam sees at each time
+    past: list[KeysValues]  # For each layer; [B, H, capacity x K, d], of every beam at every time
+    ancestors: tf.Tensor  # [B, K, T], the beam whose entry in `past` each beam reads at each time
 
 
-class _Beams(Grid):
-    """One token of each beam. Activations are [B x K, ...]."""
+class _BeamLayout(TokenLayout):
+    """Lays out one token of each beam. Activations are [B x K, ...]."""
 
     def __init__(self, heads: int, beams: int) -> None:
         super().__init__(heads)
@@ -47,9 +47,9 @@ class _Beams(Grid):
 
 
 class IncrementalDecoder:
-    """Gives the next logits of `beams` hypotheses for each row, up to `length` tokens.
+    """Computes next-token logits for `beams` hypotheses in each row, up to `length` tokens.
 
-    A network without an encoder gives the number of rows in place of `memory`.
+    For a network without an encoder, pass the number of rows as `memory`.
     """
 
     def __init__(
@@ -57,51 +57,52 @@ class IncrementalDecoder:
     ) -> None:
         context, config = network.context, network.config
         self._network = network
-        self._layers = Layers(context, config, _Beams(config.num_heads, beams))
-        self._beams, self._length, self._static = beams, length, on_tpu(context)
+        self._layers = Layers(context, config, _BeamLayout(config.num_heads, beams))
+        self._beams, self._length = beams, length
         self._scopes = config.layer_scopes("decoder")
         last, keys = tf.constant([length - 1]), tf.range(2 * length - 1)
         self._bias_by_distance = network.position_bias("decoder", last, keys)
-        # A product of few rows with a transposed matrix takes twice as long. So do the keys'.
+        # With few rows, transpose_b doubles a matmul's time, so transpose this and the keys once.
         self._table = tf.transpose(context.weight(network.logits_table()))
-        seen = []
+        projected = []
         if isinstance(memory, Output):
-            layers, segments = Layers(context, config, memory.grid), memory.segments
+            layers, segments = Layers(context, config, memory.layout), memory.segments
             for scope in self._scopes:
-                seen.append(layers.keys_values(memory.values, f"{scope}/memory_attention"))
+                projected.append(layers.keys_values(memory.values, f"{scope}/memory_attention"))
         else:
             segments = tf.ones([memory, 1], tf.int32)
         rows = shape_of(segments)[0]
         empty = tf.zeros([rows, config.num_heads, 0, config.head_width], context.dtype)
         self.state = State(
-            [KeysValues(tf.linalg.matrix_transpose(keys), values) for keys, values in seen],
+            [KeysValues(tf.linalg.matrix_transpose(keys), values) for keys, values in projected],
             mask_bias(segments[:, None, None, :] > 0),
             [KeysValues(empty, empty) for _ in self._scopes],
             tf.zeros([rows, beams, length], tf.int32) + tf.range(beams)[:, None],
         )
 
     def reserve(self, state: State, tokens: tf.Tensor | int) -> State:
-        """Makes room for this many tokens in all."""
-        more = tokens * self._beams - shape_of(state.past[0].keys)[2]
-        padding = tf.convert_to_tensor([[0, 0], [0, 0], [0, more], [0, 0]])
+        """Grows the cache to hold `tokens` tokens in all."""
+        extra = tokens * self._beams - shape_of(state.past[0].keys)[2]
+        padding = tf.convert_to_tensor([[0, 0], [0, 0], [0, extra], [0, 0]])
         return state._replace(past=tf.nest.map_structure(lambda x: tf.pad(x, padding), state.past))
 
     def follow(self, state: State, t: tf.Tensor, parents: tf.Tensor) -> State:
-        """Each beam goes on from the history, up to time t, of its parent in `parents`, [B, K]."""
+        """Gives each beam the history, up to time t, of its parent in `parents`, [B, K]."""
         inherited = tf.gather(state.ancestors, parents, batch_dims=1)
         is_past = tf.range(self._length) <= t
         return state._replace(ancestors=tf.where(is_past, inherited, state.ancestors))
 
     def step(self, state: State, t: tf.Tensor, previous: tf.Tensor) -> tuple[tf.Tensor, State]:
-        """From the ids at t - 1, [B, K], to float32 logits [B, K, V]."""
+        """Returns float32 logits, [B, K, V], and the next state, from the ids at t - 1, [B, K]."""
         network, layers, past = self._network, self._layers, []
         x = network.embed(layers, tf.reshape(previous, [-1]), t[None], "decoder")
-        bias, write = self._bias(state, t), self._writer(state, t)
+        bias = self._attention_bias(state, t)
+        write = self._writer(state, t)
         has_input = tf.cast(tf.equal(tf.reduce_max(state.memory_bias, [2, 3]), 0), x.dtype)
         has_input = tf.reshape(tf.tile(has_input, [1, self._beams]), [-1, 1])
 
-        def attend_to_past(before: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
-            past.append(KeysValues(*map(write, before, layers.keys_values(y, scope))))
+        def attend_to_past(cache: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
+            past.append(KeysValues(*map(write, cache, layers.keys_values(y, scope))))
             return layers.attend(y, scope, past[-1], bias)
 
         def attend_to_memory(memory: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
@@ -109,16 +110,16 @@ class IncrementalDecoder:
                 y, scope, memory, lambda q, k, v: attention_weights(q @ k, state.memory_bias) @ v
             )
 
-        for scope, before, memory in itertools.zip_longest(self._scopes, state.past, state.memory):
-            self_attention = functools.partial(attend_to_past, before)
+        for scope, cache, memory in itertools.zip_longest(self._scopes, state.past, state.memory):
+            self_attention = functools.partial(attend_to_past, cache)
             memory_attention = functools.partial(attend_to_memory, memory) if memory else None
             x = layers.layer(x, scope, self_attention, memory_attention)
-        logits = network.scaled_for_logits(network.finish(layers, x, "decoder")) @ self._table
+        logits = network.scale_for_logits(network.finish_stack(layers, x, "decoder")) @ self._table
         shape = [-1, self._beams, logits.shape[-1]]
         return tf.reshape(tf.cast(logits, tf.float32), shape), state._replace(past=past)
 
-    def _bias(self, state: State, t: tf.Tensor) -> tf.Tensor:
-        """[B or 1, H or 1, K, room x K]: positions, and a mask on the future and on other beams."""
+    def _attention_bias(self, state: State, t: tf.Tensor) -> tf.Tensor:
+        """Returns the position, causal and beam bias, [B or 1, H or 1, K, capacity x K]."""
         time = tf.range(shape_of(state.past[0].keys)[2]) // self._beams
         bias = tf.gather(self._bias_by_distance, time + (self._length - 1 - t), axis=3)
         if self._beams == 1:
@@ -128,13 +129,13 @@ class IncrementalDecoder:
         return bias + mask_bias(is_own)[:, None]
 
     def _writer(self, state: State, t: tf.Tensor) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-        """A function from an entry of `past` and its part for time t, [B, H, K, d], to the next."""
+        """Returns a function that writes time t's keys or values, [B, H, K, d], into the cache."""
         rows, heads, size, _ = shape_of(state.past[0].keys)
-        if self._static:
-            # A TPU scatters slowly.
+        if on_tpu(self._network.context):
+            # A scatter is slow on a TPU.
             is_now = tf.equal(tf.range(size) // self._beams, t)[:, None]
             return lambda x, new: tf.where(is_now, tf.tile(new, [1, 1, self._length, 1]), x)
-        places = tf.where(tf.ones([rows, heads, self._beams], tf.bool))
-        places += tf.cast([0, 0, t * self._beams], tf.int64)
-        places = tf.reshape(places, [rows, heads, self._beams, 3])
-        return lambda x, new: tf.tensor_scatter_nd_update(x, places, new)
+        indices = tf.where(tf.ones([rows, heads, self._beams], tf.bool))
+        indices += tf.cast([0, 0, t * self._beams], tf.int64)
+        indices = tf.reshape(indices, [rows, heads, self._beams, 3])
+        return lambda x, new: tf.tensor_scatter_nd_update(x, indices, new)

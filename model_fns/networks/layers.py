@@ -9,7 +9,7 @@ import tensorflow as tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.grid import Grid
+from seqsmith.model_fns.networks.grid import TokenLayout
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "relu": tf.nn.relu,
@@ -18,21 +18,21 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "silu": lambda x: x * tf.sigmoid(x),
 }
 
-Pattern = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+Attention = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 """Computes attention's output from queries, keys and values. All four are [B, H, T, d]."""
 Sublayer = Callable[[tf.Tensor, str], tf.Tensor]
 """Computes a residual branch from its input and the scope of its weights."""
 
 
 class KeysValues(NamedTuple):
-    """What attention looks at. Each is [B, H, T, d]."""
+    """The keys and values of an attention layer, each [B, H, T, d]."""
 
     keys: tf.Tensor
     values: tf.Tensor
 
 
 def project(x: tf.Tensor, kernel: tf.Tensor, *, transposed: bool = False) -> tf.Tensor:
-    """[..., in] to [..., out] as one plain matrix product, whose gradient is one too."""
+    """Projects [..., in] to [..., out] with a 2-D matmul, so that the gradient is 2-D too."""
     if x.shape.rank == 2:
         return tf.matmul(x, kernel, transpose_b=transposed)
     flat = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernel, transpose_b=transposed)
@@ -40,18 +40,18 @@ def project(x: tf.Tensor, kernel: tf.Tensor, *, transposed: bool = False) -> tf.
 
 
 def attention_weights(scores: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    """Returns softmax(scores + bias) in the type of `scores`. It is computed in float32."""
+    """Returns softmax(scores + bias), computed in float32, in the dtype of `scores`."""
     return tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias), scores.dtype)
 
 
 class Layers:
-    """Sublayers over one context's weights. `scope` is the path that their names start with.
+    """Applies sublayers with a context's weights, whose names start with the `scope` given.
 
-    Activations lie as `grid` has them, with D as their last axis.
+    Activations are in `layout`, with D as their last axis.
     """
 
-    def __init__(self, context: Context, config: ModelConfig, grid: Grid) -> None:
-        self.grid = grid
+    def __init__(self, context: Context, config: ModelConfig, layout: TokenLayout) -> None:
+        self.layout = layout
         self.context = context
         self.config = config
 
@@ -68,12 +68,12 @@ class Layers:
 
     def dropout(self, x: tf.Tensor, site: str) -> tf.Tensor:
         shared = self.config.dropout_style == "pegasus"
-        return self.grid.dropout(self.context, x, self.config.dropout, site, over_time=shared)
+        return self.layout.dropout(self.context, x, self.config.dropout, site, over_time=shared)
 
     def layer(
         self, x: tf.Tensor, scope: str, self_attention: Sublayer, memory_attention: Sublayer | None
     ) -> tf.Tensor:
-        """Applies one Transformer layer. The caller says what each kind of attention looks at."""
+        """Applies one Transformer layer, with the attention sublayers that the caller gives."""
         x = self._residual(x, f"{scope}/self_attention", self_attention)
         if memory_attention:
             x = self._residual(x, f"{scope}/memory_attention", memory_attention)
@@ -97,22 +97,23 @@ class Layers:
         return KeysValues(self._heads(x, f"{scope}/k_proj"), self._heads(x, f"{scope}/v_proj"))
 
     def attend(
-        self, x: tf.Tensor, scope: str, seen: KeysValues, pattern: tf.Tensor | Pattern
+        self, x: tf.Tensor, scope: str, source: KeysValues, attention: tf.Tensor | Attention
     ) -> tf.Tensor:
-        """A tensor as `pattern` is a bias for the scores, [B, H, T, keys]."""
+        """Applies multi-head attention. `attention` is a function, or a bias, [B, H, T, keys]."""
         queries = self._heads(x, f"{scope}/q_proj")
         if self.config.scale_attention:
             queries *= self.config.head_width**-0.5
-        if callable(pattern):
-            mixed = pattern(queries, *seen)
+        if callable(attention):
+            output = attention(queries, *source)
         else:
-            shares = attention_weights(tf.matmul(queries, seen.keys, transpose_b=True), pattern)
+            scores = tf.matmul(queries, source.keys, transpose_b=True)
+            weights = attention_weights(scores, attention)
             shared = (0, 1) if self.config.dropout_style == "pegasus" else ()
-            shares = self.context.dropout(
-                shares, self.config.dropout, f"{scope}/shares", shared_axes=shared
+            weights = self.context.dropout(
+                weights, self.config.dropout, f"{scope}/shares", shared_axes=shared
             )
-            mixed = tf.matmul(shares, seen.values)
-        joined = self.grid.join_heads(mixed)
+            output = tf.matmul(weights, source.values)
+        joined = self.layout.join_heads(output)
         return self.dense(joined, f"{scope}/output_proj", biased=self.config.attention_bias)
 
     def dense(self, x: tf.Tensor, scope: str, *, biased: bool) -> tf.Tensor:
@@ -120,4 +121,4 @@ class Layers:
         return y + self.context.weight(f"{scope}/bias") if biased else y
 
     def _heads(self, x: tf.Tensor, scope: str) -> tf.Tensor:
-        return self.grid.split_heads(self.dense(x, scope, biased=self.config.attention_bias))
+        return self.layout.split_heads(self.dense(x, scope, biased=self.config.attention_bias))

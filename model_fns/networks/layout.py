@@ -5,20 +5,20 @@ from seqsmith.model_fns.networks.config import TARGET_SPACES, ModelConfig
 
 
 def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
-    """Every weight by name. Kernels are [inputs, outputs], with heads contiguous."""
+    """Returns every weight by name. Kernels are [inputs, outputs], with heads contiguous."""
     hidden, ffn = config.hidden_size, config.filter_size
     inner = config.num_heads * config.head_width
     assert config.vocab_size is not None
-    spread = 1.0 if config.has_unit_embeddings else hidden**-0.5
-    table = Weight((config.vocab_size, hidden), stddev=spread)
+    stddev = 1.0 if config.has_unit_embeddings else hidden**-0.5
+    table = Weight((config.vocab_size, hidden), stddev=stddev)
     weights = {"embeddings/weights": table}
     if config.num_decoder_layers and not config.share_embeddings:
         weights["decoder/embeddings/weights"] = table
-    spread *= hidden**0.5 if config.scale_embeddings else 1.0
+    stddev *= hidden**0.5 if config.scale_embeddings else 1.0
     if config.positions == "learned":
-        weights["embeddings/positions"] = Weight((config.max_positions, hidden), stddev=spread)
+        weights["embeddings/positions"] = Weight((config.max_positions, hidden), stddev=stddev)
     if config.num_encoder_layers and config.token_types:
-        weights["embeddings/token_types"] = Weight((config.token_types, hidden), stddev=spread)
+        weights["embeddings/token_types"] = Weight((config.token_types, hidden), stddev=stddev)
     if config.num_encoder_layers and config.target_space is not None:
         weights["encoder/target_space"] = Weight((TARGET_SPACES, hidden), stddev=hidden**-0.5)
 
@@ -27,9 +27,9 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
         for part in "qkv":
             weights[f"{scope}/{part}_proj/kernel"] = Weight.glorot(hidden, inner)
         if not config.scale_attention:
-            # T5 moves the scale of attention into the first value of the queries.
-            stddev = (hidden * config.head_width) ** -0.5
-            weights[f"{scope}/q_proj/kernel"] = Weight((hidden, inner), stddev=stddev)
+            # T5 folds the scale of attention into the initial value of the query kernel.
+            q_stddev = (hidden * config.head_width) ** -0.5
+            weights[f"{scope}/q_proj/kernel"] = Weight((hidden, inner), stddev=q_stddev)
         weights[f"{scope}/output_proj/kernel"] = Weight.glorot(inner, hidden)
         if config.attention_bias:
             for part in "qkv":

@@ -1,4 +1,4 @@
-"""What the networks that read a stream share. B batch, K beams, T time, D hidden, V vocabulary."""
+"""The base of networks that carry state along a stream. B batch, K beams, T time, D hidden."""
 
 import abc
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class StreamConfig(Section):
 
     section = "lm"
 
-    network: str = setting("transformer", "Its sizes are model.*.", choices=("transformer", "lstm"))
+    network: str = setting("transformer", "model.* sets its size.", choices=("transformer", "lstm"))
     block_len: int = setting(32, "Tokens in each row of a batch.", least=1, most=MAX_LENGTH)
     span: int = setting(
         64, "The most tokens that attention looks back, across blocks.", least=1, most=MAX_LENGTH
@@ -37,8 +37,8 @@ class StreamConfig(Section):
         choices=("fixed", "adaptive", "expire"),
     )
     ramp: int = setting(32, "Tokens over which a learned span fades out.", least=1, most=4096)
-    span_penalty: float = setting(2e-6, "The loss for each token of learned span.", least=0)
-    eval_streams: int = setting(32, "Parts that evaluation cuts its data into.", least=1)
+    span_penalty: float = setting(2e-6, "Loss added per token of learned span.", least=0)
+    eval_streams: int = setting(32, "Parallel streams that evaluation reads.", least=1)
     labels: bool | None = setting(
         None, "Predict a label for each token, not the next one. Default: if given TEXT,LABELS."
     )
@@ -54,8 +54,8 @@ class StreamConfig(Section):
             )
 
 
-class Read(NamedTuple):
-    """The last layer's output, [B, T, D]; the next state; and the network's own measures."""
+class BlockOutput(NamedTuple):
+    """The last layer's output, [B, T, D], the next state, and the network's own measures."""
 
     values: tf.Tensor
     state: State
@@ -64,7 +64,7 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Recurrent(abc.ABC):
-    """A network whose output is the same however its tokens are cut into blocks."""
+    """A network whose output does not depend on how its tokens are split into blocks."""
 
     model: ModelConfig
     config: StreamConfig
@@ -74,13 +74,13 @@ class Recurrent(abc.ABC):
 
     @abc.abstractmethod
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        """For one row. A stream starts from zeros."""
+        """Returns the shapes of one row's state, which starts as zeros."""
 
     @abc.abstractmethod
     def read(
         self, context: Context, ids: tf.Tensor, state: State, lengths: tf.Tensor | None = None
-    ) -> Read:
-        """Of int32 [B, T]. The next state is the one after `lengths` tokens, [B], or after all."""
+    ) -> BlockOutput:
+        """Runs over int32 [B, T]. The next state follows `lengths` tokens, [B], or else all T."""
 
     def limits(self) -> dict[str, tuple[float, float]]:
         return {}
@@ -90,7 +90,7 @@ class Recurrent(abc.ABC):
         return {name: tf.zeros([rows, *shape]) for name, shape in self.state_shapes().items()}
 
     def logits(self, context: Context, values: tf.Tensor) -> tf.Tensor:
-        """[..., D] to float32 [..., V]."""
+        """Projects [..., D] to float32 logits, [..., vocabulary]."""
         table = "embeddings/weights" if self.model.tie_embeddings else "logits/weights"
         values *= self.model.hidden_size**-0.5 if self.model.scale_logits else 1.0
         return tf.cast(project(values, context.weight(table), transposed=True), tf.float32)
@@ -107,14 +107,14 @@ class _Beams(NamedTuple):
 
 
 class Continuation:
-    """A `Decoder` that goes on from a prompt: int32 [B, T], at least one id and then zeros."""
+    """A `Decoder` that continues a prompt, int32 [B, T], of at least one id and then padding."""
 
     def __init__(self, context: Context, network: Recurrent, prompt: tf.Tensor, beams: int) -> None:
         self._context, self._network, self._beams = context, network, beams
-        before = tf.maximum(tf.math.count_nonzero(prompt, 1, dtype=tf.int32) - 1, 0)
-        state = network.read(context, prompt, network.start(prompt), before).state
+        last = tf.maximum(tf.math.count_nonzero(prompt, 1, dtype=tf.int32) - 1, 0)
+        state = network.read(context, prompt, network.start(prompt), last).state
         shapes = network.state_shapes()
-        first = tf.gather(prompt, before, batch_dims=1)
+        first = tf.gather(prompt, last, batch_dims=1)
         state = {k: tf.ensure_shape(x, [prompt.shape[0], *shapes[k]]) for k, x in state.items()}
         self.state = tf.nest.map_structure(lambda x: tf.stack([x] * beams, 1), _Beams(first, state))
 
@@ -127,9 +127,9 @@ class Continuation:
     def step(self, state: _Beams, t: tf.Tensor, previous: tf.Tensor) -> tuple[tf.Tensor, _Beams]:
         ids = tf.reshape(tf.where(tf.equal(t, 0), state.first, previous), [-1, 1])
         flat = {name: tf.reshape(x, [-1, *x.shape[2:]]) for name, x in state.network.items()}
-        values, after, _ = self._network.read(self._context, ids, flat)
-        logits, after = tf.nest.map_structure(
+        values, next_state, _ = self._network.read(self._context, ids, flat)
+        logits, next_state = tf.nest.map_structure(
             lambda x: tf.reshape(x, [-1, self._beams, *x.shape[1:]]),
-            (self._network.logits(self._context, values[:, 0]), after),
+            (self._network.logits(self._context, values[:, 0]), next_state),
         )
-        return logits, state._replace(network=after)
+        return logits, state._replace(network=next_state)

@@ -55,19 +55,20 @@ class TextEncoder:
 
         Given the `row` that the texts came from, a run reports how many rows were truncated.
         """
-        vocabulary, texts = self.vocabulary, [text] if pair is None else [text, pair]
+        vocabulary = self.vocabulary
+        texts = [text] if pair is None else [text, pair]
         first = self._encode_text(text)
         second = [] if pair is None else self._encode_text(pair)
         start = [] if vocabulary.cls_id is None else [vocabulary.cls_id]
-        room = self._max_input_len - len(start) - len(texts)
+        max_tokens = self._max_input_len - len(start) - len(texts)
         if row is not None:
             ids = first + second
-            row.count("inputs truncated", len(ids) > room)
+            row.count("inputs truncated", len(ids) > max_tokens)
             row.count("inputs empty", not all(map(str.strip, texts)))
             row.count("unknown tokens", ids.count(vocabulary.unknown_id), of=len(ids))
         # As in BERT, the longer text loses tokens first.
-        second = second[: max(room - len(first), room // 2)]
-        first = [*start, *first[: room - len(second)], vocabulary.sep_id]
+        second = second[: max(max_tokens - len(first), max_tokens // 2)]
+        first = [*start, *first[: max_tokens - len(second)], vocabulary.sep_id]
         if pair is not None:
             second.append(vocabulary.sep_id)
         types = [0] * len(first) + [1] * len(second)

@@ -12,7 +12,7 @@ from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.grid import Grid, grid_of
+from seqsmith.model_fns.networks.grid import TokenLayout, grid_of
 from seqsmith.model_fns.networks.layers import Layers, project
 from seqsmith.model_fns.networks.positions import (
     mask_bias,
@@ -25,9 +25,10 @@ START_IDS = {"pad": 0, "zeros": 0, "bos": 2}
 
 
 class Tokens(NamedTuple):
-    """Each is int32 [B, time]. A token sees only its own segment; positions restart in each.
+    """A batch of tokens. Each field is int32 [B, time].
 
-    `types` tells the texts of a pair apart. None stands for zeros.
+    A token attends only within its segment, and positions restart in each segment. `types` holds
+    BERT's token types, where None means zeros.
     """
 
     ids: tf.Tensor
@@ -37,28 +38,28 @@ class Tokens(NamedTuple):
 
     @classmethod
     def padded(cls, ids: tf.Tensor) -> "Tokens":
-        """One sequence in each row, followed by zeros."""
+        """Returns the tokens of rows that each hold one sequence and then padding."""
         positions = tf.broadcast_to(tf.range(shape_of(ids)[1]), tf.shape(ids))
         return cls(ids, tf.cast(tf.not_equal(ids, 0), tf.int32), positions)
 
     @classmethod
     def packed(cls, ids: tf.Tensor, segments: tf.Tensor) -> "Tokens":
-        """Several sequences in each row, numbered from 1, followed by zeros."""
+        """Returns the tokens of rows that hold several segments, numbered from 1, then padding."""
         indices = tf.range(shape_of(ids)[1])
         earlier = same_segment(segments, segments)[:, 0] & (indices[:, None] > indices)
         return cls(ids, segments, tf.reduce_sum(tf.cast(earlier, tf.int32), -1))
 
 
 class Output(NamedTuple):
-    """A stack's result, as an activation of `grid`, and the segment ids of its batch, [B, time]."""
+    """Activations in `layout`, with the segment ids of their batch, [B, time]."""
 
     values: tf.Tensor
-    grid: Grid
+    layout: TokenLayout
     segments: tf.Tensor
 
     def by_row(self) -> tf.Tensor:
-        """[B, time, width]."""
-        return self.grid.to_batch(self.values)
+        """Returns the values as a padded batch, [B, time, width]."""
+        return self.layout.to_batch(self.values)
 
 
 class Transformer:
@@ -73,33 +74,33 @@ class Transformer:
         self.config = config
 
     def encode(self, inputs: Tokens) -> Output:
-        """The memory, of width D."""
-        return self._stack("encoder", inputs)
+        """Returns the encoder's hidden states, of width D, which are the decoder's memory."""
+        return self._run_stack("encoder", inputs)
 
     def decode(self, targets: Tokens, memory: Output | None) -> Output:
-        """float32, of width V: the logits of each target token, given those before it."""
+        """Returns the float32 logits, of width V, of each target token given those before it."""
         return self.logits(self.decoder_states(targets, memory))
 
     def decoder_states(self, targets: Tokens, memory: Output | None) -> Output:
-        """What those logits are computed from, of width D."""
+        """Returns the decoder's hidden states, of width D, under teacher forcing."""
         previous = targets._replace(ids=tf.pad(targets.ids, [[0, 0], [1, 0]])[:, :-1])
-        return self._stack("decoder", previous, memory)
+        return self._run_stack("decoder", previous, memory)
 
     def logits(self, output: Output) -> Output:
         table = self.context.weight(self.logits_table())
-        logits = project(self.scaled_for_logits(output.values), table, transposed=True)
+        logits = project(self.scale_for_logits(output.values), table, transposed=True)
         return output._replace(values=tf.cast(logits, tf.float32))
 
     def embed(
         self, layers: Layers, ids: tf.Tensor, positions: tf.Tensor, stack: str, types: Any = 0
     ) -> tf.Tensor:
         config, weight = self.config, functools.partial(self.context.weight, exact=True)
-        starts = tf.equal(positions, 0)
+        is_start = tf.equal(positions, 0)
         if stack == "decoder":
-            ids = tf.where(starts, START_IDS[config.decoder_start], ids)
-        x = tf.gather(weight(self._table(stack)), ids)
+            ids = tf.where(is_start, START_IDS[config.decoder_start], ids)
+        x = tf.gather(weight(self._table_name(stack)), ids)
         if stack == "decoder" and config.decoder_start == "zeros":
-            x *= tf.cast(~starts, x.dtype)[..., None]
+            x *= tf.cast(~is_start, x.dtype)[..., None]
         if config.scale_embeddings:
             x *= config.hidden_size**0.5
         if stack == "encoder" and config.target_space is not None:
@@ -114,14 +115,15 @@ class Transformer:
             x = layers.norm(x, stack)
         return layers.dropout(tf.cast(x, self.context.dtype), f"{stack}/embeddings")
 
-    def _table(self, stack: str) -> str:
-        is_own = stack == "decoder" and not self.config.share_embeddings
-        return "decoder/embeddings/weights" if is_own else "embeddings/weights"
+    def _table_name(self, stack: str) -> str:
+        is_separate = stack == "decoder" and not self.config.share_embeddings
+        return "decoder/embeddings/weights" if is_separate else "embeddings/weights"
 
     def position_bias(self, stack: str, queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        """Indices [Q] and [K] to float32 [1, heads or 1, Q, K], with the causal mask if any.
+        """Returns the position bias and any causal mask, float32 [1, heads or 1, Q, K].
 
-        Within a segment, indices are as far apart as positions, so one bias serves every row.
+        `queries`, [Q], and `keys`, [K], are indices in a row. Within a segment, indices are as far
+        apart as positions, so one bias serves every row.
         """
         config, causal = self.config, stack == "decoder"
         distance = queries[:, None] - keys[None, :]
@@ -129,40 +131,40 @@ class Transformer:
         if config.positions == "relative":
             buckets = relative_buckets(distance, config, causal=causal)
             table = self.context.weight(f"{stack}/relative_bias", exact=True)
-            # A product with one-hot rows, since the gradient of a gather is slow on a TPU.
+            # Multiply by one-hot rows, since the gradient of a gather is slow on a TPU.
             looked_up = project(tf.one_hot(buckets, config.relative_buckets), table)
             bias += tf.transpose(looked_up, [2, 0, 1])
         return bias[None]
 
-    def _stack(self, stack: str, tokens: Tokens, memory: Output | None = None) -> Output:
+    def _run_stack(self, stack: str, tokens: Tokens, memory: Output | None = None) -> Output:
         config, segments = self.config, tokens.segments
-        grid = grid_of(self.context, config.num_heads, segments)
-        layers = Layers(self.context, config, grid)
-        ids, positions = grid.from_batch(tokens.ids), grid.from_batch(tokens.positions)
-        types = 0 if tokens.types is None else grid.from_batch(tokens.types)
+        layout = grid_of(self.context, config.num_heads, segments)
+        layers = Layers(self.context, config, layout)
+        ids, positions = layout.from_batch(tokens.ids), layout.from_batch(tokens.positions)
+        types = 0 if tokens.types is None else layout.from_batch(tokens.types)
         x = self.embed(layers, ids, positions, stack, types)
-        seen = [segments]
+        layer_inputs = [segments]
         if not self._is_sparse(stack):
             indices = tf.range(shape_of(segments)[1])
             bias = self.position_bias(stack, indices, indices)
-            seen = [bias + mask_bias(same_segment(segments, segments))]
-        grids = [grid]
+            layer_inputs = [bias + mask_bias(same_segment(segments, segments))]
+        layouts = [layout]
         if memory:
-            grids.append(memory.grid)
+            layouts.append(memory.layout)
             visible = same_segment(segments, memory.segments)
-            # With an empty input, which BigBird's can be, a softmax would look at all the others.
-            has_input = tf.cast(grid.from_batch(tf.reduce_any(visible, [1, 3])), x.dtype)
-            seen += [memory.values, mask_bias(visible), has_input[..., None]]
+            # BigBird's input can be empty, and a fully masked softmax would attend to other inputs.
+            has_input = tf.cast(layout.from_batch(tf.reduce_any(visible, [1, 3])), x.dtype)
+            layer_inputs += [memory.values, mask_bias(visible), has_input[..., None]]
         scopes = config.layer_scopes(stack)
         # Each layer of sparse attention has its own pattern, so those layers cannot share a graph.
         groups = [[scope] for scope in scopes] if self._is_sparse(stack) else [scopes]
         for number, group in enumerate(groups):
-            layer = functools.partial(self._layer, stack, number, grids)
-            x = forward_pass(self.context).run_layer_stack(group, layer, x, *seen)
-        self.context.tag(stack, grid.to_batch(x), mask=segments > 0)
-        return Output(self.finish(layers, x, stack), grid, segments)
+            layer = functools.partial(self._layer, stack, number, layouts)
+            x = forward_pass(self.context).run_layer_stack(group, layer, x, *layer_inputs)
+        self.context.tag(stack, layout.to_batch(x), mask=segments > 0)
+        return Output(self.finish_stack(layers, x, stack), layout, segments)
 
-    def finish(self, layers: Layers, x: tf.Tensor, stack: str) -> tf.Tensor:
+    def finish_stack(self, layers: Layers, x: tf.Tensor, stack: str) -> tf.Tensor:
         if self.config.norm_place == "pre":
             x = layers.norm(x, stack)
         return layers.dropout(x, stack) if self.config.dropout_style == "t5" else x
@@ -171,29 +173,34 @@ class Transformer:
         return stack == "encoder" and self.config.is_sparse_at(self._max_input_len)
 
     def _layer(
-        self, stack: str, number: int, grids: list[Grid], context: Context, *inputs: tf.Tensor
+        self,
+        stack: str,
+        number: int,
+        layouts: list[TokenLayout],
+        context: Context,
+        *inputs: tf.Tensor,
     ) -> tf.Tensor:
-        """`inputs`: x; its bias, or if `sparse` its segments; then any memory and its masks."""
-        x, pattern, *memory = inputs
-        layers = Layers(context, self.config, grids[0])
+        """Applies a layer to `inputs`: x, its bias (segments if sparse), any memory and masks."""
+        x, attention, *memory = inputs
+        layers = Layers(context, self.config, layouts[0])
         if self._is_sparse(stack):
-            pattern = functools.partial(
-                block_sparse_attention, self.config, self._max_input_len, number, pattern
+            attention = functools.partial(
+                block_sparse_attention, self.config, self._max_input_len, number, attention
             )
 
         def self_attention(y: tf.Tensor, scope: str) -> tf.Tensor:
-            return layers.attend(y, scope, layers.keys_values(y, scope), pattern)
+            return layers.attend(y, scope, layers.keys_values(y, scope), attention)
 
         def memory_attention(y: tf.Tensor, scope: str) -> tf.Tensor:
             states, bias, has_input = memory
-            keys_values = Layers(context, self.config, grids[1]).keys_values(states, scope)
+            keys_values = Layers(context, self.config, layouts[1]).keys_values(states, scope)
             return has_input * layers.attend(y, scope, keys_values, bias)
 
         scope = f"{stack}/layer_{number}"
         return layers.layer(x, scope, self_attention, memory_attention if memory else None)
 
-    def scaled_for_logits(self, x: tf.Tensor) -> tf.Tensor:
+    def scale_for_logits(self, x: tf.Tensor) -> tf.Tensor:
         return x * self.config.hidden_size**-0.5 if self.config.scale_logits else x
 
     def logits_table(self) -> str:
-        return self._table("decoder") if self.config.tie_embeddings else "logits/weights"
+        return self._table_name("decoder") if self.config.tie_embeddings else "logits/weights"

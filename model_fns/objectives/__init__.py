@@ -1,1 +1,1 @@
-"""Losses over logits."""
+"""The losses that are computed from logits."""

@@ -1,4 +1,4 @@
-"""Token losses."""
+"""The cross-entropy of tokens, with and without label smoothing. V is the vocabulary's size."""
 
 import math
 from dataclasses import dataclass
@@ -25,34 +25,37 @@ class LossConfig(Section):
 
 
 def negative_log_likelihood(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """float32 [..., V] and int32 [...] to float32 [...]."""
+    """Returns float32 [...] from float32 logits, [..., V], and int32 labels, [...]."""
     if len(logits.shape) == 2:
-        return _of_flat_tokens(logits, labels)
+        return _flat_nll(logits, labels)
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
 @tf.custom_gradient
-def _of_flat_tokens(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """The same from one softmax, whose CPU kernel is several times as fast as cross-entropy's."""
-    shares, tokens = tf.nn.softmax(logits), tf.range(tf.shape(labels)[0])
-    top, wanted = (tf.stack([tokens, x], 1) for x in (tf.argmax(logits, -1, tf.int32), labels))
-    # The label's own share may round to 0. The largest cannot.
-    below_top = tf.gather_nd(logits, top) - tf.gather_nd(logits, wanted)
+def _flat_nll(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """Computes the loss by softmax, whose CPU kernel is several times as fast as the fused one."""
+    probs = tf.nn.softmax(logits)
+    tokens = tf.range(tf.shape(labels)[0])
+    top, target = (tf.stack([tokens, x], 1) for x in (tf.argmax(logits, -1, tf.int32), labels))
+    # The label's probability may underflow to 0, but the largest cannot.
+    below_top = tf.gather_nd(logits, top) - tf.gather_nd(logits, target)
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
-        return tf.tensor_scatter_nd_sub(shares * upstream[:, None], wanted, upstream), None
+        return tf.tensor_scatter_nd_sub(probs * upstream[:, None], target, upstream), None
 
-    return below_top - tf.math.log(tf.gather_nd(shares, top)), gradient
+    return below_top - tf.math.log(tf.gather_nd(probs, top)), gradient
 
 
-def smoothed(nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossConfig) -> tf.Tensor:
-    """The cross-entropy against smoothed labels, shaped like them, with no dense target built."""
+def smoothed_loss(
+    nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossConfig
+) -> tf.Tensor:
+    """Returns the label-smoothed cross-entropy, shaped like `labels`, without dense targets."""
     s, size = config.label_smoothing, logits.shape[-1]
     if not s:
         return nll
     # The mean of -log p over the vocabulary; the log of the normaliser is nll + the label's logit.
-    of_label = tf.gather(logits, labels, batch_dims=len(labels.shape))
-    mean_nll = nll + of_label - tf.reduce_mean(logits, -1)
+    label_logit = tf.gather(logits, labels, batch_dims=len(labels.shape))
+    mean_nll = nll + label_logit - tf.reduce_mean(logits, -1)
     if config.smoothing_over == "all":
         return (1 - s) * nll + s * mean_nll
     other = s / (size - 1)
@@ -61,10 +64,10 @@ def smoothed(nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossC
 
 
 def sum_where(real: tf.Tensor, values: Any) -> tf.Tensor:
-    """[batch, time] to float32 [batch], leaving padding out."""
+    """Sums [batch, time] over time under the padding mask `real`, and returns float32 [batch]."""
     return tf.reduce_sum(tf.cast(values, tf.float32) * real, 1)
 
 
 def capped_exp(x: tf.Tensor) -> tf.Tensor:
-    """JSON has no infinity, and float32 ends near exp(88)."""
+    """Returns exp(x) with a cap, since float32 overflows near exp(88) and JSON has no infinity."""
     return tf.exp(tf.minimum(x, 80.0))

@@ -1,4 +1,4 @@
-"""Hiding tokens in the graph, and the loss of guessing them. B batch, T time, P predictions."""
+"""Masked language modelling: drawing the masks, and the loss. B batch, T time, P predictions."""
 
 import math
 from dataclasses import dataclass
@@ -24,25 +24,25 @@ class MaskingConfig(Section):
 
     section = "masking"
 
-    rate: float = setting(0.15, "The share of tokens to predict.", least=0, most=1)
+    rate: float = setting(0.15, "The fraction of tokens to predict.", least=0, most=1)
     selection: str = setting(
         "count",
-        "count: that share of each row, and at least one (BERT). independent: each token with that "
-        "probability (protein_lm).",
+        "count: that fraction of each row, and at least one (BERT). independent: each token with "
+        "that probability (protein_lm).",
         choices=("count", "independent"),
     )
-    mask_share: float = setting(0.8, "Of those, how many become [MASK].", least=0, most=1)
+    mask_share: float = setting(0.8, "Fraction of those set to [MASK].", least=0, most=1)
     random_share: float = setting(
-        0.1, "How many become a random token. The rest stay as they are.", least=0, most=1
+        0.1, "Fraction set to a random token. The rest stay as they are.", least=0, most=1
     )
     max_predictions: int | None = setting(
-        None, "In one row. Default: all that the rate can choose.", least=1
+        None, "Most predictions in a row. Default: all that the rate can choose.", least=1
     )
     next_sentence: bool | None = setting(
         None, "Add BERT's next-sentence loss. Default: if the data has next_sentence_labels."
     )
     weight: float = setting(
-        0.0, "For seq2seq: above 0, its encoder learns this too, with this weight.", least=0
+        0.0, "For seq2seq, the weight of an added masked-LM loss on the encoder.", least=0
     )
 
     def __post_init__(self) -> None:
@@ -51,13 +51,13 @@ class MaskingConfig(Section):
             raise InputError("masking.mask_share and random_share add up to over 1. Lower one.")
 
     def predictions(self, length: int) -> int:
-        """P, for rows of at most `length` tokens."""
-        most = math.ceil(self.rate * length) if self.selection == "count" else length
-        return min(self.max_predictions or max(most, 1), length)
+        """Returns P, the most predictions in a row of at most `length` tokens."""
+        limit = math.ceil(self.rate * length) if self.selection == "count" else length
+        return min(self.max_predictions or max(limit, 1), length)
 
 
 class Masked(NamedTuple):
-    """What the encoder reads, [B, T]; and BERT's three features about it, [B, P]."""
+    """The encoder's input `ids`, [B, T], and BERT's three masked-LM features, each [B, P]."""
 
     ids: tf.Tensor
     positions: tf.Tensor
@@ -74,7 +74,7 @@ def require_mask_token(vocabulary: Vocabulary) -> None:
 
 
 def is_maskable(ids: tf.Tensor, real: tf.Tensor, vocabulary: Vocabulary) -> tf.Tensor:
-    """bool [B, T], from int32 ids and their mask or segments."""
+    """Returns bool [B, T], true at text tokens. `real` is the padding mask or the segment ids."""
     is_text = tf.not_equal(ids, vocabulary.sep_id) & tf.not_equal(ids, vocabulary.cls_id or -1)
     return is_text & (real > 0)
 
@@ -87,26 +87,27 @@ def draw_masks(
     config: MaskingConfig,
     length: int,
 ) -> Masked:
-    """Draws for all `length` places, so that a row's masks do not depend on its batch's width."""
-    (rows, time), most = shape_of(ids), config.predictions(length)
-    order, fate, substitute = tf.unstack(context.uniform([rows, 3, length], "masking"), axis=1)
+    """Masks tokens. It draws for `length` positions, so that a batch's width changes no mask."""
+    rows, time = shape_of(ids)
+    limit = config.predictions(length)
+    order, action, random_token = tf.unstack(context.uniform([rows, 3, length], "masking"), axis=1)
     order = tf.where(padded_to(is_maskable(ids, real, vocabulary), length), order, 2.0)
     if config.selection == "count":
         counts = np.maximum(np.round(config.rate * np.arange(length + 1)), 1).astype(np.int32)
         count = tf.gather(counts, tf.math.count_nonzero(real, 1, dtype=tf.int32))
     else:
         count = tf.math.count_nonzero(order < config.rate, 1, dtype=tf.int32)
-    lowest, positions = tf.math.top_k(-order, most)
-    used = (tf.range(most) < count[:, None]) & (-lowest < 1)
+    lowest, positions = tf.math.top_k(-order, limit)
+    used = (tf.range(limit) < count[:, None]) & (-lowest < 1)
     chosen = order <= tf.reduce_max(tf.where(used, -lowest, 0.0), 1, keepdims=True)
 
     ordinary = np.asarray(vocabulary.ordinary_ids, np.int32)
-    index = tf.minimum(tf.cast(substitute * len(ordinary), tf.int32), len(ordinary) - 1)
-    shown = tf.where(fate < config.mask_share, vocabulary.mask_id, tf.gather(ordinary, index))
-    is_changed = chosen & (fate < config.mask_share + config.random_share)
+    index = tf.minimum(tf.cast(random_token * len(ordinary), tf.int32), len(ordinary) - 1)
+    new_ids = tf.where(action < config.mask_share, vocabulary.mask_id, tf.gather(ordinary, index))
+    is_changed = chosen & (action < config.mask_share + config.random_share)
     positions = tf.where(used, positions, 0)
     return Masked(
-        tf.where(is_changed[:, :time], shown[:, :time], ids),
+        tf.where(is_changed[:, :time], new_ids[:, :time], ids),
         positions,
         tf.gather(ids, positions, batch_dims=1),
         tf.cast(used, tf.float32),
@@ -123,16 +124,19 @@ def masked_lm_means(
     factors: tf.Tensor | float = 1.0,
     offer: bool = False,
 ) -> dict[str, Mean]:
-    """`factors`, [B], scale each row's loss but not its count. `offer` is for distillation."""
+    """Returns the masked-LM loss, accuracy and perplexity.
+
+    `factors`, [B], scale each row's loss but not its count. `offer` marks the logits to distil.
+    """
     used = tf.cast(masked.weights > 0, tf.int32)
-    logits, grid, _ = masked_lm_logits(context, model, states, masked.positions, used)
+    logits, layout, _ = masked_lm_logits(context, model, states, masked.positions, used)
     if offer:
-        forward_pass(context).logits.append(MarkedLogits(logits, masked.weights, grid.to_batch))
-    nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(masked.labels)))
-    right = tf.equal(grid.to_batch(tf.argmax(logits, -1, tf.int32)), masked.labels)
+        forward_pass(context).logits.append(MarkedLogits(logits, masked.weights, layout.to_batch))
+    nll = layout.to_batch(losses.negative_log_likelihood(logits, layout.from_batch(masked.labels)))
+    is_correct = tf.equal(layout.to_batch(tf.argmax(logits, -1, tf.int32)), masked.labels)
     total, count = losses.sum_where(masked.weights, nll), tf.reduce_sum(masked.weights, 1)
     return {
         "masked_lm_loss": Loss(factors * total, count, coefficient=coefficient),
-        "masked_lm_accuracy": Mean(losses.sum_where(masked.weights, right), count),
+        "masked_lm_accuracy": Mean(losses.sum_where(masked.weights, is_correct), count),
         "masked_lm_perplexity": Mean(total, count, transform=losses.capped_exp),
     }

@@ -1,4 +1,4 @@
-"""What a decoder's logits say about the tokens that it was to write."""
+"""The loss, metrics and scores of next-token prediction."""
 
 import tensorflow as tf
 
@@ -17,30 +17,33 @@ def next_token_means(
     config: losses.LossConfig,
     factors: tf.Tensor | float = 1.0,
 ) -> dict[str, Mean]:
-    """`factors`, [batch], scale each row's loss but not its count of tokens."""
-    logits, grid, _ = output
-    real, labels = tf.cast(targets.segments > 0, tf.float32), grid.from_batch(targets.ids)
-    forward_pass(context).logits.append(MarkedLogits(logits, real, grid.to_batch))
+    """Returns the loss and metrics. `factors`, [batch], scale a row's loss but not its count."""
+    logits, layout, _ = output
+    real = tf.cast(targets.segments > 0, tf.float32)
+    labels = layout.from_batch(targets.ids)
+    forward_pass(context).logits.append(MarkedLogits(logits, real, layout.to_batch))
     nll = losses.negative_log_likelihood(logits, labels)
-    smoothed = losses.smoothed(nll, logits, labels, config)
-    wrong = tf.not_equal(grid.to_batch(tf.argmax(logits, -1, tf.int32)), targets.ids)
-    spoiled = tf.reduce_any(same_segment(*[targets.segments] * 2)[:, 0] & wrong[:, None], -1)
-    starts, lengths = tf.equal(targets.positions, 0), sum_where(real, 1.0)
-    plain = sum_where(real, grid.to_batch(nll))
+    smoothed = losses.smoothed_loss(nll, logits, labels, config)
+    wrong = tf.not_equal(layout.to_batch(tf.argmax(logits, -1, tf.int32)), targets.ids)
+    in_segment = same_segment(targets.segments, targets.segments)[:, 0]
+    has_error = tf.reduce_any(in_segment & wrong[:, None], -1)
+    starts = tf.equal(targets.positions, 0)
+    lengths = sum_where(real, 1.0)
+    total_nll = sum_where(real, layout.to_batch(nll))
     return {
-        "loss": Loss(factors * sum_where(real, grid.to_batch(smoothed)), lengths),
-        "perplexity": Mean(plain, lengths, transform=losses.capped_exp),
+        "loss": Loss(factors * sum_where(real, layout.to_batch(smoothed)), lengths),
+        "perplexity": Mean(total_nll, lengths, transform=losses.capped_exp),
         "token_accuracy": Mean(sum_where(real, ~wrong), lengths),
-        "sequence_accuracy": Mean(sum_where(real, starts & ~spoiled), sum_where(real, starts)),
+        "sequence_accuracy": Mean(sum_where(real, starts & ~has_error), sum_where(real, starts)),
     }
 
 
 def next_token_scores(output: Output, ids: tf.Tensor) -> dict[str, tf.Tensor]:
-    """`log_prob` and `target_tokens`, each [batch], of int32 [batch, time]."""
-    logits, grid, segments = output
-    nll = losses.negative_log_likelihood(logits, grid.from_batch(ids))
+    """Returns `log_prob` and `target_tokens`, each [batch], for int32 ids, [batch, time]."""
+    logits, layout, segments = output
+    nll = losses.negative_log_likelihood(logits, layout.from_batch(ids))
     real = tf.cast(segments > 0, tf.float32)
     return {
-        "log_prob": -sum_where(real, grid.to_batch(nll)),
+        "log_prob": -sum_where(real, layout.to_batch(nll)),
         "target_tokens": tf.cast(sum_where(real, 1.0), tf.int32),
     }

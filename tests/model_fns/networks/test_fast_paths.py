@@ -18,7 +18,7 @@ from seqsmith.data import files
 from seqsmith.data.ordering import by_length, in_order
 from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.weights import create_variables
-from seqsmith.model_fns.networks.grid import RealTokens
+from seqsmith.model_fns.networks.grid import UnpaddedLayout
 from seqsmith.model_fns.objectives import losses
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Recipe, Trainer, predict_batch
@@ -164,13 +164,13 @@ def test_layers_that_share_a_graph_drop_out_independently(on_tpu):
 
 def test_a_tokens_mask_is_independent_of_others_and_of_the_padding_around_it():
     def masks(lengths, over_time=False, **options):
-        grid = RealTokens(1, uneven(lengths, 200), training=True)
+        layout = UnpaddedLayout(1, uneven(lengths, 200), training=True)
         ones, context = (
             tf.ones([len(lengths), 200, 300]),
             Context({}, PassOptions(training=True, **options)),
         )
-        x = grid.dropout(context, grid.from_batch(ones), 0.5, "a", over_time=over_time)
-        return grid.to_batch(x).numpy() - 1
+        x = layout.dropout(context, layout.from_batch(ones), 0.5, "a", over_time=over_time)
+        return layout.to_batch(x).numpy() - 1
 
     x = masks([200, 200, 200])
     assert abs(x.mean()) < 0.01
