@@ -91,7 +91,7 @@ def run_shrinking(decoder: Decoder, search: Search, length: int) -> Decoded:
         lambda t, _, rows, *more: (t < length) & (tf.size(rows) > 0),
         run_chunk,
         (tf.constant(0), results, *active),
-        shape_invariants=(tf.TensorShape([]), _shapes(results), *shapes),
+        shape_invariants=(tf.TensorShape([]), Decoded(*(x.shape for x in results)), *shapes),
     )[1]
 
 
@@ -99,22 +99,18 @@ def _advance(
     search: Search, t: tf.Tensor, hypotheses: Any, state: Any, until: Any, shrink_at: Any
 ) -> tuple[tf.Tensor, Any, Any]:
     """Decodes up to time `until`, while more than `shrink_at` rows are unfinished."""
-    shapes = _shapes((hypotheses, state))
+    initial = (hypotheses, state)
 
     def should_continue(t: tf.Tensor, hypotheses: Any, _: Any) -> tf.Tensor:
         unfinished = tf.reduce_sum(tf.cast(search.unfinished(hypotheses), tf.float32))
         return (t < until) & (unfinished > shrink_at)
 
     def body(t: tf.Tensor, *active: Any) -> tuple[Any, ...]:
-        return t + 1, *tf.nest.map_structure(_set_shape, search.advance(t, *active), shapes)
+        return t + 1, *tf.nest.map_structure(_set_shape_like, search.advance(t, *active), initial)
 
-    return tf.while_loop(should_continue, body, (t, hypotheses, state))
-
-
-def _shapes(tensors: Any) -> Any:
-    return tf.nest.map_structure(lambda x: x.shape, tensors)
+    return tf.while_loop(should_continue, body, (t, *initial))
 
 
-def _set_shape(x: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    x.set_shape(shape)
+def _set_shape_like(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    x.set_shape(other.shape)
     return x
