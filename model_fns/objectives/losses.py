@@ -46,9 +46,7 @@ def _flat_nll(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, Any]:
     return below_top - tf.math.log(tf.gather_nd(probs, top)), gradient
 
 
-def smoothed_loss(
-    nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossConfig
-) -> tf.Tensor:
+def smooth(nll: tf.Tensor, logits: tf.Tensor, labels: tf.Tensor, config: LossConfig) -> tf.Tensor:
     """Returns the label-smoothed cross-entropy, shaped like `labels`, without dense targets."""
     s, size = config.label_smoothing, logits.shape[-1]
     if not s:

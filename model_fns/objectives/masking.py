@@ -36,7 +36,7 @@ class MaskingConfig(Section):
         0.1, "Fraction set to a random token. The rest stay as they are.", least=0, most=1
     )
     max_predictions: int | None = setting(
-        None, "Most predictions in a row. Default: all that the rate can choose.", least=1
+        None, "Most predictions per row. Default: all that the rate can choose.", least=1
     )
     next_sentence: bool | None = setting(
         None, "Add BERT's next-sentence loss. Default: if the data has next_sentence_labels."
@@ -87,10 +87,11 @@ def draw_masks(
     config: MaskingConfig,
     length: int,
 ) -> Masked:
-    """Masks tokens. It draws for `length` positions, so that a batch's width changes no mask."""
+    """Masks tokens, drawing for `length` positions so that a batch's width changes no mask."""
     rows, time = shape_of(ids)
     limit = config.predictions(length)
     order, action, random_token = tf.unstack(context.uniform([rows, 3, length], "masking"), axis=1)
+    # The tokens with the lowest draws are chosen, so a draw above 1 rules a token out.
     order = tf.where(padded_to(is_maskable(ids, real, vocabulary), length), order, 2.0)
     if config.selection == "count":
         counts = np.maximum(np.round(config.rate * np.arange(length + 1)), 1).astype(np.int32)

@@ -23,7 +23,7 @@ def next_token_means(
     labels = layout.from_batch(targets.ids)
     forward_pass(context).logits.append(MarkedLogits(logits, real, layout.to_batch))
     nll = losses.negative_log_likelihood(logits, labels)
-    smoothed = losses.smoothed_loss(nll, logits, labels, config)
+    smoothed = losses.smooth(nll, logits, labels, config)
     wrong = tf.not_equal(layout.to_batch(tf.argmax(logits, -1, tf.int32)), targets.ids)
     in_segment = same_segment(targets.segments, targets.segments)[:, 0]
     has_error = tf.reduce_any(in_segment & wrong[:, None], -1)

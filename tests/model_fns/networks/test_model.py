@@ -34,9 +34,7 @@ def test_label_smoothing_equals_the_dense_formula(over):
         expected = (target * (np.log(target) - log_p)).sum(-1)
     nll = losses.negative_log_likelihood(logits, labels)
     config = losses.LossConfig(label_smoothing=0.2, smoothing_over=over)
-    np.testing.assert_allclose(
-        losses.smoothed_loss(nll, logits, labels, config), expected, atol=1e-5
-    )
+    np.testing.assert_allclose(losses.smooth(nll, logits, labels, config), expected, atol=1e-5)
 
 
 def test_means_are_divided_once_and_filler_adds_nothing():
