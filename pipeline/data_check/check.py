@@ -2,19 +2,15 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from typing import Any
+
+import numpy as np
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
-from seqsmith.data.readers import (
-    Data,
-    FilesConfig,
-    read_rows,
-    skipped_rows,
-    source_name,
-    split_format,
-)
+from seqsmith.data.readers import Data, FilesConfig, read_rows, source_name, split_format
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding.search import MAX_LENGTH
@@ -23,11 +19,9 @@ from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.parsing import build_config, section_of
 from seqsmith.pipeline.config.sections import TASKS
-from seqsmith.pipeline.data_check.fields import Columns
-from seqsmith.pipeline.data_check.lengths import Ruler, TokenRuler
-from seqsmith.pipeline.data_check.repeats import overlap, repeats
+from seqsmith.pipeline.data_check.rows import RowInspector, TokenInspector
 from seqsmith.pipeline.data_check.summary import FINDINGS, printable
-from seqsmith.pipeline.data_check.tally import UNKNOWN, Tally, spread
+from seqsmith.pipeline.data_check.tally import UNKNOWN, Tally
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from seqsmith.pipeline.jobs.resolve import (
     built_in_job,
@@ -38,6 +32,7 @@ from seqsmith.pipeline.jobs.resolve import (
 from seqsmith.pipeline.jobs.task_settings import add_data_defaults, settings_for_task
 
 _LABELS_SHOWN = 20
+_PERCENTILES = (50, 90, 95, 99)
 _LENGTH_MULTIPLE = 8
 _LIMIT_FLAGS = {"inputs": "max_input_len", "targets": "max_target_len"}
 _UNITS = {"pieces": "words", "amino_acids": "residues"}
@@ -58,22 +53,22 @@ def check_data(
         given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": _any_step(checkpoint)})
     if not (sample := list(itertools.islice(read_rows(data), SAMPLED))):
         raise InputError(f"There are no rows in {source_name(data)}. Check --data.")
-    first = max(sample, key=len)  # It stands for the file, and the very first may lack a column.
+    typical = max(sample, key=len)  # The very first row may lack a column.
     source = named_source(given)
-    task = _task_name(task, source)
-    ruler = _ruler(task, given, source, data, first)
-    notes = _notes(ruler, given, first)
+    # An encoder's checkpoint says by its heads what it is for. Training would ask.
+    has_decoder = not source or source.settings.get("model.num_decoder_layers") != 0
+    task = task or default_task(source, training=has_decoder)
+    if task not in TASKS:
+        raise InputError(f"--task is {task!r}, but this command knows only {', '.join(TASKS)}.")
+    inspector = _make_inspector(task, given, source, data, typical)
+    _require_columns(inspector, given, typical)
 
-    tally = Tally(ruler)
-    for row in read_rows(data):
-        tally.add(row)
-    tally.add_malformed(skipped_rows(data).values())
+    tally = Tally(inspector, data)
     result: dict[str, Any] = {"rows": tally.rows, "data": source_name(data), "task": task}
-    result |= {"unit": ruler.unit, "notes": notes}
-    result |= _lengths(tally, ruler) | _targets(tally) | _findings(tally, ruler, data)
+    result |= {"unit": inspector.unit, "notes": _notes(inspector)}
+    result |= _lengths(tally, inspector) | _targets(tally) | _findings(tally, inspector)
     if eval_data:
-        rows, shared = overlap(tally, data, ruler.columns, reading.read(eval_data))
-        result |= {"eval_rows": rows, "overlap": shared.summary(rows)}
+        result |= tally.overlap(reading.read(eval_data))
     return result
 
 
@@ -84,20 +79,12 @@ def _any_step(name: str) -> str:
     return folder.checkpoint(max(folder.steps())) if folder.steps() else name
 
 
-def _task_name(named: str | None, source: Source | None) -> str:
-    # An encoder's checkpoint says by its heads what it is for. Training would ask.
-    has_decoder = not source or source.settings.get("model.num_decoder_layers") != 0
-    name = named or default_task(source, training=has_decoder)
-    if name not in TASKS:
-        raise InputError(f"--task is {name!r}, but this command knows only {', '.join(TASKS)}.")
-    return name
-
-
-def _ruler(
-    task: str, given: LayeredSettings, source: Source | None, data: Data, first: Row
-) -> Ruler:
-    """Returns a ruler that counts tokens if there is a vocabulary, and otherwise plainer units."""
-    kind, vocab = TASKS[task], given.get("vocab.file")
+def _make_inspector(
+    task: str, given: LayeredSettings, source: Source | None, data: Data, typical: Row
+) -> RowInspector:
+    """Returns an inspector that counts tokens if there is a vocabulary, else plainer units."""
+    kind = TASKS[task]
+    vocab = given.get("vocab.file")
     inherited = LayeredSettings({})
     if source or given.get("warm_start.preset"):
         inherited = network_settings(given, source, None)
@@ -107,11 +94,11 @@ def _ruler(
         settings = settings_for_task(task, inherited, given, None)
         config = build_config(add_data_defaults(task, settings, given, data, training=False))
         unit = config.vocab.unit
-        if kind.holds_ids(first, config.data):
+        if kind.holds_ids(typical, config.data):
             unit = "ids"
         elif split_format(source_name(data))[0] == "fasta" and "vocab.unit" not in given:
             unit = "amino_acids"
-        return Ruler(Columns(kind, config, first), _UNITS.get(unit, unit))
+        return RowInspector(kind, config, typical, _UNITS.get(unit, unit))
     labels = given.get("heads.labels", ())
     given = given.add(Layer.COMMAND, {"data.weight_column": None})
     if (target := kind.target(build_config({}))) and target.kind == "label":
@@ -120,42 +107,53 @@ def _ruler(
     job = built_in_job(task, inherited, given, source, data)
     config = job.config.with_sections(heads=dataclasses.replace(job.config.heads, labels=labels))
     assert job.built_in is not None
-    return TokenRuler(Columns(kind, config, first), job.built_in)
+    return TokenInspector(job.built_in, config, typical)
 
 
-def _notes(ruler: Ruler, given: LayeredSettings, first: Row) -> list[str]:
-    """What a reader must know to trust the figures. Refuses a column that is named wrongly."""
-    columns, notes = ruler.columns, []
-    data = columns.config.data
-    lacks_targets = columns.lacks_targets
-    needed = [data.pair_column, given.get("data.targets_column") if lacks_targets else None]
-    if not columns.kind.holds_ids(first, data):
-        needed.insert(0, data.inputs_in(first))
-    for column in filter(None, needed):
-        if column not in first:
-            raise MissingColumn(column, first)
-    if lacks_targets:
+def _require_columns(inspector: RowInspector, given: LayeredSettings, typical: Row) -> None:
+    data = inspector.config.data
+    inputs = None if inspector.kind.holds_ids(typical, data) else data.inputs_in(typical)
+    # A file may lack targets, unless the user has named their column.
+    targets = given.get("data.targets_column") if inspector.lacks_targets else None
+    for column in (inputs, data.pair_column, targets):
+        if column and column not in typical:
+            raise MissingColumn(column, typical)
+
+
+def _notes(inspector: RowInspector) -> list[str]:
+    notes = []
+    if inspector.lacks_targets:
         notes.append(
-            f"There is no column {data.targets_column!r}, so this file serves only to predict. "
-            "If it has targets, name them with --targets_column."
+            f"There is no column {inspector.config.data.targets_column!r}, so this file serves "
+            "only to predict. If it has targets, name them with --targets_column."
         )
-    if not isinstance(ruler, TokenRuler):
+    if not isinstance(inspector, TokenInspector):
         notes.append(
-            f"Lengths are in {ruler.unit}, not a model's tokens. For those, give --checkpoint or "
-            "--vocab."
+            f"Lengths are in {inspector.unit}, not a model's tokens. For those, give "
+            "--checkpoint or --vocab."
         )
     return notes
 
 
-def _lengths(tally: Tally, ruler: Ruler) -> dict[str, Any]:
-    lengths = {name: spread(histogram) for name, histogram in tally.lengths.items()}
-    model, suggested = ruler.columns.config.model, {}
+def _lengths(tally: Tally, inspector: RowInspector) -> dict[str, Any]:
+    lengths = {name: _length_statistics(histogram) for name, histogram in tally.lengths.items()}
+    suggested = {}
+    model = inspector.config.model
     most = model.max_positions if model.positions == "learned" else MAX_LENGTH
-    for name in filter(ruler.limits.get, lengths):
-        lengths[name]["limit"] = ruler.limits[name]
+    for name in filter(inspector.limits.get, lengths):
+        lengths[name]["limit"] = inspector.limits[name]
         wanted = max(int(lengths[name]["p99"]), 1)
         suggested[_LIMIT_FLAGS[name]] = min(wanted + -wanted % _LENGTH_MULTIPLE, most)
     return {"lengths": lengths, "suggested": suggested}
+
+
+def _length_statistics(histogram: Counter[int]) -> dict[str, float]:
+    """Each percentile is the smallest length that this share of the rows does not exceed."""
+    lengths, rows = np.array(sorted(histogram.items())).T
+    below = np.cumsum(rows)
+    at = {f"p{p}": int(lengths[np.searchsorted(100 * below, p * below[-1])]) for p in _PERCENTILES}
+    mean = round(float(lengths @ rows / below[-1]), 1)
+    return {"min": int(lengths[0]), "mean": mean, **at, "max": int(lengths[-1])}
 
 
 def _targets(tally: Tally) -> dict[str, Any]:
@@ -166,20 +164,18 @@ def _targets(tally: Tally) -> dict[str, Any]:
     return {"values": tally.values} if tally.value_count else {}
 
 
-def _findings(tally: Tally, ruler: Ruler, data: Data) -> dict[str, Any]:
+def _findings(tally: Tally, inspector: RowInspector) -> dict[str, Any]:
     """Only those that can apply, so that a 0 means that something was looked for."""
-    columns, findings = ruler.columns, tally.findings
-    findings.update(repeats(tally, data))
     rates = {label: part / max(whole, 1) for label, (part, whole) in tally.counts.items()}
     applies = {
-        "inputs_truncated": bool(ruler.limits),
-        "targets_truncated": columns.target_kind == "text" or "targets truncated" in rates,
+        "inputs_truncated": bool(inspector.limits),
+        "targets_truncated": inspector.target_kind == "text" or "targets truncated" in rates,
         "with_unknown_tokens": UNKNOWN in rates,
-        "targets_equal_inputs": columns.target_kind == "text",
-        "targets_empty": columns.target is not None,
-        "conflicting_targets": columns.target is not None,
+        "targets_equal_inputs": inspector.target_kind == "text",
+        "targets_empty": inspector.target_kind is not None,
+        "conflicting_targets": inspector.target_kind is not None,
         "overlap": False,
     }
-    found = {key: findings[key].summary(tally.rows) for key in FINDINGS if applies.get(key, True)}
-    logged = {"training_rates": rates} if isinstance(ruler, TokenRuler) else {}
+    found = {k: tally.findings[k].summary(tally.rows) for k in FINDINGS if applies.get(k, True)}
+    logged = {"training_rates": rates} if isinstance(inspector, TokenInspector) else {}
     return {"unknown_token_rate": rates.get(UNKNOWN), **found, **logged}

@@ -26,8 +26,8 @@ def readable_summary(result: Mapping[str, Any]) -> str:
     head = f"{result['data']}: {result['rows']:,} rows, read for --task {result['task']}."
     parts = [[head, *result["notes"]], _lengths(result), _targets(result), _findings(result)]
     if flags := " ".join(f"--{flag} {n}" for flag, n in result["suggested"].items()):
-        is_rough = result["unit"] == "words"
-        parts.append([f"Suggested{', if a word is one token' * is_rough}: {flags}"])
+        caveat = ", if a word is one token" if result["unit"] == "words" else ""
+        parts.append([f"Suggested{caveat}: {flags}"])
     return "\n\n".join(filter(None, ("\n".join(map(printable, part)) for part in parts)))
 
 
@@ -41,7 +41,8 @@ def _lengths(result: Mapping[str, Any]) -> Iterator[str]:
 def _targets(result: Mapping[str, Any]) -> Iterator[str]:
     if labels := result.get("labels"):
         shown = ", ".join(f"{label[:40]} ({rows:,})" for label, rows in labels.items())
-        yield f"{result['classes']:,} classes: {shown}{', ...' * (result['classes'] > len(labels))}"
+        more = ", ..." if result["classes"] > len(labels) else ""
+        yield f"{result['classes']:,} classes: {shown}{more}"
     if values := result.get("values"):
         yield "Values: " + ", ".join(f"{name} {value:.4g}" for name, value in values.items())
 

@@ -1,24 +1,25 @@
 """One pass over a file. All that is kept of a row is two hashes."""
 
-import array
+import hashlib
+import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.readers import Data, read_rows, skipped_rows, source_name
 from seqsmith.data.row import Row
+from seqsmith.model_fns.tasks.columns import Content
 from seqsmith.model_fns.tasks.labels import MAX_LABELS
-from seqsmith.pipeline.data_check.fields import Fields, digest, is_empty
-from seqsmith.pipeline.data_check.lengths import Ruler
+from seqsmith.pipeline.data_check.rows import RowInspector, TargetValue
 
-PLACES_SHOWN = 3
+_PLACES_SHOWN = 3
 UNKNOWN = "unknown tokens"
 _LONGEST_LABEL = 200
-_PERCENTILES = (50, 90, 95, 99)
 _FINDING_OF = {
     "inputs truncated": "inputs_truncated",
     "documents cut short": "inputs_truncated",
@@ -36,7 +37,7 @@ class Finding:
 
     def add(self, place: str) -> None:
         self.rows += 1
-        if len(self.places) < PLACES_SHOWN:
+        if len(self.places) < _PLACES_SHOWN:
             self.places.append(place)
 
     def summary(self, of: int) -> dict[str, Any]:
@@ -44,84 +45,126 @@ class Finding:
 
 
 class Tally:
-    """What the rows so far hold.
+    """Reads all of `data`, and holds what it found.
 
     Attributes:
-        counts: [part, whole] of each rate that training logs.
-        input_keys: A hash of each row's inputs; 0 if they are empty or the row is unreadable.
-        row_keys: The same of its inputs and its target.
+        lengths: The histograms of the lengths of `inputs` and `targets`.
+        counts: The [part, whole] of each rate that training logs.
+        values: The range and mean of numeric targets, of which there are `value_count`.
     """
 
-    def __init__(self, ruler: Ruler) -> None:
-        self._ruler = ruler
-        self.rows = 0
+    def __init__(self, inspector: RowInspector, data: Data) -> None:
+        self._inspector = inspector
+        self._data = data
         self.findings: dict[str, Finding] = defaultdict(Finding)
         self.lengths: dict[str, Counter[int]] = defaultdict(Counter)
         self.counts: dict[str, list[int]] = defaultdict(lambda: [0, 0])
         self.labels: Counter[str] = Counter()
         self.values = {"min": math.inf, "max": -math.inf, "mean": 0.0}
         self.value_count = 0
-        self.input_keys, self.row_keys = array.array("Q"), array.array("Q")
 
-    def add(self, row: Row) -> None:
-        self.rows += 1
-        self.input_keys.append(0)
-        self.row_keys.append(0)
-        faults = {f"{name}_empty" for name in self._ruler.columns.blank(row)}
+        hashes = np.fromiter(map(self._add, read_rows(data)), np.dtype((np.uint64, 2)))
+        self._input_hashes, row_hashes = hashes.T
+        malformed = skipped_rows(data).values()
+        for error in malformed:
+            self.findings["unusable"].add(error)
+        self.rows = len(hashes) + len(malformed)
+
+        is_duplicate = _is_repeat(row_hashes)
+        conflicts = _is_repeat(self._input_hashes) & ~is_duplicate
+        self.findings["duplicates"] = self._repeats(data, row_hashes, is_duplicate, row_hashes)
+        self.findings["conflicting_targets"] = self._repeats(
+            data, self._input_hashes, conflicts, self._input_hashes
+        )
+
+    def overlap(self, eval_data: Data) -> dict[str, Any]:
+        """Returns the number of rows in `eval_data`, and those whose inputs were tallied too."""
+
+        def hash_inputs(row: Row) -> int:
+            try:
+                return _hash(self._inspector.kind.read_inputs(row, self._inspector.config.data))
+            except InputError as error:
+                raise InputError(f"{error} Check that file by itself, as --data.") from None
+
+        hashes = np.fromiter(map(hash_inputs, read_rows(eval_data)), np.uint64)
+        if not hashes.size:
+            raise InputError(f"There are no rows in {source_name(eval_data)}. Check --eval_data.")
+        is_shared = np.isin(hashes, self._input_hashes) & (hashes != 0)
+        shared = self._repeats(eval_data, hashes, is_shared, self._input_hashes)
+        return {"eval_rows": hashes.size, "overlap": shared.summary(hashes.size)}
+
+    def _add(self, row: Row) -> tuple[int, int]:
+        """Counts a row. Returns the hashes of its inputs and of all of it, or 0 if unreadable."""
+        hashes = 0, 0
+        faults = {f"{name}_empty" for name in self._inspector.blank(row)}
         try:
-            fields = self._ruler.columns.read(row)
-            faults |= self._add_fields(fields)
-            faults |= self._add_lengths(row, fields)
+            inputs, target = self._inspector.read(row)
+            hashes = _hash(inputs), _hash(inputs, target)
+            self._add_target(target)
+            if any(map(_is_empty, inputs)):
+                faults.add("inputs_empty")
+            if _is_empty(target):
+                faults.add("targets_empty")
+            if self._inspector.target_kind == "text" and target == inputs[0]:
+                faults.add("targets_equal_inputs")
+            lengths = self._inspector.lengths(inputs, target)
+            for name, length in lengths.items():
+                self.lengths[name][length] += 1
+            for label, (part, whole) in self._inspector.counts(row, lengths).items():
+                self.counts[label][0] += part
+                self.counts[label][1] += whole
+                if part and label in _FINDING_OF:
+                    faults.add(_FINDING_OF[label])
         except InputError as error:
             self.findings["unusable"].add(str(error))
         for fault in faults:
             self.findings[fault].add(row.place)
+        return hashes
 
-    def add_malformed(self, errors: Iterable[str]) -> None:
-        """Rows that the reader could not make out. They have no hashes."""
-        for error in errors:
-            self.rows += 1
-            self.findings["unusable"].add(error)
-
-    def _add_fields(self, fields: Fields) -> set[str]:
-        columns, (inputs, target) = self._ruler.columns, fields
-        if not all(map(is_empty, inputs)):
-            self.input_keys[-1], self.row_keys[-1] = digest(*inputs), digest(*inputs, target)
+    def _add_target(self, target: TargetValue) -> None:
         if isinstance(target, float):
             self.value_count += 1
-            mean = self.values["mean"]
-            self.values = {
-                "min": min(self.values["min"], target),
-                "max": max(self.values["max"], target),
-                "mean": mean + (target - mean) / self.value_count,
-            }
-        elif isinstance(target, str) and columns.target_kind == "label":
+            self.values["min"] = min(self.values["min"], target)
+            self.values["max"] = max(self.values["max"], target)
+            self.values["mean"] += (target - self.values["mean"]) / self.value_count
+        elif isinstance(target, str) and self._inspector.target_kind == "label":
             label = target[:_LONGEST_LABEL]
             # A column of texts, named by mistake, must not fill the memory.
             if len(self.labels) <= MAX_LABELS or label in self.labels:
                 self.labels[label] += 1
-        faults = {
-            "inputs_empty": any(map(is_empty, inputs)),
-            "targets_empty": is_empty(target),
-            "targets_equal_inputs": columns.target_kind == "text" and target == inputs[0],
-        }
-        return {name for name, is_so in faults.items() if is_so}
 
-    def _add_lengths(self, row: Row, fields: Fields) -> set[str]:
-        lengths = self._ruler.lengths(fields)
-        for name, length in lengths.items():
-            self.lengths[name][length] += 1
-        counts = self._ruler.counts(row, lengths)
-        for label, (part, whole) in counts.items():
-            self.counts[label][0] += part
-            self.counts[label][1] += whole
-        return {name for label, name in _FINDING_OF.items() if counts.get(label, [0])[0]}
+    def _repeats(
+        self, data: Data, hashes: np.ndarray, is_repeat: np.ndarray, tallied: np.ndarray
+    ) -> Finding:
+        """Reports the marked rows of `data`, each with the first tallied row of the same hash."""
+        shown = np.flatnonzero(is_repeat)[:_PLACES_SHOWN].tolist()
+        originals = [int(np.argmax(tallied == hashes[index])) for index in shown]
+        pairs = zip(_places(data, shown), _places(self._data, originals), strict=True)
+        return Finding(int(is_repeat.sum()), [f"{here} repeats {there}" for here, there in pairs])
 
 
-def spread(histogram: Counter[int]) -> dict[str, float]:
-    """Each percentile is the least length that so many rows do not exceed."""
-    lengths, rows = np.array(sorted(histogram.items())).T
-    below = np.cumsum(rows)
-    at = {f"p{p}": int(lengths[np.searchsorted(100 * below, p * below[-1])]) for p in _PERCENTILES}
-    mean = round(float(lengths @ rows / below[-1]), 1)
-    return {"min": int(lengths[0]), "mean": mean, **at, "max": int(lengths[-1])}
+def _is_empty(content: TargetValue) -> bool:
+    return content == () or (isinstance(content, str) and not content.strip())
+
+
+def _hash(inputs: Sequence[Content], *target: TargetValue) -> int:
+    """Returns a 64-bit hash that ignores case and spacing. It is 0 only for empty inputs."""
+    if all(map(_is_empty, inputs)):
+        return 0
+    parts = [*inputs, *target]
+    plain = [" ".join(x.casefold().split()) if isinstance(x, str) else x for x in parts]
+    return int.from_bytes(hashlib.blake2b(repr(plain).encode(), digest_size=8).digest(), "big") or 1
+
+
+def _is_repeat(hashes: np.ndarray) -> np.ndarray:
+    is_repeat = hashes != 0
+    _, first_indices = np.unique(hashes, return_index=True)
+    is_repeat[first_indices] = False
+    return is_repeat
+
+
+def _places(data: Data, indices: Sequence[int]) -> list[str]:
+    """Reads the start of the file again, since keeping every place would outweigh the hashes."""
+    rows = itertools.islice(read_rows(data), max(indices, default=-1) + 1)
+    places = {index: row.place for index, row in enumerate(rows) if index in indices}
+    return [places[index] for index in indices]

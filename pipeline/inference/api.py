@@ -64,7 +64,8 @@ class Predictor:
     ) -> None:
         devices = Devices(None, is_serving=True)
         self._session = Session(open_model(checkpoint, task, settings), devices)
-        self._engine = self._session.engine  # Loads the weights now, so that their files may go.
+        # Making the engine loads the weights, after which their files are not needed.
+        self._column = self._session.engine.job.config.data.inputs_column
 
     def predict(self, rows: Sequence[str | Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Returns a prediction for each row: a dict of columns, or a built-in task's input text."""
@@ -77,6 +78,5 @@ class Predictor:
     def _results(self, rows: Sequence[Any], method: str) -> list[dict[str, Any]]:
         if isinstance(rows, str | Mapping):
             raise InputError(f"{method} takes a list of rows. For one, write {method}([row]).")
-        column = self._engine.job.config.data.inputs_column
-        named = [{column: row} if isinstance(row, str) else row for row in rows]
+        named = [{self._column: row} if isinstance(row, str) else row for row in rows]
         return list(self._session.results(named, score=method == "score")) if named else []

@@ -27,7 +27,8 @@ def follow(
     folder = ModelDir(os.fspath(model_dir))
     limit = section_of(RuntimeConfig, settings).stall_seconds
     log.info("Waiting for checkpoints in %s.", folder.path)
-    seen, since = max(folder.steps(), default=1) - 1, time.monotonic()
+    seen = max(folder.steps(), default=1) - 1
+    since = time.monotonic()
     while True:
         if later := [step for step in folder.steps() if step > seen]:
             seen = later[0]

@@ -59,15 +59,16 @@ class Session:
     def evaluate(self, data: Data, observe: RowObserver | None = None) -> dict[str, Any]:
         """Returns the task's metrics, with the distillation losses if there is a teacher."""
         model = dataclasses.replace(self.model, job=with_teacher(self.model.job))
-        session, config = Session(model, self._devices), model.job.config
-        data = first_rows(config.files.read(data), config.eval.rows)
+        session = Session(model, self._devices)
+        data = first_rows(model.job.config.files.read(data), model.job.config.eval.rows)
         with session.encoded(data, "evaluate") as examples:
             metrics = compute_metrics(session.engine, data, examples, observe)
         return {"checkpoint": model.name, "step": model.step or 0, **metrics}
 
     def results(self, data: Data, *, score: bool = False) -> Iterator[dict[str, Any]]:
         """Yields a result for each row in order. That of a skipped row is `{"skipped": reason}`."""
-        data, cut_off = self.model.job.config.files.read(data), 0
+        data = self.model.job.config.files.read(data)
+        cut_off = 0
         with (
             self.encoded(data, "score" if score else "predict") as examples,
             row_progress("scoring" if score else "predicting", examples.count) as advance,

@@ -33,11 +33,11 @@ class DistributeEngine(Engine):
     def __init__(self, job: Job, devices: Devices) -> None:
         super().__init__(job, devices)
         assert devices.strategy is not None
-        self._strategy = devices.strategy
+        self.strategy = devices.strategy
         self._recipe = job.recipe()
         weights, freeze = job.task.weights(), self._recipe.optimizer.freeze
         # They need no initial values, since every use starts by assigning them.
-        with self._strategy.scope():
+        with self.strategy.scope():
             self.variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
         self._measure_once = _compiled(self._measure_batch, job)
         self._predict_once = _compiled(self._predict_batch, job)
@@ -55,7 +55,7 @@ class DistributeEngine(Engine):
     def external_variables(self) -> dict[str, tf.Variable]:
         """The teacher's variables, if there is one, read from its checkpoint."""
         external = step_traits_of(self.job.task).external_weights
-        with self._strategy.scope():
+        with self.strategy.scope():
             variables = create_external_variables(external)
         if external:
             by_stored_name = {name: variables[external.scope + name] for name in external.weights}
@@ -65,11 +65,12 @@ class DistributeEngine(Engine):
     @functools.cached_property
     def _evaluation_variables(self) -> dict[str, tf.Variable]:
         variables = self.variables | self.external_variables
-        with self._strategy.scope():
+        with self.strategy.scope():
             return variables | create_carried(self.job.task, self.batch_size, saved=False)
 
     def measure(self, examples: Examples, advance: Callable[[int], None]) -> dict[str, float]:
-        sums, step = np.zeros([]), functools.partial(self._measure_once, self._evaluation_variables)
+        sums = np.zeros([])
+        step = functools.partial(self._measure_once, self._evaluation_variables)
         for rows, by_row in self._each_batch(examples, step):
             sums = sums + by_row.numpy().sum(0, np.float64)
             advance(rows)
@@ -81,7 +82,7 @@ class DistributeEngine(Engine):
             self._measures = evaluate_batch(self.job.task, variables, batch, self._recipe, shard)
             return self._measures.by_row()
 
-        return self._strategy.gather(self._strategy.run(on_replica, (next(batches),)), 0)
+        return self.strategy.gather(self.strategy.run(on_replica, (next(batches),)), 0)
 
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
         step = functools.partial(self._predict_once, score=score)
@@ -92,8 +93,8 @@ class DistributeEngine(Engine):
         def on_replica(batch: Batch) -> dict[str, tf.Tensor]:
             return predict_batch(self.job.task, self.variables, batch, self._recipe, score=score)
 
-        outputs = self._strategy.run(on_replica, (next(batches),))
-        return {name: self._strategy.gather(output, 0) for name, output in outputs.items()}
+        outputs = self.strategy.run(on_replica, (next(batches),))
+        return {name: self.strategy.gather(output, 0) for name, output in outputs.items()}
 
     def _each_batch(
         self, examples: Examples, step: Callable[[Any], Any]
@@ -116,7 +117,7 @@ class DistributeEngine(Engine):
             # Of a dataset that may end, each fetch would ask all workers whether theirs has.
             return dataset(feed).repeat().apply(tf.data.experimental.assert_cardinality(-1))
 
-        return iter(self._strategy.distribute_datasets_from_function(for_host))
+        return iter(self.strategy.distribute_datasets_from_function(for_host))
 
 
 class DistributeRuntime(Runtime):
@@ -127,10 +128,10 @@ class DistributeRuntime(Runtime):
     def __init__(self, job: Job, devices: Devices) -> None:
         super().__init__(job, devices)
         self.engine = DistributeEngine(job, devices)
-        assert devices.strategy is not None
-        self._strategy = devices.strategy
+        self._strategy = self.engine.strategy
         self._recipe = job.recipe()
-        self._train_once, self._train_many = _compiled(self._step, job), _compiled(self._steps, job)
+        self._train_once = _compiled(self._step, job)
+        self._train_many = _compiled(self._steps, job)
         self._collect = tf.function(self._gather_from_workers, autograph=False)
         self._scalar_names: list[str] = []  # Set while the step is traced.
 
@@ -167,14 +168,13 @@ class DistributeRuntime(Runtime):
                     return
 
     def _initialise(self, plan: WarmStart | None) -> None:
+        variables = self.engine.variables
         names = plan.assignment_map if plan else {}
         if plan:
-            _restore(
-                plan.checkpoint, {old: self.engine.variables[new] for old, new in names.items()}
-            )
+            _restore(plan.checkpoint, {old: variables[new] for old, new in names.items()})
         for name, weight in self.job.task.weights().items():
             if name not in names.values():
-                self.engine.variables[name].assign(first_value(weight, self._recipe.seed, name))
+                variables[name].assign(first_value(weight, self._recipe.seed, name))
 
     def _step(self, batches: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The step before the update, and its scalars in the order of `_scalar_names`."""

@@ -4,8 +4,6 @@ import functools
 import json
 import logging
 import os
-import pkgutil
-from typing import Any
 
 import tensorflow as tf
 
@@ -15,30 +13,26 @@ from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.base import Runtime
-from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
+from seqsmith.pipeline.runtimes.distribute import DistributeEngine, DistributeRuntime
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
-from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
+from seqsmith.pipeline.runtimes.estimator import EstimatorEngine, EstimatorRuntime
+from seqsmith.pipeline.runtimes.traced import TracedEngine
 
 log = logging.getLogger(__name__)
 
-ENGINES = [
-    "traced:TracedEngine",
-    "distribute:DistributeEngine",
-    "estimator:EstimatorEngine",
-]
-"""Each is `module:Class` in this package. The first that suits a job runs it."""
+ENGINES: list[type[Engine]] = [TracedEngine, DistributeEngine, EstimatorEngine]
 _CORES_OF_ONE_HOST = 8
 
 
 def find_devices(config: RuntimeConfig) -> Devices:
     """Call this before any TensorFlow op runs: devices and workers cannot be set up afterwards."""
-    cluster = _cluster()
+    has_workers = _has_workers()
     # TensorFlow reaches a TPU through PJRT only if told to. Estimator is reported to crash there.
     has_pjrt = os.environ.get("NEXT_PLUGGABLE_DEVICE_USE_C_API", "").lower() in ("true", "1")
     needs_distribute = {
         "runtime.eager": config.eager,
         "runtime.cpu_devices": config.cpu_devices > 1,
-        "the workers in TF_CONFIG": cluster is not None,
+        "the workers in TF_CONFIG": has_workers,
         "a TPU pod": config.use_tpu and (config.num_shards or 0) > _CORES_OF_ONE_HOST,
         "a TPU under PJRT": config.use_tpu and has_pjrt,
     }
@@ -59,7 +53,7 @@ def find_devices(config: RuntimeConfig) -> Devices:
     is_chief = True
     if config.use_tpu:
         strategy = _tpu_strategy(config.master or config.tpu or "local", config.num_shards)
-    elif cluster:
+    elif has_workers:
         strategy = _worker_strategy()
         is_chief = strategy.extended.should_checkpoint
     elif config.cpu_devices > 1:
@@ -80,24 +74,24 @@ def make_runtime(job: Job, devices: Devices) -> Runtime:
 
 def make_engine(model: Model, devices: Devices) -> Engine:
     """Returns the engine that suits the model and the devices, with the weights loaded."""
-    kinds = (pkgutil.resolve_name(f"{__package__}.{name}") for name in ENGINES)
-    engine = next(kind for kind in kinds if kind.suits(model.job, devices))(model.job, devices)
+    kind = next(kind for kind in ENGINES if kind.suits(model.job, devices))
+    engine = kind(model.job, devices)
     engine.load(model)
     return engine
 
 
-def _cluster() -> dict[str, Any] | None:
+def _has_workers() -> bool:
     try:
         described = json.loads(os.environ.get("TF_CONFIG") or "{}")
         cluster = described.get("cluster")
         if cluster:
-            cluster[described["task"]["type"]][described["task"]["index"]]
+            cluster[described["task"]["type"]][described["task"]["index"]]  # Must exist.
     except (ValueError, AttributeError, LookupError, TypeError):
         raise InputError(
             'TF_CONFIG must look like {"cluster": {"worker": ["HOST:PORT", ...]}, '
             '"task": {"type": "worker", "index": 0}}.'
         ) from None
-    return cluster or None
+    return bool(cluster)
 
 
 @functools.cache
