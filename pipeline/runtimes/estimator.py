@@ -3,9 +3,7 @@
 import concurrent.futures
 import contextlib
 import os
-import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -43,35 +41,41 @@ class EstimatorEngine(Engine):
         return devices.strategy is None
 
     def load(self, model: Model) -> None:
-        self._checkpoint, names = model.plan.checkpoint, model.plan.assignment_map
-        if model.step is None or any(old != new for old, new in names.items()):
-            # Estimator restores by exact name, and needs a step.
-            scratch = tempfile.mkdtemp(prefix="seqsmith-")
-            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-            self._checkpoint = os.path.join(scratch, "model.ckpt")
-            step = {"global_step": np.zeros([], np.int64)}
-            write_tensors(self._checkpoint, dict(model.weights()) | step)
+        self._model = model
+
+    @contextlib.contextmanager
+    def _checkpoint(self) -> Iterator[str]:
+        """Yields the checkpoint, or a copy with the exact names and step that Estimator needs."""
+        model = self._model
+        is_renamed = any(old != new for old, new in model.plan.assignment_map.items())
+        if model.step is not None and not is_renamed:
+            yield model.plan.checkpoint
+            return
+        with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
+            copy = os.path.join(scratch, "model.ckpt")
+            write_tensors(copy, dict(model.weights()) | {"global_step": np.zeros([], np.int64)})
+            yield copy
 
     def measure(self, examples: Examples, advance: Callable[[int], None]) -> dict[str, float]:
         input_fn = EstimatorInput(examples, "eval")
         # Estimator writes summaries as it evaluates, and the checkpoint's folder may be read-only.
-        with tempfile.TemporaryDirectory() as scratch:
+        with self._checkpoint() as checkpoint, tempfile.TemporaryDirectory() as scratch:
             results = self.estimator(self._model_fn(), scratch).evaluate(
                 input_fn,
                 steps=input_fn.steps(self.batch_size),
                 hooks=[*self.hooks, _AfterEachRun(lambda: advance(self.batch_size))],
-                checkpoint_path=self._checkpoint,
+                checkpoint_path=checkpoint,
             )
         del results["global_step"], results["loss"]
         return {"loss": float(results.pop(EXACT_LOSS)), **{k: float(v) for k, v in results.items()}}
 
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
-        estimator = self.estimator(self._model_fn(), os.path.dirname(self._checkpoint), score=score)
         input_fn = EstimatorInput(examples, "infer")
-        rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=self._checkpoint)
         # Between two rows Estimator leaves its graph as the thread's default, which would break
         # any TensorFlow code of the caller's, and reading TFDS. So it gets a thread of its own.
-        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        with self._checkpoint() as checkpoint, concurrent.futures.ThreadPoolExecutor(1) as thread:
+            estimator = self.estimator(self._model_fn(), os.path.dirname(checkpoint), score=score)
+            rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=checkpoint)
             try:
                 while (row := thread.submit(next, rows, None).result()) is not None:
                     yield row

@@ -1,5 +1,6 @@
 """`seqsmith export`, and the predictor."""
 
+import concurrent.futures
 import importlib.util
 import json
 import subprocess
@@ -175,3 +176,15 @@ def test_the_predictor_scores_skips_and_warns_as_the_commands_do(trained, caplog
     assert predictor.score(rows) == close_to(scores)
     assert "holds null" in predictor.predict(rows)[2]["skipped"]
     assert "5 outputs were cut off" in caplog.text
+
+
+def test_threads_share_a_predictor_from_its_first_call(trained):
+    predictor = pipeline.Predictor(trained)
+    calls = [(method, PAIRS[n : n + 2]) for n in range(4) for method in ("score", "predict")]
+
+    def call(job):
+        return getattr(predictor, job[0])(job[1])
+
+    with concurrent.futures.ThreadPoolExecutor(len(calls)) as threads:
+        together = list(threads.map(call, calls))
+    assert together == list(map(call, calls))
