@@ -1,1 +1,1 @@
-"""`seqsmith data check`: what a data file holds, found without a network."""
+"""Reports what a data file holds, for `seqsmith data check`. It builds no model."""

@@ -1,4 +1,4 @@
-"""Checking a data file before training on it."""
+"""Checks a data file before training on it."""
 
 import dataclasses
 import itertools
@@ -50,12 +50,12 @@ def check_data(
     reading = section_of(FilesConfig, given)
     data = dataclasses.replace(reading, skip_bad_rows=True).read(path)
     if checkpoint:
-        given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": _any_step(checkpoint)})
+        given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": _newest_checkpoint(checkpoint)})
     if not (sample := list(itertools.islice(read_rows(data), SAMPLED))):
         raise InputError(f"There are no rows in {source_name(data)}. Check --data.")
     typical = max(sample, key=len)  # The very first row may lack a column.
     source = named_source(given)
-    # An encoder's checkpoint says by its heads what it is for. Training would ask.
+    # Training asks for an encoder's task, but here the checkpoint's heads may decide it.
     has_decoder = not source or source.settings.get("model.num_decoder_layers") != 0
     task = task or default_task(source, training=has_decoder)
     if task not in TASKS:
@@ -72,8 +72,8 @@ def check_data(
     return result
 
 
-def _any_step(name: str) -> str:
-    """A run's checkpoints share their settings, and choosing a sound one would read its weights."""
+def _newest_checkpoint(name: str) -> str:
+    """Returns a run's newest checkpoint. All share their settings, so no weights are read."""
     if name.startswith(HUB_PREFIX) or not (folder := ModelDir(name)).has_manifest():
         return name
     return folder.checkpoint(max(folder.steps())) if folder.steps() else name
@@ -148,7 +148,7 @@ def _lengths(tally: Tally, inspector: RowInspector) -> dict[str, Any]:
 
 
 def _length_statistics(histogram: Counter[int]) -> dict[str, float]:
-    """Each percentile is the smallest length that this share of the rows does not exceed."""
+    """Returns the range, the mean and percentiles, each of which is some row's length."""
     lengths, rows = np.array(sorted(histogram.items())).T
     below = np.cumsum(rows)
     at = {f"p{p}": int(lengths[np.searchsorted(100 * below, p * below[-1])]) for p in _PERCENTILES}
@@ -158,14 +158,14 @@ def _length_statistics(histogram: Counter[int]) -> dict[str, float]:
 
 def _targets(tally: Tally) -> dict[str, Any]:
     if tally.labels:
-        # JSON escapes only some of what a terminal obeys.
+        # JSON escapes only some of a terminal's control characters.
         commonest = {printable(x): rows for x, rows in tally.labels.most_common(_LABELS_SHOWN)}
         return {"classes": len(tally.labels), "labels": commonest}
     return {"values": tally.values} if tally.value_count else {}
 
 
 def _findings(tally: Tally, inspector: RowInspector) -> dict[str, Any]:
-    """Only those that can apply, so that a 0 means that something was looked for."""
+    """Returns only the findings that can apply, so that 0 means that the fault was looked for."""
     rates = {label: part / max(whole, 1) for label, (part, whole) in tally.counts.items()}
     applies = {
         "inputs_truncated": bool(inspector.limits),

@@ -105,7 +105,7 @@ class TokenInspector(RowInspector):
 
 
 class _CachingVocabulary(Vocabulary):
-    """Saves tokenising each text twice, for its length and for the task: that is the slow part."""
+    """Avoids tokenising a text twice, once for its length and once for the task, as it is slow."""
 
     def __init__(self, model: bytes, config: VocabConfig) -> None:
         super().__init__(model, config)

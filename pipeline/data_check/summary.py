@@ -1,4 +1,4 @@
-"""The result of a check, as lines for a person to read."""
+"""Formats the result of a check for a person to read."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,7 +18,7 @@ FINDINGS = {
 
 
 def printable(text: str) -> str:
-    """Spells out whatever a terminal would obey: escapes, line breaks, changes of direction."""
+    """Escapes control characters, line breaks and changes of direction, for a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

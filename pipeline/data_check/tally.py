@@ -1,4 +1,4 @@
-"""One pass over a file. All that is kept of a row is two hashes."""
+"""Counts a file's faults, lengths and labels in one pass, keeping only two hashes of each row."""
 
 import hashlib
 import itertools
@@ -30,7 +30,7 @@ _FINDING_OF = {
 
 @dataclass
 class Finding:
-    """How many rows have one fault, and where the first few are."""
+    """Counts the rows that have one fault, and keeps the places of the first few."""
 
     rows: int = 0
     places: list[str] = field(default_factory=list)
@@ -164,7 +164,7 @@ def _is_repeat(hashes: np.ndarray) -> np.ndarray:
 
 
 def _places(data: Data, indices: Sequence[int]) -> list[str]:
-    """Reads the start of the file again, since keeping every place would outweigh the hashes."""
+    """Returns these rows' places by reading again, since keeping all would take much memory."""
     rows = itertools.islice(read_rows(data), max(indices, default=-1) + 1)
     places = {index: row.place for index, row in enumerate(rows) if index in indices}
     return [places[index] for index in indices]

@@ -1,1 +1,1 @@
-"""Writing a model as a SavedModel or as a transformers folder."""
+"""Writes a model as a SavedModel or as a transformers folder."""

@@ -1,4 +1,4 @@
-"""`Vocabulary`'s encoding and decoding as graph ops, with tensorflow-text. B batch, T time."""
+"""Encodes and decodes text as `Vocabulary` does, but inside a graph, with tensorflow-text."""
 
 import tensorflow as tf
 
@@ -27,35 +27,35 @@ class GraphVocabulary:
         self.tokenizer = tensorflow_text.SentencepieceTokenizer(task.vocabulary.model)
 
     def encode(self, texts: tf.Tensor) -> tf.Tensor:
-        """string [B] to int32 [B, T], with the prefix, cut and ended as the task does it."""
+        """Encodes [batch] strings as [batch, time] ids, with the task's prefix and limit."""
         vocabulary, data = self._vocabulary, self._task.data
         texts = tf.strings.join([data.prefix, texts])
         if vocabulary.newline:
             texts = tf.strings.regex_replace(texts, r"\r?\n", NEWLINE)
         if vocabulary.is_bigbird:
             texts = tf.strings.regex_replace(texts, f" ({_BRACKETED})", r"\1")
-        ids = self._with_sentinels(texts) if vocabulary.sentinels else self._pieces(texts)
+        ids = self._tokenize_sentinels(texts) if vocabulary.sentinels else self._tokenize(texts)
         if vocabulary.is_bigbird:
             # One column of padding, so that a batch of empty texts has a time axis.
             return tf.pad(ids[:, : data.max_input_len].to_tensor(), [[0, 0], [0, 1]])
         ends = tf.fill([tf.size(texts), 1], EOS)
         return tf.concat([ids[:, : data.max_input_len - 1], ends], 1).to_tensor()
 
-    def _pieces(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return self.tokenizer.tokenize(texts) + self._vocabulary.shift
 
-    def _with_sentinels(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def _tokenize_sentinels(self, texts: tf.Tensor) -> tf.RaggedTensor:
         pattern = f"<extra_id_(?:{'|'.join(map(str, range(self._vocabulary.sentinels)))})>"
         parts = self._split(texts, pattern, pattern)
         is_sentinel = tf.strings.regex_full_match(parts.values, pattern)
         digits = tf.strings.regex_replace(tf.where(is_sentinel, parts.values, "0"), r"\D", "")
         numbers = self._vocabulary.size - 1 - tf.strings.to_number(digits, tf.int32)
         sentinels = tf.ragged.boolean_mask(numbers[:, None], is_sentinel[:, None])
-        pieces = self._pieces(tf.where(is_sentinel, "", parts.values))
+        pieces = self._tokenize(tf.where(is_sentinel, "", parts.values))
         return parts.with_values(tf.concat([pieces, sentinels], 1)).merge_dims(1, 2)
 
     def decode(self, ids: tf.Tensor) -> tf.Tensor:
-        """int32 [B, T], zeros after end-of-sequence, to string [B]."""
+        """Decodes [batch, time] ids, zero after end-of-sequence, to [batch] strings."""
         vocabulary = self._vocabulary
         every_id = range(self._task.model.vocab_size or 0)
         names = tf.constant(
@@ -64,7 +64,7 @@ class GraphVocabulary:
         kept = tf.ragged.boolean_mask(ids, tf.not_equal(ids, PAD) & tf.not_equal(ids, EOS))
         rows, special = kept.value_rowids(), tf.gather(names, kept.values)
         is_piece = tf.equal(special, "")
-        # A run is one special id, or as many pieces as follow each other in a row.
+        # A run is one special id, or consecutive pieces of one row.
         before = tf.concat([tf.constant([-1], tf.int64), tf.where(is_piece, rows, -1)], 0)[:-1]
         starts = tf.where(~(is_piece & tf.equal(rows, before)))[:, 0]
         pieces = tf.where(is_piece, kept.values - vocabulary.shift, PAD)

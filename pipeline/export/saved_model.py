@@ -1,4 +1,4 @@
-"""Writing a model as a SavedModel."""
+"""Writes a model as a SavedModel."""
 
 import os
 
@@ -11,8 +11,9 @@ from seqsmith.pipeline.runtimes.traced import TracedModel
 
 
 def write_saved_model(model: Model, output: str, *, text: bool) -> list[str]:
+    """Writes the SavedModel, and returns the names of its signatures."""
     traced, job = TracedModel(model), model.job
-    # Only this is saved, so that nothing of Seqsmith's is looked for when it is loaded.
+    # Only a plain module is saved, so that loading it does not need Seqsmith.
     root = tf.Module()
     root.weights = list(traced.weights.values())
     on_ids = tf.function(lambda **batch: traced.predict(batch), autograph=False)
@@ -29,7 +30,7 @@ def write_saved_model(model: Model, output: str, *, text: bool) -> list[str]:
         spec = tf.TensorSpec([None], tf.string, "inputs")
         signatures["text"] = tf.function(on_text, autograph=False).get_concrete_function(spec)
 
-    # Written first, since saved_model.pb is what marks the export as whole.
+    # The manifest goes first, since saved_model.pb marks the export as complete.
     extras = os.path.join(output, "assets.extra")
     tf.io.gfile.makedirs(extras)
     ModelDir(extras).write_manifest(

@@ -1,1 +1,1 @@
-"""Using a trained model: evaluate, predict and score."""
+"""Evaluates, predicts and scores with a trained model."""

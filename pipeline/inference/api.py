@@ -1,4 +1,4 @@
-"""Using a checkpoint: evaluate, predict and score."""
+"""Defines the public functions that evaluate, predict and score, and `Predictor`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -18,14 +18,14 @@ def evaluate(
     task: TaskChoice = None,
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The `checkpoint` used, its `step`, the number of `examples`, and every metric of the task.
+    """Returns the `checkpoint` used, its `step`, the number of `examples`, and every metric.
 
     Args:
         checkpoint: A model directory (its best checkpoint, else its newest), a checkpoint
             prefix, a Hugging Face folder or `hf:OWNER/NAME`.
         data: A path, as the commands take it, or a list of dicts.
         task: Needed for a model of your own task, as it was for `train`.
-        settings: From `section.key` to value, or from section to a dict of its keys.
+        settings: Maps `section.key` to a value, or a section to a dict of its keys.
     """
     return Session.open(checkpoint, data, task, settings).evaluate(data)
 

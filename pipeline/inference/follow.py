@@ -1,4 +1,4 @@
-"""Evaluating the checkpoints of a run as it writes them."""
+"""Evaluates the checkpoints of a run as it writes them."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""From encoded examples to results and metrics, through any engine. Training uses it too."""
+"""Turns encoded examples into results and metrics, for inference and for training."""
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The text files that PEGASUS's evaluate.py writes."""
+"""Writes the same text files as PEGASUS's evaluate.py."""
 
 import contextlib
 import itertools
@@ -27,7 +27,8 @@ def evaluate_and_write(session: Session, data: Data, folder: str, tag: str) -> d
     """Evaluates, and writes `{inputs,targets,predictions,text_metrics}-STEP-TAG.txt`."""
     refusal = "Text files are written for seq2seq only. Use --checkpoint alone."
     task = session.model.job.text_to_text(refusal)
-    ending, metrics = f"-{session.model.step or 0}-{tag}.txt", TextMetrics()
+    ending = f"-{session.model.step or 0}-{tag}.txt"
+    metrics = TextMetrics()
     columns: dict[str, list[float]] = {}
     with files.scratch_folder(folder) as scratch:
         with contextlib.ExitStack() as stack:
@@ -35,25 +36,26 @@ def evaluate_and_write(session: Session, data: Data, folder: str, tag: str) -> d
             outputs = [stack.enter_context(tf.io.gfile.GFile(path, "w")) for path in paths]
 
             def observe(row: Row, result: dict[str, Any]) -> None:
-                pair, number = task.pair(row), len(columns.get("bleu", ()))
+                pair = task.pair(row)
+                number = len(columns.get("bleu", ()))
                 references, prediction = pair.references(), result["prediction"]
                 texts = (pair.input_text(), references[0], prediction)
                 for output, text in zip(outputs, texts, strict=True):
                     # A space keeps a line of the text from passing for a separator.
                     kept = re.sub(f"(^|[\r\n])(?={_SEPARATOR})", r"\1 ", text)
                     output.write(f"{_SEPARATOR}{number}\n{kept}\n")
-                for name, value in _measures(metrics, prediction, references).items():
+                for name, value in _row_metrics(metrics, prediction, references).items():
                     columns.setdefault(name, []).append(value)
 
             results = session.evaluate(data, observe)
         files.write_atomically(os.path.join(scratch, f"text_metrics{ending}"), _intervals(columns))
-        _keep_earlier(scratch, folder)
+        _back_up_earlier(scratch, folder)
         files.publish(scratch, folder, last=f"text_metrics{ending}")
     return results
 
 
-def _keep_earlier(scratch: str, folder: str) -> None:
-    """Numbers the files that are about to be replaced, unless the new ones are the same."""
+def _back_up_earlier(scratch: str, folder: str) -> None:
+    """Adds a number to the files about to be replaced, unless the new ones are identical."""
     present = set(files.list_names(folder))
     names = [name for name in files.list_names(scratch) if name in present]
     old, new = ([files.digest(os.path.join(f, name)) for name in names] for f in (folder, scratch))
@@ -65,7 +67,7 @@ def _keep_earlier(scratch: str, folder: str) -> None:
     log.warning("The earlier %s now end in .%d.", ", ".join(names), free)
 
 
-def _measures(metrics: TextMetrics, prediction: str, references: list[str]) -> dict[str, float]:
+def _row_metrics(metrics: TextMetrics, prediction: str, references: list[str]) -> dict[str, float]:
     values: dict[str, float] = {}
     for kind, score in sorted(metrics.rouge(prediction, references).items()):
         values |= {f"{kind}-R": score.recall, f"{kind}-P": score.precision}
@@ -80,8 +82,9 @@ def _measures(metrics: TextMetrics, prediction: str, references: list[str]) -> d
 
 
 def _intervals(columns: dict[str, list[float]]) -> str:
-    """Lines `name,low,mid,high`: the median and 95% interval of the mean, by the bootstrap."""
-    table, random = np.array(list(columns.values()), np.float64), np.random.RandomState(0)
+    """Returns lines of `name,low,mid,high`: each mean's bootstrap median and 95% interval."""
+    table = np.array(list(columns.values()), np.float64)
+    random = np.random.RandomState(0)
     rows = table.shape[1]
     means = [table[:, random.randint(rows, size=rows)].mean(1) for _ in range(_RESAMPLES)]
     bounds = zip(columns, *np.percentile(means, [2.5, 50, 97.5], axis=0), strict=True)

@@ -1,4 +1,4 @@
-"""The one path from rows to results, for the commands, the functions and `Predictor` alike."""
+"""Takes rows to results, for the commands, the public functions and `Predictor` alike."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Session:
-    """A model that is ready to evaluate, predict and score, on files or on rows in memory."""
+    """Evaluates, predicts and scores with one model, on files or on rows in memory."""
 
     def __init__(self, model: Model, devices: Devices) -> None:
         self.model = model
@@ -44,12 +44,12 @@ class Session:
 
     @functools.cached_property
     def engine(self) -> Engine:
-        """Made on first use, so that bad data is refused before the weights are loaded."""
+        """Loads the weights on first use, so that bad data is refused before that wait."""
         return make_engine(self.model, self._devices)
 
     @contextlib.contextmanager
     def encoded(self, data: Data, purpose: Purpose) -> Iterator[Examples]:
-        """Gives the encoded rows, after checking that this machine has the memory to run them."""
+        """Yields the encoded rows, after checking that there is enough memory to run them."""
         with scratch_for(in_memory=self._devices.is_serving) as folder:
             examples = encode_in_order(self.model.job.task, data, folder, purpose)
             log_summary(examples, data)
@@ -66,14 +66,16 @@ class Session:
         return {"checkpoint": model.name, "step": model.step or 0, **metrics}
 
     def results(self, data: Data, *, score: bool = False) -> Iterator[dict[str, Any]]:
-        """Yields a result for each row in order. That of a skipped row is `{"skipped": reason}`."""
+        """Yields a result for each row in order, or `{"skipped": reason}` for a skipped row."""
         data = self.model.job.config.files.read(data)
         cut_off = 0
         with (
             self.encoded(data, "score" if score else "predict") as examples,
             row_progress("scoring" if score else "predicting", examples.count) as advance,
         ):
-            for result in _with_gaps(results_in_order(self.engine, examples, score=score), data):
+            for result in _insert_skipped(
+                results_in_order(self.engine, examples, score=score), data
+            ):
                 cut_off += result.get("cut_off") is True
                 advance(1)
                 yield result
@@ -83,7 +85,7 @@ class Session:
             )
 
 
-def _with_gaps(results: Iterator[dict[str, Any]], data: Data) -> Iterator[dict[str, Any]]:
+def _insert_skipped(results: Iterator[dict[str, Any]], data: Data) -> Iterator[dict[str, Any]]:
     """Adds an entry for each skipped row, so that the results stay aligned with the file."""
     done = 0
     for place, reason in skipped_rows(data).items():

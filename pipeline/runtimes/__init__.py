@@ -1,1 +1,1 @@
-"""The two ways to run a task: Estimator and `tf.distribute`."""
+"""Runs a task through Estimator, `tf.distribute` or one traced function."""

@@ -1,4 +1,4 @@
-"""What the training loop needs from a runtime."""
+"""Defines what the training loop needs from a runtime."""
 
 import abc
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from seqsmith.pipeline.runtimes.engine import Devices, Engine
 
 @dataclass(frozen=True)
 class Start:
-    """Where training starts: at the checkpoint of `step`, else from `plan`, else from scratch."""
+    """Says to start at the checkpoint of `step`, or else from `plan`, or else from scratch."""
 
     step: int
     checkpoint: str | None
@@ -20,7 +20,7 @@ class Start:
 
 
 class Runtime(abc.ABC):
-    """Runs a job's training steps. It decides nothing, and saves nothing.
+    """Runs a job's training steps. The training loop decides when to log, save and stop.
 
     Attributes:
         writes_summaries: Whether the step itself writes its scalars to TensorBoard.

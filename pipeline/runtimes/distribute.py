@@ -1,4 +1,4 @@
-"""The distribute runtime: the same steps under `tf.function` and a `tf.distribute` strategy."""
+"""Runs a task's steps under `tf.function` and a `tf.distribute` strategy."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -36,11 +36,11 @@ class DistributeEngine(Engine):
         self.strategy = devices.strategy
         self._recipe = job.recipe()
         weights, freeze = job.task.weights(), self._recipe.optimizer.freeze
-        # They need no initial values, since every use starts by assigning them.
+        # The variables need no initial values, since every use starts by assigning them.
         with self.strategy.scope():
             self.variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
-        self._measure_once = _compiled(self._measure_batch, job)
-        self._predict_once = _compiled(self._predict_batch, job)
+        self._measure_once = _compile(self._measure_batch, job)
+        self._predict_once = _compile(self._predict_batch, job)
         self._measures: Measures  # Set while the step is traced.
 
     @classmethod
@@ -53,7 +53,7 @@ class DistributeEngine(Engine):
 
     @functools.cached_property
     def external_variables(self) -> dict[str, tf.Variable]:
-        """The teacher's variables, if there is one, read from its checkpoint."""
+        """Returns the teacher's variables, if there is a teacher, read from its checkpoint."""
         external = step_traits_of(self.job.task).external_weights
         with self.strategy.scope():
             variables = create_external_variables(external)
@@ -114,7 +114,7 @@ class DistributeEngine(Engine):
             pipelines = host.num_input_pipelines, host.input_pipeline_id
             static = self.job.config.runtime.use_tpu
             feed = Feed(size, host.num_replicas_in_sync, *pipelines, static=static)
-            # Of a dataset that may end, each fetch would ask all workers whether theirs has.
+            # If the dataset could end, each fetch would ask every worker whether it had run out.
             return dataset(feed).repeat().apply(tf.data.experimental.assert_cardinality(-1))
 
         return iter(self.strategy.distribute_datasets_from_function(for_host))
@@ -130,8 +130,8 @@ class DistributeRuntime(Runtime):
         self.engine = DistributeEngine(job, devices)
         self._strategy = self.engine.strategy
         self._recipe = job.recipe()
-        self._train_once = _compiled(self._step, job)
-        self._train_many = _compiled(self._steps, job)
+        self._train_once = _compile(self._take_step, job)
+        self._train_many = _compile(self._take_steps, job)
         self._collect = tf.function(self._gather_from_workers, autograph=False)
         self._scalar_names: list[str] = []  # Set while the step is traced.
 
@@ -176,8 +176,8 @@ class DistributeRuntime(Runtime):
             if name not in names.values():
                 variables[name].assign(first_value(weight, self._recipe.seed, name))
 
-    def _step(self, batches: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """The step before the update, and its scalars in the order of `_scalar_names`."""
+    def _take_step(self, batches: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Trains on a batch. Returns the step before the update, and the scalars as one vector."""
 
         def on_replica(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
             trained = self._trainer.train(batch, Shard.of_strategy())
@@ -188,11 +188,11 @@ class DistributeRuntime(Runtime):
         step, values = (self._strategy.experimental_local_results(x)[0] for x in results)
         return step, values
 
-    def _steps(self, batches: Any, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Up to `count` steps in one call; fewer if one is not finite."""
+    def _take_steps(self, batches: Any, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes up to `count` steps in one call, and stops at one whose results are not finite."""
 
         def advance(done: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            step, values = self._step(batches)
+            step, values = self._take_step(batches)
             sound = is_sound(dict(zip(self._scalar_names, tf.unstack(values), strict=True)))
             return tf.where(sound, done + 1, count), step, values
 
@@ -215,7 +215,7 @@ class DistributeRuntime(Runtime):
         return self._strategy.gather(self._strategy.run(tf.identity, (value,)), 0)
 
 
-def _compiled(function: Callable[..., Any], job: Job) -> Callable[..., Any]:
+def _compile(function: Callable[..., Any], job: Job) -> Callable[..., Any]:
     if job.config.runtime.eager:
         return function
     return tf.function(function, autograph=False, reduce_retracing=True)

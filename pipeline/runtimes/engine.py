@@ -1,4 +1,4 @@
-"""The seam between inference and whatever computes a model's outputs."""
+"""Defines the interface between inference and whatever computes a model's outputs."""
 
 import abc
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ _DEFAULT_EVAL_BATCH_SIZE = 16
 
 @dataclass(frozen=True)
 class Devices:
-    """Where steps run.
+    """Says where steps run.
 
     Attributes:
         strategy: None unless `tf.distribute` runs them.
@@ -36,7 +36,7 @@ class Devices:
 class Engine(abc.ABC):
     """Runs a job's task on encoded examples, `batch_size` at a time.
 
-    It neither encodes rows, nor sorts them, nor decodes outputs: `pipeline.inference` does that.
+    Encoding and sorting the rows, and decoding the outputs, are left to `pipeline.inference`.
     """
 
     def __init__(self, job: Job, devices: Devices) -> None:
@@ -47,7 +47,7 @@ class Engine(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def suits(cls, job: Job, devices: Devices) -> bool:
-        """Returns whether this engine should run the job. The first one that says so does."""
+        """Returns whether this engine can run the job. The first of `ENGINES` that can is used."""
 
     @abc.abstractmethod
     def load(self, model: Model) -> None:

@@ -1,4 +1,4 @@
-"""The estimator runtime: the real `TPUEstimator`, on a CPU too."""
+"""Runs a task's steps through `TPUEstimator`, on a CPU as well as on a TPU."""
 
 import concurrent.futures
 import contextlib
@@ -32,7 +32,7 @@ class _AfterEachRun(tf.compat.v1.train.SessionRunHook):
 
 
 class EstimatorEngine(Engine):
-    """Builds a new graph for each call. `hooks` are added to those of each."""
+    """Builds a new graph for each call, and runs it with `hooks`."""
 
     hooks: Sequence[tf.compat.v1.train.SessionRunHook] = ()
 
@@ -72,7 +72,7 @@ class EstimatorEngine(Engine):
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
         input_fn = EstimatorInput(examples, "infer")
         # Between two rows Estimator leaves its graph as the thread's default, which would break
-        # any TensorFlow code of the caller's, and reading TFDS. So it gets a thread of its own.
+        # any TensorFlow code of the caller's, and reading TFDS. So it runs in a separate thread.
         with self._checkpoint() as checkpoint, concurrent.futures.ThreadPoolExecutor(1) as thread:
             estimator = self.estimator(self._model_fn(), os.path.dirname(checkpoint), score=score)
             rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=checkpoint)
@@ -91,7 +91,7 @@ class EstimatorEngine(Engine):
         tpu, runtime = require_estimator().tpu, self.job.config.runtime
         master = runtime.master
         if runtime.use_tpu:
-            # Or else TPUEstimator writes a checkpoint of its own when it is preempted.
+            # Otherwise TPUEstimator writes a checkpoint of its own when it is preempted.
             os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")
             if master is None:
                 resolver = tf.distribute.cluster_resolver.TPUClusterResolver(runtime.tpu or "local")
@@ -100,7 +100,7 @@ class EstimatorEngine(Engine):
             master=master,
             model_dir=model_dir,
             session_config=session_config(runtime),
-            # The run policy saves and logs.
+            # The training loop saves and logs.
             save_checkpoints_secs=None,
             save_checkpoints_steps=None,
             save_summary_steps=0,

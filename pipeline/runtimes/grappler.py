@@ -1,4 +1,4 @@
-"""Which of TensorFlow's graph optimisers run.
+"""Chooses which of TensorFlow's graph optimisers run.
 
 The arithmetic pass orders sums differently from run to run, which would spoil exact resume. On a
 CPU the others take longer than building the graph did, and make no step faster.
@@ -15,15 +15,15 @@ from seqsmith.pipeline.runtimes.machine import runs_on_cpu
 
 
 def session_config(runtime: RuntimeConfig) -> tf.compat.v1.ConfigProto:
-    return _restricted(tf.compat.v1.ConfigProto(allow_soft_placement=True), runtime)
+    return _restrict(tf.compat.v1.ConfigProto(allow_soft_placement=True), runtime)
 
 
 def function_options(runtime: RuntimeConfig) -> contextlib.AbstractContextManager[None]:
-    """Returns a context that applies the same options to this thread's `tf.function`s."""
-    return function_config(lambda config: _restricted(config, runtime))
+    """Returns a context that restricts the optimisers for this thread's `tf.function`s."""
+    return function_config(lambda config: _restrict(config, runtime))
 
 
-def _restricted(config: Any, runtime: RuntimeConfig) -> Any:
+def _restrict(config: Any, runtime: RuntimeConfig) -> Any:
     rewrites = config.graph_options.rewrite_options
     rewrites.arithmetic_optimization = rewrites.OFF
     if runs_on_cpu(runtime):

@@ -1,4 +1,4 @@
-"""What this machine computes fastest with, and how much memory it gives this process."""
+"""Finds out what this machine's CPU supports, and how much memory this process may use."""
 
 import os
 import pathlib
@@ -18,20 +18,20 @@ def runs_on_cpu(runtime: RuntimeConfig) -> bool:
 
 
 def cpu_has_bfloat16() -> bool:
-    """Whether its products in bfloat16 beat float32's: they need instructions, and oneDNN."""
+    """Returns whether bfloat16 is faster than float32 here. It needs CPU support and oneDNN."""
     flags = set(_read(pathlib.Path("/proc/cpuinfo")).split())
     return bool(flags & _BFLOAT16_FLAGS) and uses_onednn()
 
 
 class HostMemory(NamedTuple):
-    """In bytes. No process can hold more than `ram` and `swap` together."""
+    """Holds sizes in bytes. No process can use more than `ram` and `swap` together."""
 
     ram: int
     swap: int = 0
 
 
 def memory(root: pathlib.Path = pathlib.Path("/")) -> HostMemory | None:
-    """The machine's, or less under a control group's limits. None if the system does not say."""
+    """Returns the machine's memory within any cgroup limits, or None if it is unknown."""
     sizes = dict(re.findall(r"(\w+): +(\d+) kB", _read(root / "proc/meminfo")))
     if "MemTotal" not in sizes:
         try:
@@ -52,7 +52,7 @@ def memory(root: pathlib.Path = pathlib.Path("/")) -> HostMemory | None:
 
 
 def _control_groups(root: pathlib.Path) -> list[pathlib.Path]:
-    """This process's and all above them, in versions 1 and 2. A container sees only the top."""
+    """Returns this process's cgroups (v1, v2) and their parents. A container sees only the top."""
     folders = []
     for kinds, path in re.findall(r"^\d+:(.*?):/(.*)$", _read(root / "proc/self/cgroup"), re.M):
         if not kinds or "memory" in kinds.split(","):

@@ -1,7 +1,4 @@
-"""Whether a run on this machine's CPU fits in its memory, decided before the first step.
-
-A run whose lower bound is too high is refused. One that is only likely to be draws a warning.
-"""
+"""Checks, before the first step, that a run on this machine's CPU fits in memory."""
 
 import bisect
 import itertools
@@ -28,7 +25,7 @@ _SHORTEST_USEFUL = 16
 
 
 def require_room_for_weights(job: Job, devices: Devices) -> None:
-    """Refuses a training run that no length of rows would fit, before any is encoded."""
+    """Refuses a training run that cannot fit however short its rows are, before encoding them."""
     if room := _room(job):
         step = Step.of(job, devices, "train")
         need = replace(step, micro_batch=None).need()._replace(activations=0)

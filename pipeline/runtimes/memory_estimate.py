@@ -1,4 +1,4 @@
-"""The memory that one step needs on a CPU.
+"""Estimates the memory that one step needs on a CPU.
 
 Only arrays that must exist at one moment are counted, so the sum is a lower bound. Temporaries and
 the allocator add more.
@@ -29,14 +29,14 @@ _OVERHEAD_IF_RECOMPUTED = 4  # Only one layer is counted then, so its temporarie
 
 
 class Length(NamedTuple):
-    """A feature's length in tokens. Attention pads to the longest row; other layers do not pad."""
+    """Holds a feature's length in tokens. Only attention pads to the longest row."""
 
     longest: int = 1
     mean: float = 1.0
 
 
 class Need(NamedTuple):
-    """Sizes in bytes. `held` lasts the whole run, and `batch` is the data while it is parsed."""
+    """Holds sizes in bytes. `held` lasts the whole run, and `batch` is the data being parsed."""
 
     held: float
     gradients: float
@@ -51,7 +51,7 @@ class Need(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """One step of a job on one device. Copies with other fields show what a change would save.
+    """Describes one step on one device. A copy with other fields shows what a change would save.
 
     Attributes:
         batch: The batch size over all devices.
@@ -83,7 +83,7 @@ class Step:
 
     @property
     def rows(self) -> int:
-        """The rows computed at once. Only evaluation is sure to compute a short batch's filler."""
+        """Returns the rows computed at once. Only evaluation is sure to compute filler rows."""
         real = self.examples if self.purpose in ("predict", "score") else None
         return min(filter(None, (self._device_batch, self.micro_batch, real)))
 

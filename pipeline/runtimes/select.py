@@ -1,4 +1,4 @@
-"""Choosing the runtime and its devices."""
+"""Chooses the runtime, the engine and their devices."""
 
 import functools
 import json
@@ -25,7 +25,7 @@ _CORES_OF_ONE_HOST = 8
 
 
 def find_devices(config: RuntimeConfig) -> Devices:
-    """Call this before any TensorFlow op runs: devices and workers cannot be set up afterwards."""
+    """Sets up the devices and workers, which is possible only before any TensorFlow op runs."""
     has_workers = _has_workers()
     # TensorFlow reaches a TPU through PJRT only if told to. Estimator is reported to crash there.
     has_pjrt = os.environ.get("NEXT_PLUGGABLE_DEVICE_USE_C_API", "").lower() in ("true", "1")

@@ -1,4 +1,4 @@
-"""A model as one traced function: the engine of `Predictor`, and what a SavedModel holds."""
+"""Runs a model as one traced function, for `Predictor` and for a SavedModel."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ from seqsmith.pipeline.runtimes.grappler import function_options
 
 
 class TracedModel:
-    """A model's weights as variables, and its task's outputs for a batch of any size."""
+    """Holds a model's weights as variables, and computes outputs for a batch of any size."""
 
     def __init__(self, model: Model) -> None:
         self.weights = {name: tf.Variable(x, trainable=False) for name, x in model.weights()}
