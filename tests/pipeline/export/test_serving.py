@@ -173,7 +173,7 @@ def test_the_predictor_scores_skips_and_warns_as_the_commands_do(trained, caplog
     scores = list(pipeline.score(trained, rows, settings=EAGER | settings))
     predictor = pipeline.Predictor(trained, settings=settings)
     monkeypatch.setattr("tempfile.tempdir", "/no/such/folder")  # Its rows stay in memory.
-    assert predictor.score(rows) == close_to(scores)
+    assert predictor.score(rows) == [pytest.approx(row, abs=1e-4) for row in scores]
     assert "holds null" in predictor.predict(rows)[2]["skipped"]
     assert "5 outputs were cut off" in caplog.text
 
