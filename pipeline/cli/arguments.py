@@ -14,7 +14,7 @@ from seqsmith.pipeline.config.parsing import parse_assignments, read_settings_fi
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
-Results = Iterator[Mapping[str, Any]]
+Results = Iterator[Mapping[str, Any] | str]
 
 
 @dataclass(frozen=True)

@@ -12,39 +12,32 @@ from absl import flags
 
 from seqsmith.launch.errors import LaunchError
 from seqsmith.pipeline.cli import startup
-from seqsmith.pipeline.cli.flags import COMMANDS as LOCAL_COMMANDS
-from seqsmith.pipeline.cli.flags import Command
-from seqsmith.pipeline.cli.tpu_flags import COMMANDS as TPU_COMMANDS
+from seqsmith.pipeline.cli.flags import COMMANDS, Command
 from seqsmith.pipeline.json_lines import to_json
 
-COMMANDS = LOCAL_COMMANDS | TPU_COMMANDS
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _HELP = {"-h", "--help", "-help", "help"}
 
 
-class _UsageError(Exception):
-    pass
-
-
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if argv is None else argv)
-    try:
-        _require_text(words)
-        if words == ["--version"]:
-            print(importlib.metadata.version("seqsmith"))
-            sys.exit(0)
-        name = next((n for n in COMMANDS if n.split() == words[: len(n.split())]), None)
-        if name is None:
-            _no_command(words)
-        rest = words[len(name.split()) :]
-        if _HELP & set(rest[:1]) or {"-h", "--help"} & set(rest):
-            print(_command_help(name))
-            sys.exit(0)
-        values = parse_flags(COMMANDS[name], rest)
-    except _UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
-    sys.exit(_run(COMMANDS[name], values))
+    _require_text(words)
+    if words == ["--version"]:
+        print(importlib.metadata.version("seqsmith"))
+        sys.exit(0)
+    name = next((n for n in COMMANDS if n.split() == words[: len(n.split())]), None)
+    if name is None:
+        _no_command(words)
+    rest = words[len(name.split()) :]
+    if _HELP & set(rest[:1]) or {"-h", "--help"} & set(rest):
+        print(_command_help(name))
+        sys.exit(0)
+    sys.exit(_run(COMMANDS[name], parse_flags(COMMANDS[name], rest)))
+
+
+def _usage_error(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(BAD_INPUT)
 
 
 def _require_text(words: Iterable[str]) -> None:
@@ -55,7 +48,7 @@ def _require_text(words: Iterable[str]) -> None:
         except UnicodeError:
             encoding = sys.getfilesystemencoding()
             fix = "Retype it, or rename the file" if encoding == "utf-8" else "Set PYTHONUTF8=1"
-            raise _UsageError(f"{os.fsencode(word)!r} is not {encoding} text. {fix}.") from None
+            _usage_error(f"{os.fsencode(word)!r} is not {encoding} text. {fix}.")
 
 
 def _no_command(words: list[str]) -> NoReturn:
@@ -63,9 +56,7 @@ def _no_command(words: list[str]) -> NoReturn:
     rest = words[1:] if group else words
     if rest and rest[0] not in _HELP:
         typed = " ".join(words[: 2 if group else 1])
-        raise _UsageError(
-            f"There is no command {typed!r}.{_hint(typed, COMMANDS)} See seqsmith --help."
-        )
+        _usage_error(f"There is no command {typed!r}.{_hint(typed, COMMANDS)} See seqsmith --help.")
     lines = [f"  {name:<20}{COMMANDS[name].summary}" for name in group or COMMANDS]
     text = ["usage: seqsmith COMMAND [flags]", "", *lines, "", "For flags: seqsmith COMMAND --help"]
     print("\n".join(text), file=sys.stdout if rest else sys.stderr)
@@ -94,21 +85,21 @@ def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
         _, *stray = parser(["seqsmith", *words])
     except flags.UnrecognizedFlagError as error:
         hint = _hint(f"--{error.flagname}", (f"--{name}" for name in command.flags))
-        raise _UsageError(f"There is no flag --{error.flagname}.{hint}") from None
+        _usage_error(f"There is no flag --{error.flagname}.{hint}")
     except flags.Error as error:
-        raise _UsageError(str(error)) from None
-    if stray and not (command.takes_rest and parser[command.takes_rest].present):
-        raise _UsageError(f"{stray[0]!r} belongs to no flag. Quote a value that holds spaces.")
-    for name, flag in command.flags.items():
-        # Of other flags the last counts, but this would leave a file out unnoticed.
-        if flag.value == "DATA" and parser[name].present > 1:
-            raise _UsageError(f"--{name} takes one source. Join the files first.")
+        _usage_error(str(error))
     values = {name: parser[name].value for name in command.flags if parser[name].present}
-    if stray and command.takes_rest:
+    if stray:
+        if command.takes_rest not in values:
+            _usage_error(f"{stray[0]!r} belongs to no flag. Quote a value that holds spaces.")
         values[command.takes_rest] = [*(values[command.takes_rest] or ()), *stray]
+    for name in values:
+        # Of other flags the last counts, but this would leave a file out unnoticed.
+        if command.flags[name].value == "DATA" and parser[name].present > 1:
+            _usage_error(f"--{name} takes one source. Join the files first.")
     given = {n for name, x in values.items() if x for n in (name, command.flags[name].instead_of)}
     if missing := [f"--{name}" for name in command.required if name not in given]:
-        raise _UsageError(f"This command needs {' and '.join(missing)}.")
+        _usage_error(f"This command needs {' and '.join(missing)}.")
     return values
 
 

@@ -20,14 +20,8 @@ _TRAINING = {
     "learning_rate": "optimizer.learning_rate",
 }
 _EVALUATION = {"batch_size": "eval.batch_size"}
-_NAMES = (
-    *_SHARED,
-    *_TRAINING,
-    "dev_pattern",
-    "test_pattern",
-    "encoder_type",
-    "eval_max_predictions",
-)
+_NOT_SETTINGS = ("dev_pattern", "test_pattern", "encoder_type", "eval_max_predictions")
+_NAMES = (*_SHARED, *_TRAINING, *_NOT_SETTINGS)
 
 
 def parse_overrides(text: str) -> dict[str, str]:
@@ -50,9 +44,8 @@ def overridden(values: Mapping[str, Any], *, training: bool) -> Settings:
     settings = typed({keys[name]: value for name, value in overrides.items() if name in keys})
     if kind := overrides.get("encoder_type"):
         if kind not in KEEPS_NEWLINES:
-            raise InputError(
-                f"encoder_type is {kind!r}, but must be {' or '.join(KEEPS_NEWLINES)}."
-            )
+            choices = " or ".join(KEEPS_NEWLINES)
+            raise InputError(f"encoder_type is {kind!r}, but must be {choices}.")
         settings["vocab.newline"] = KEEPS_NEWLINES[kind]
     if "eval_max_predictions" in overrides and not training:
         log.warning("eval_max_predictions is not applied: every row is evaluated.")

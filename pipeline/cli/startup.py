@@ -1,35 +1,26 @@
 """Setting a command's process up before, and just after, TensorFlow is imported."""
 
-import contextlib
 import gc
 import logging
 import os
 import sys
-import tempfile
 import warnings
-from collections.abc import Iterator
 
 _OLDEST_TENSORFLOW = (2, 15)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return label + record.getMessage()
 
 
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(self.format(record), file=sys.stderr)
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(label + record.getMessage(), file=sys.stderr)
 
 
 def show_our_logs() -> None:
-    handler = _AboveTheBar()
-    handler.setFormatter(_Formatter())
     logger = logging.getLogger("seqsmith")
-    logger.handlers, logger.propagate = [handler], False
+    logger.handlers = [_AboveTheBar()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
 
 
@@ -53,10 +44,27 @@ def _import_quietly() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.simplefilter("ignore")
-    with _stderr_held_back(), _never_collected(), _hidden("matplotlib"):
+    # Keras 3 spends time on importing matplotlib, which it does not need. None blocks that import.
+    sys.modules.setdefault("matplotlib", None)  # type: ignore[arg-type]
+    # What the import creates lives until the exit, so searching it for garbage only takes time.
+    gc.disable()
+    # TensorFlow's libraries write to file descriptor 2 before any log level applies.
+    sys.stderr.flush()
+    real_stderr = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+    finally:
+        sys.stderr.flush()
+        os.dup2(real_stderr, 2)
+        os.close(real_stderr)
+        gc.freeze()
+        gc.enable()
+        if sys.modules["matplotlib"] is None:
+            del sys.modules["matplotlib"]
     for name in ("absl", "matplotlib", "sacrebleu"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
@@ -65,40 +73,3 @@ def keep_off_the_cloud(arguments: str) -> None:
     """Stops TensorFlow looking for Google's metadata server, unless `arguments` may need it."""
     if "gs://" not in arguments + os.environ.get("TFDS_DATA_DIR", ""):
         os.environ.setdefault("NO_GCE_CHECK", "true")
-
-
-@contextlib.contextmanager
-def _hidden(module: str) -> Iterator[None]:
-    """Makes importing a module fail, so that Keras 3 spends no time on an optional one."""
-    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        if sys.modules[module] is None:
-            del sys.modules[module]
-
-
-@contextlib.contextmanager
-def _never_collected() -> Iterator[None]:
-    """What an import creates lives until the exit, so searching it for garbage only takes time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@contextlib.contextmanager
-def _stderr_held_back() -> Iterator[None]:
-    """TensorFlow's libraries write to the descriptor before any log level applies."""
-    sys.stderr.flush()
-    real = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            sys.stderr.flush()
-            os.dup2(real, 2)
-            os.close(real)

@@ -44,27 +44,21 @@ _NEVER_CHECKED = (
 )
 
 
-def check(
-    settings: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
-) -> dict[str, Any]:
-    """The findings; or `InputError` if the job cannot work. The model directory is not touched."""
-    findings, problem = examine(settings, task, accelerator)
-    if problem:
-        raise InputError(problem)
-    return findings
-
-
 def examine(
     given: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
 ) -> tuple[dict[str, Any], str | None]:
-    """The findings, and a message if a step does not fit."""
+    """Returns the findings, and a message if a step does not fit in memory.
+
+    Raises `InputError` if the job cannot work. It does not touch the model directory.
+    """
     job, unchecked = tpu_job(given, task, accelerator)
-    train, cores, plan = job.config.train, accelerator.replicas, job.plan_warm_start(convert=False)
+    train, cores = job.config.train, accelerator.replicas
+    plan = job.plan_warm_start(convert=False)
     if job.source and job.source.convert:
         plan = None  # The graph would need the converted copy, and converting reads every weight.
-    modes = ["eval", "predict"] if can_predict(job.task) else ["eval"]
-    rows = dict.fromkeys(modes, eval_batch_size(job.config, cores))
-    rows = {mode: size // cores for mode, size in ({"train": train.batch_size} | rows).items()}
+    rows = {"train": train.batch_size // cores, "eval": eval_batch_size(job.config, cores) // cores}
+    if can_predict(job.task):
+        rows["predict"] = rows["eval"]
 
     if job.config.runtime.name == "estimator" and has_estimator():
         for mode in rows:
@@ -82,10 +76,10 @@ def examine(
     findings |= {"runtime": job.config.runtime.name, "fits": None, "steps": steps}
     problem = None
     if not compiler.is_installed():
-        unchecked.append(
-            "memory and TPU kernels: run `seqsmith tpu check --install_compiler` first"
-        )
-    for mode, program in programs.items() if compiler.is_installed() else ():
+        advice = "run `seqsmith tpu check --install_compiler` first"
+        unchecked.append(f"memory and TPU kernels: {advice}")
+        programs = {}
+    for mode, program in programs.items():
         memory = _compile(program, f"the {mode} step", accelerator)
         steps[mode] |= {"bytes_needed": memory.needed, "bytes_available": memory.available}
         findings["fits"] = memory.fits
@@ -95,7 +89,7 @@ def examine(
             problem = f"On a {accelerator.name} the {mode} step {_described(memory)}. {remedy}"
             break
     findings["not_checked"] = [*unchecked, *_NEVER_CHECKED]
-    log.info("Not checked:\n  %s", "\n  ".join([*unchecked, *_NEVER_CHECKED]))
+    log.info("Not checked:\n  %s", "\n  ".join(findings["not_checked"]))
     return findings, problem
 
 

@@ -82,16 +82,14 @@ def measure(hlo: bytes, generation: str, *, whole: bool = True) -> Memory:
                 )
             files.write_atomically(kept, files.read_bytes(os.path.join(scratch, "answer.json")))
     result = files.read_json_object(kept)
+    available = result["available"]
     if "error" not in result:
-        return Memory(
-            result["needed"] <= result["available"], result["needed"], result["available"]
-        )
+        return Memory(result["needed"] <= available, result["needed"], available)
     if "RESOURCE_EXHAUSTED" not in result["error"]:
         raise InputError(f"The TPU compiler refuses the step: {result['error'][:500]}")
     used = re.search(r"(?:Used|temporaries \()\s*([\d.]+)([BKMGT])", result["error"])
-    return Memory(
-        False, int(float(used[1]) * _UNITS[used[2]]) if used else None, result["available"]
-    )
+    needed = int(float(used[1]) * _UNITS[used[2]]) if used else None
+    return Memory(False, needed, available)
 
 
 def _last_words(done: subprocess.CompletedProcess[str]) -> str:
@@ -103,11 +101,12 @@ def largest_that_fits(memory_at: Callable[[int], Memory], too_large: int, memory
 
     Memory is nearly linear in the size, so a line through the bounds finds it in a few compiles.
     """
-    low, low_bytes, high, high_bytes = 0, 0, too_large, memory.needed
-    interpolate, misses = True, 0
+    low, low_bytes = 0, 0
+    high, high_bytes = too_large, memory.needed
+    misses = 0
     while high - low > 1:
         gap, size = high - low, (low + high) // 2
-        if interpolate and high_bytes and high_bytes > memory.available:
+        if misses < _PATIENCE and high_bytes and high_bytes > memory.available:
             size = low + gap * (memory.available - low_bytes) // (high_bytes - low_bytes)
         size = min(max(size, low + 1), high - 1)
         tried = memory_at(size)
@@ -116,6 +115,6 @@ def largest_that_fits(memory_at: Callable[[int], Memory], too_large: int, memory
         else:
             high, high_bytes = size, tried.needed
         # Near the limit the compiler trades time for memory, and the line can creep.
-        misses += interpolate and 2 * (high - low) > gap
-        interpolate = misses < _PATIENCE
+        if 2 * (high - low) > gap:
+            misses += 1
     return low

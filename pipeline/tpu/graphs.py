@@ -2,8 +2,7 @@
 
 import dataclasses
 import tempfile
-from typing import Any
-from unittest import mock
+from types import SimpleNamespace
 
 import tensorflow as tf
 
@@ -54,10 +53,9 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
     raise AssertionError("Estimator ran without calling its hooks.")
 
 
-def _host(cores: int) -> Any:
+def _host(cores: int) -> tf.tpu.experimental.TPUSystemMetadata:
     """What a TPU would say of itself."""
     kinds = [("CPU", 0), ("TPU_SYSTEM", 0), *(("TPU", core) for core in range(cores))]
-    devices = [mock.Mock(device_type=kind) for kind, _ in kinds]
-    for device, (kind, number) in zip(devices, kinds, strict=True):
-        device.name = f"/job:localhost/replica:0/task:0/device:{kind}:{number}"
+    prefix = "/job:localhost/replica:0/task:0/device"
+    devices = [SimpleNamespace(device_type=kind, name=f"{prefix}:{kind}:{n}") for kind, n in kinds]
     return tf.tpu.experimental.TPUSystemMetadata(cores, 1, cores, None, devices)

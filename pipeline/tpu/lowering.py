@@ -28,16 +28,14 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
 
     Sums over the cores are left out, since XLA has no kernel for them away from a TPU.
     """
-    task, recipe = job.task, dataclasses.replace(job.recipe(), micro_batch_size=micro_batch_size)
+    task = job.task
+    recipe = dataclasses.replace(job.recipe(), micro_batch_size=micro_batch_size)
     with _hollow_variables():
         variables = create_variables(task.weights(), seed=0, freeze=recipe.optimizer.freeze)
-        variables |= create_external_variables(
-            None if mode == "predict" else step_traits_of(task).external_weights
-        )
         if mode != "predict":
-            variables |= create_carried(
-                task, rows * (job.config.runtime.num_shards or 1), saved=True
-            )
+            variables |= create_external_variables(step_traits_of(task).external_weights)
+            batch_size = rows * (job.config.runtime.num_shards or 1)
+            variables |= create_carried(task, batch_size, saved=True)
         if mode == "train":
             trainer = Trainer(task, variables, tf.Variable(0, False, dtype=tf.int64), recipe)
 

@@ -97,7 +97,7 @@ def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
     with zipfile.ZipFile(tmp_path / name) as wheel:
         wheel.extractall(tmp_path / "site")
         names = set(wheel.namelist())
-    assert "seqsmith/pipeline/cli/commands/tpu_submit.py" in names
+    assert "seqsmith/pipeline/cli/commands/tpu_launch.py" in names
     assert "seqsmith/model_fns/networks/layers.py" in names
     program = (
         "import sys; sys.path.insert(0, 'site'); from seqsmith.launch.wheel import build_wheel; "

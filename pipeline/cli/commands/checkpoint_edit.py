@@ -25,13 +25,10 @@ from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model, open_model
 from seqsmith.pipeline.jobs.resolve import resolve_job
 
-_TABLES = (
-    "embeddings/weights",
-    "decoder/embeddings/weights",
-    "logits/weights",
-    "masked_lm/output_bias",
-)
+_EMBEDDINGS = ("embeddings/weights", "decoder/embeddings/weights")
+_TABLES = (*_EMBEDDINGS, "logits/weights", "masked_lm/output_bias")
 _POSITIONS = "embeddings/positions"
+_Weights = Mapping[str, np.ndarray]
 
 
 def _open(arguments: Arguments, name: str | None = None) -> Model:
@@ -39,9 +36,7 @@ def _open(arguments: Arguments, name: str | None = None) -> Model:
     return open_model(name or options["checkpoint"], options.get("task"), arguments.settings)
 
 
-def _write(
-    output: str, job: Job, step: int | None, weights: Mapping[str, np.ndarray]
-) -> dict[str, Any]:
+def _write(output: str, job: Job, step: int | None, weights: _Weights) -> dict[str, Any]:
     """A model directory with weights alone."""
     folder, step = ModelDir(output), step or 0
     tf.io.gfile.makedirs(output)
@@ -75,9 +70,8 @@ def strip(arguments: Arguments) -> Results:
     vocabulary = source.settings.get("vocab.file")
     if source.task:
         manifest = Manifest(source.task, source.settings, beside.manifest().fingerprints)
-        ModelDir(output).write_manifest(
-            manifest, files.read_bytes(vocabulary) if vocabulary else None
-        )
+        content = files.read_bytes(vocabulary) if vocabulary else None
+        ModelDir(output).write_manifest(manifest, content)
     else:
         names = files.list_names(beside.path)
         patterns = [*CONFIG_FILES, *extra_files()]
@@ -102,11 +96,12 @@ def average(arguments: Arguments) -> Results:
         raise InputError("--last chooses among one folder's checkpoints. Give --checkpoint once.")
     models = [_open(arguments, name) for name in names]
     newest = max(models[::-1], key=lambda model: model.step or 0)
-    sums: dict[str, np.ndarray] = {}
     for model in models:
         _require_alike(model, newest)
-    for name, value in (pair for model in models for pair in model.weights()):
-        sums[name] = sums.get(name, 0) + value.astype(np.float64)
+    sums: dict[str, np.ndarray] = {}
+    for model in models:
+        for name, value in model.weights():
+            sums[name] = sums.get(name, 0) + value.astype(np.float64)
     means = {name: (sums.pop(name) / len(models)).astype(np.float32) for name in list(sums)}
     yield _write(output, newest.job, newest.step, means) | {"averaged": [m.name for m in models]}
 

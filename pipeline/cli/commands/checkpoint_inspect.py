@@ -41,10 +41,13 @@ def inspect(arguments: Arguments) -> Results:
     if options.get("task", DEFAULT_TASK) not in TASKS:
         weights = resolve_job(given, options["task"], source).task.weights()
     elif source.settings:
-        settings = source.settings | dict(given) | shrinking.shrunk_depths(start, source)
+        settings = given.add(Layer.CHECKPOINT, source.settings)
+        settings = settings.add(Layer.COMPUTED, shrinking.shrunk_depths(start, source))
         # No shape depends on the number of heads, where that is unknown.
         unknown = settings.get("model.num_heads", 0) is None
-        config = build_config(settings | ({"model.num_heads": 1} if unknown else {}))
+        if unknown:
+            settings = settings.add(Layer.COMPUTED, {"model.num_heads": 1})
+        config = build_config(settings)
         model, weights = config.model, transformer_weights(config.model)
         heads = every_head(model, len(config.heads.labels))
         weights |= {name: weight for name, weight in heads.items() if name in source.shapes}

@@ -38,12 +38,8 @@ def vocab(arguments: Arguments) -> Results:
     tf.io.gfile.makedirs(os.path.dirname(output))
     files.write_atomically(output, model)
     vocabulary = Vocabulary(model, config.vocab)
-    yield {
-        "output": output,
-        "pieces": vocabulary.pieces,
-        "ids": vocabulary.size,
-        **skip_count(data),
-    }
+    sizes = {"pieces": vocabulary.pieces, "ids": vocabulary.size}
+    yield {"output": output, **sizes, **skip_count(data)}
 
 
 def distil(arguments: Arguments) -> Results:

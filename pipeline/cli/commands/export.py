@@ -19,7 +19,7 @@ def export(arguments: Arguments) -> Results:
     result = {"output": output, "format": kind, "checkpoint": model.name, "step": model.step or 0}
     if kind == "huggingface":
         for_transformers.write(model, output)
-        yield result
     else:
-        signatures = write_saved_model(model, output, text=text)
-        yield result | {"signatures": signatures, "needs": ["tensorflow", *[TEXT_PACKAGE] * text]}
+        result["signatures"] = write_saved_model(model, output, text=text)
+        result["needs"] = ["tensorflow", TEXT_PACKAGE] if text else ["tensorflow"]
+    yield result

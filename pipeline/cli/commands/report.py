@@ -8,7 +8,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.report.page import render_page
-from seqsmith.pipeline.report.run import Run, read_runs
+from seqsmith.pipeline.report.run import read_runs
 
 # An earlier report is recognised by these first lines of the template.
 _OPENING = b'<!DOCTYPE html>\n<html lang="en" data-generator="seqsmith report">\n'
@@ -25,7 +25,11 @@ def report(arguments: Arguments) -> Results:
     except tf.errors.OpError as error:
         reason = error.message.rpartition("; ")[2]
         raise InputError(f"Cannot write {path}: {reason}. Choose another --output.") from None
-    yield {"output": path, "runs": [_summary(run) for run in runs]}
+    summaries = [
+        {"model_dir": x.folder.path, "state": x.state, "step": x.step, "best_step": x.best_step}
+        for x in runs
+    ]
+    yield {"output": path, "runs": summaries}
 
 
 def _require_safe_to_write(path: str) -> None:
@@ -38,12 +42,3 @@ def _require_safe_to_write(path: str) -> None:
                     f"{path} exists and is not an earlier report, so it is not overwritten. "
                     "Choose another --output."
                 )
-
-
-def _summary(run: Run) -> dict[str, object]:
-    return {
-        "model_dir": run.folder.path,
-        "state": run.state,
-        "step": run.step,
-        "best_step": run.best_step,
-    }

@@ -33,20 +33,17 @@ def named_tpu(flags: Mapping[str, Any]) -> Tpu:
 
 def _find(flags: Mapping[str, Any]) -> Status:
     tpu = named_tpu(flags)
-    model_dir = (
-        checked_model_dir(flags["model_dir"]) if "model_dir" in flags else saved_model_dir(tpu)
-    )
+    given = flags.get("model_dir")
+    model_dir = saved_model_dir(tpu) if given is None else checked_model_dir(given)
     found = read_status(tpu, model_dir)
     lifecycle.require_ours(tpu, found.resources)
     if not (found.resources or found.record):
-        raise LaunchError(
-            f"There is no TPU {tpu.name} in {tpu.zone}, and "
-            + (
-                f"it did not run the latest job in {model_dir}. Check the name, project and zone."
-                if model_dir
-                else "this machine did not submit it. For a job that has ended, add --model_dir."
-            )
+        reason = (
+            f"it did not run the latest job in {model_dir}. Check the name, project and zone."
+            if model_dir
+            else "this machine did not submit it. For a job that has ended, add --model_dir."
         )
+        raise LaunchError(f"There is no TPU {tpu.name} in {tpu.zone}, and {reason}")
     return found
 
 
@@ -54,9 +51,8 @@ def status(flags: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     found = _find(flags)
     yield found.summary()
     if not found.is_active and found.resources.state == "running":
-        log.warning(
-            "The TPU still costs money. To end that: seqsmith tpu delete %s", found.tpu.flags
-        )
+        command = f"seqsmith tpu delete {found.tpu.flags}"
+        log.warning("The TPU still costs money. To end that: %s", command)
 
 
 def logs(flags: Mapping[str, Any]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`seqsmith tpu submit`: from the flags of `train` to a job on a TPU of its own."""
+"""Runs `seqsmith tpu check` and `tpu submit`, which take the flags of `train`."""
 
 import dataclasses
 import logging
@@ -6,26 +6,29 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 
+from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.launch import gcloud_arguments, lifecycle
-from seqsmith.launch.accelerators import Accelerator, parse_accelerator
+from seqsmith.launch.accelerators import parse_accelerator
 from seqsmith.launch.bundle import Bundle
 from seqsmith.launch.errors import JobFailed, LaunchError
 from seqsmith.launch.images import choose_image
-from seqsmith.launch.job import Tpu, TpuJob, checked_model_dir
+from seqsmith.launch.job import TpuJob, checked_model_dir
 from seqsmith.launch.packages import Package, open_package, require_shipped
 from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
-from seqsmith.pipeline.cli.arguments import Arguments
+from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.cli.commands.tpu_jobs import named_tpu
 from seqsmith.pipeline.config.parsing import nested, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
+from seqsmith.pipeline.tpu import compiler
+from seqsmith.pipeline.tpu.check import examine
 from seqsmith.pipeline.tpu.staging import Staging
 
 log = logging.getLogger(__name__)
@@ -33,7 +36,23 @@ log = logging.getLogger(__name__)
 _DEFAULT_RESTARTS, _MOST_RESTARTS = 10, 1_000_000
 
 
-def submit(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
+def check(arguments: Arguments) -> Results:
+    options = arguments.options
+    if options.get("install_compiler"):
+        if arguments.settings or options.keys() - {"install_compiler", "verbose"}:
+            raise InputError("Give --install_compiler alone, then run the check.")
+        yield {"compiler": compiler.install()}
+        return
+    if not options.get("accelerator_type"):
+        raise InputError("Say which TPU to check for, such as --accelerator_type v3-8.")
+    accelerator = parse_accelerator(options["accelerator_type"])
+    findings, problem = examine(arguments.settings, options.get("task"), accelerator)
+    yield findings
+    if problem:
+        raise InputError(problem)
+
+
+def submit(arguments: Arguments) -> Results:
     options = arguments.options
     max_restarts = arguments.count("max_restarts", 0, _MOST_RESTARTS, _DEFAULT_RESTARTS)
     if "max_restarts" in options and not options.get("watch"):
@@ -52,18 +71,20 @@ def submit(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
         service_account=options.get("service_account"),
         task=options.get("task"),
     )
-    settings = {**arguments.settings, "train.model_dir": model_dir}
-    settings |= _runtime_settings(settings, job.tpu, accelerator, runtime)
+    settings = _settings_on_tpu(arguments.settings, job, runtime)
     packages = [open_package(path) for path in options.get("extra_package", ())]
     require_shipped(job.task, packages)
     if not options.get("skip_check"):
-        _check(arguments.settings, job, packages)
-    log.info(
-        "%s with %s and the %s runtime: untested on real hardware.",
-        *(accelerator.name, job.image.name, runtime),
-    )
+        # These paths come first, so that the code that is checked is the code that is shipped.
+        sys.path[:0] = [package.import_from for package in packages if package.import_from]
+        _, problem = examine(arguments.settings, job.task, accelerator)
+        if problem:
+            raise InputError(problem)
+    setup = f"{accelerator.name} with {job.image.name} and the {runtime} runtime"
+    log.info("%s: untested on real hardware.", setup)
 
-    bundle, is_printed = Bundle(tempfile.mkdtemp(prefix="seqsmith-job-"), model_dir), False
+    bundle = Bundle(tempfile.mkdtemp(prefix="seqsmith-job-"), model_dir)
+    is_printed = False
     try:
         job = _pack(job, settings, packages, bundle)
         if options.get("dry_run"):
@@ -80,27 +101,21 @@ def submit(arguments: Arguments) -> Iterator[Mapping[str, Any] | str]:
             shutil.rmtree(bundle.folder)
 
 
-def _runtime_settings(given: Settings, tpu: Tpu, accelerator: Accelerator, name: str) -> Settings:
+def _settings_on_tpu(given: LayeredSettings, job: TpuJob, runtime: str) -> Settings:
+    """Returns the settings that the job runs with. Refuses any that contradict its TPU."""
     decided = {
         "runtime.use_tpu": True,
-        "runtime.num_shards": accelerator.replicas,
-        "runtime.tpu": tpu.name if accelerator.hosts > 1 else None,
+        "runtime.num_shards": job.accelerator.replicas,
+        "runtime.tpu": job.tpu.name if job.accelerator.hosts > 1 else None,
         "runtime.master": None,
     }
     for key, value in decided.items():
         if given.get(key) not in (None, value):
             raise LaunchError(f"Leave out {key}: it follows from --name and --accelerator_type.")
-    decided["runtime.name"] = name
-    section_of(RuntimeConfig, given | decided)
-    return decided
-
-
-def _check(settings: Mapping[str, Any], job: TpuJob, packages: Sequence[Package]) -> None:
-    from seqsmith.pipeline.tpu.check import check  # Slow to import, and not always needed.
-
-    # First, so that the code that is checked is the code that is shipped.
-    sys.path[:0] = [package.import_from for package in packages if package.import_from]
-    check(settings, job.task, job.accelerator)
+    computed = {**decided, "runtime.name": runtime, "train.model_dir": job.model_dir}
+    settings = given.add(Layer.COMPUTED, computed)
+    section_of(RuntimeConfig, settings)  # Validates the section before a TPU is rented.
+    return dict(settings)
 
 
 def _pack(job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: Bundle) -> TpuJob:
@@ -124,9 +139,8 @@ def _pack(job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: 
 
 def _dry_run(job: TpuJob, bundle: Bundle) -> str:
     script = bundle.script_path(job)
-    deletion = gcloud_arguments.delete(
-        gcloud_arguments.QUEUE if job.queued else gcloud_arguments.NODE, job.tpu
-    )
+    resource = gcloud_arguments.QUEUE if job.queued else gcloud_arguments.NODE
+    deletion = gcloud_arguments.delete(resource, job.tpu)
     parts = {
         "Stage the code, the settings and the inputs": shlex.join(bundle.upload_command()),
         "Create the TPU, which starts the job": shlex.join(bundle.create_command(job)),
@@ -137,18 +151,16 @@ def _dry_run(job: TpuJob, bundle: Bundle) -> str:
     return "\n\n".join(f"### {title}\n{text.rstrip()}" for title, text in parts.items())
 
 
-def _watch(job: TpuJob, bundle: Bundle, max_restarts: int) -> Iterator[Mapping[str, Any]]:
+def _watch(job: TpuJob, bundle: Bundle, max_restarts: int) -> Results:
     watcher = lifecycle.Watcher(job, bundle, max_restarts)
     try:
         status = watcher.watch()
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(
-            f"The job goes on unwatched. To end it: seqsmith tpu delete {job.tpu.flags}"
-        ) from None
+        advice = f"To end it: seqsmith tpu delete {job.tpu.flags}"
+        raise KeyboardInterrupt(f"The job goes on unwatched. {advice}") from None
     yield status.summary() | {"restarts": watcher.restarts}
     if status.state != "succeeded":
-        how = f"failed with exit status {status.exit_status}" if status.exit_status else None
-        raise JobFailed(
-            f"The job {how or f'did not end: its TPU is {status.state}'}. "
-            f"See: seqsmith tpu logs {job.tpu.flags}"
-        )
+        outcome = f"did not end: its TPU is {status.state}"
+        if status.exit_status:
+            outcome = f"failed with exit status {status.exit_status}"
+        raise JobFailed(f"The job {outcome}. See: seqsmith tpu logs {job.tpu.flags}")
