@@ -1,4 +1,4 @@
-"""The `seqsmith` command. Importing this package does not import TensorFlow."""
+"""Provides the `seqsmith` command. Importing this package does not import TensorFlow."""
 
 from seqsmith.pipeline.cli.entry import main
 

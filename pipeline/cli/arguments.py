@@ -1,4 +1,4 @@
-"""A parsed command line, divided into settings and options."""
+"""Divides a parsed command line into settings and options."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ Results = Iterator[Mapping[str, Any] | str]
 
 @dataclass(frozen=True)
 class Arguments:
-    """The settings that a command line gives, and its flags that are no settings."""
+    """Holds a command line's settings, and as `options` the flags that are not settings."""
 
     settings: LayeredSettings
     options: Mapping[str, Any]
@@ -30,18 +30,18 @@ class Arguments:
         keys = {name: flag.key for name, flag in command.flags.items() if flag.key}
         training = "train_data" in command.flags
         layers = {
-            Layer.PARAM_OVERRIDES: pegasus_flags.overridden(values, training=training),
+            Layer.PARAM_OVERRIDES: pegasus_flags.override_settings(values, training=training),
             Layer.FLAG: typed({keys[name]: x for name, x in values.items() if name in keys}),
             Layer.SET: parse_assignments(values.get("set", ())),
             Layer.CONFIG_FILE: read_settings_file(values["config"]) if "config" in values else {},
         }
         settings = LayeredSettings(layers)
         if training:
-            settings = settings.add(Layer.COMMAND, pegasus_flags.implied(values, settings))
+            settings = settings.add(Layer.COMMAND, pegasus_flags.default_settings(values, settings))
         return cls(settings, {name: x for name, x in values.items() if name not in keys})
 
     def count(self, flag: str, least: int, most: int, default: int = 0) -> int:
-        """The value of a flag that is a whole number, and no setting."""
+        """Returns an option as a whole number, which must lie between `least` and `most`."""
         text = self.options.get(flag, str(default))
         if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
             raise InputError(
@@ -50,7 +50,7 @@ class Arguments:
         return int(text)
 
     def new_output(self) -> str:
-        """`--output`, which must not hold anything yet."""
+        """Returns the path in `--output`, which must be new or an empty folder."""
         path = files.absolute(self.options["output"])
         if tf.io.gfile.exists(path) and (files.list_names(path) or not tf.io.gfile.isdir(path)):
             raise InputError(f"{path} exists, and is never overwritten. Choose another --output.")
@@ -62,6 +62,6 @@ class Arguments:
         return path
 
     def open_session(self) -> Session:
-        """Opens `--checkpoint`, to run it on `--data`."""
+        """Opens `--checkpoint` to run it on `--data`."""
         checkpoint, data = self.options["checkpoint"], self.options["data"]
         return Session.open(checkpoint, data, self.options.get("task"), self.settings)

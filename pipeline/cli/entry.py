@@ -1,4 +1,4 @@
-"""The `seqsmith` command: flags in, JSON on stdout, everything else on stderr."""
+"""Parses the command line and runs a command. Results go to stdout, and logs to stderr."""
 
 import difflib
 import importlib.metadata
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         sys.exit(0)
     name = next((n for n in COMMANDS if n.split() == words[: len(n.split())]), None)
     if name is None:
-        _no_command(words)
+        _list_commands_and_exit(words)
     rest = words[len(name.split()) :]
     if _HELP & set(rest[:1]) or {"-h", "--help"} & set(rest):
         print(_command_help(name))
@@ -41,7 +41,7 @@ def _usage_error(message: str) -> NoReturn:
 
 
 def _require_text(words: Iterable[str]) -> None:
-    """Python passes on the bytes that it cannot decode, and TensorFlow's paths cannot hold them."""
+    """Refuses arguments with undecodable bytes, which TensorFlow's paths cannot hold."""
     for word in words:
         try:
             word.encode()
@@ -51,7 +51,7 @@ def _require_text(words: Iterable[str]) -> None:
             _usage_error(f"{os.fsencode(word)!r} is not {encoding} text. {fix}.")
 
 
-def _no_command(words: list[str]) -> NoReturn:
+def _list_commands_and_exit(words: list[str]) -> NoReturn:
     group = [name for name in COMMANDS if words and name.startswith(f"{words[0]} ")]
     rest = words[1:] if group else words
     if rest and rest[0] not in _HELP:
@@ -76,29 +76,31 @@ def _command_help(name: str) -> str:
 
 
 def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
-    """The flags that were given: text, a list of texts, or a boolean for a switch."""
+    """Returns each given flag's text, list of texts or boolean. Exits on a usage error."""
     parser = flags.FlagValues()
     for name, flag in command.flags.items():
-        define: Any = flags.DEFINE_multi_string if flag.repeats else flags.DEFINE_string
-        (define if flag.value else flags.DEFINE_bool)(name, None, flag.help, flag_values=parser)
+        define_text: Any = flags.DEFINE_multi_string if flag.repeats else flags.DEFINE_string
+        define = define_text if flag.value else flags.DEFINE_bool
+        define(name, None, flag.help, flag_values=parser)
     try:
-        _, *stray = parser(["seqsmith", *words])
+        _, *positional = parser(["seqsmith", *words])
     except flags.UnrecognizedFlagError as error:
         hint = _hint(f"--{error.flagname}", (f"--{name}" for name in command.flags))
         _usage_error(f"There is no flag --{error.flagname}.{hint}")
     except flags.Error as error:
         _usage_error(str(error))
     values = {name: parser[name].value for name in command.flags if parser[name].present}
-    if stray:
+    if positional:
         if command.takes_rest not in values:
-            _usage_error(f"{stray[0]!r} belongs to no flag. Quote a value that holds spaces.")
-        values[command.takes_rest] = [*(values[command.takes_rest] or ()), *stray]
+            _usage_error(f"{positional[0]!r} belongs to no flag. Quote a value that holds spaces.")
+        values[command.takes_rest] = [*(values[command.takes_rest] or ()), *positional]
     for name in values:
-        # Of other flags the last counts, but this would leave a file out unnoticed.
+        # A repeated flag keeps its last value, which here would silently drop a file.
         if command.flags[name].value == "DATA" and parser[name].present > 1:
             _usage_error(f"--{name} takes one source. Join the files first.")
-    given = {n for name, x in values.items() if x for n in (name, command.flags[name].instead_of)}
-    if missing := [f"--{name}" for name in command.required if name not in given]:
+    given = [name for name, value in values.items() if value]
+    replaced = [command.flags[name].instead_of for name in given]
+    if missing := [f"--{name}" for name in command.required if name not in given + replaced]:
         _usage_error(f"This command needs {' and '.join(missing)}.")
     return values
 
@@ -111,7 +113,7 @@ def _run(command: Command, values: dict[str, Any]) -> int:
             startup.import_tensorflow(verbose=verbose)
         _print_results(command, values)
     except BrokenPipeError:
-        # The reader, such as `head`, has all that it wants.
+        # The reader, such as `head`, closed the pipe. Python's last flush must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt as stop:
         print(str(stop) or "Interrupted.", file=sys.stderr)
@@ -131,7 +133,7 @@ def _print_results(command: Command, values: dict[str, Any]) -> None:
         from seqsmith.pipeline.cli.arguments import Arguments
 
         arguments = Arguments.of(command, values)
-        startup.keep_off_the_cloud(f"{dict(arguments.settings)} {arguments.options}")
+        startup.skip_cloud_lookup(f"{dict(arguments.settings)} {arguments.options}")
     run = pkgutil.resolve_name(f"seqsmith.pipeline.cli.commands.{command.function}")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -140,7 +142,7 @@ def _print_results(command: Command, values: dict[str, Any]) -> None:
 
 
 def _explain(error: Exception) -> tuple[int, str] | None:
-    """The exit status and message for a failure that is no bug of ours or of the user's task."""
+    """Returns the exit status and message of an expected failure, or None for a bug."""
     if isinstance(error, LaunchError):
         return BAD_INPUT, str(error)
     if isinstance(error, OSError | FloatingPointError):
@@ -154,7 +156,7 @@ def _explain(error: Exception) -> tuple[int, str] | None:
     if not isinstance(error, tf.errors.OpError):
         return None
     lines = [line for line in error.message.splitlines() if line.strip() and line[0] not in " \t"]
-    reason = (lines or [type(error).__name__])[-1]
+    reason = lines[-1] if lines else type(error).__name__
     if "OOM" in error.message:
         reason = "Out of memory. Lower --micro_batch_size, or --set train.recompute=true."
     elif isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):

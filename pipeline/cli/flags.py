@@ -1,4 +1,4 @@
-"""The commands and their flags. Nothing here imports TensorFlow."""
+"""Declares the commands and their flags. Nothing here imports TensorFlow."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from seqsmith.pipeline.config.catalog import TASK_CLASSES
 
 @dataclass(frozen=True)
 class Flag:
-    """`key` is the setting that the flag is short for. One with no `value` is a switch.
+    """Describes a flag. `value` names its argument in the help, and is empty for a switch.
 
-    It may be given in place of the required flag `instead_of`.
+    `key` is the setting that the flag sets. `instead_of` is a required flag that it can replace.
     """
 
     value: str
@@ -22,10 +22,10 @@ class Flag:
 
 @dataclass(frozen=True)
 class Command:
-    """`function` is `module:name`, and is imported only when the command runs.
+    """Describes a command. `function` is `module:name` in commands/, imported only to run it.
 
-    It takes `Arguments`; or, without `tensorflow`, the dict of the flags given. It yields what to
-    print: dicts as JSON, strings as they are. Words that follow no flag go to `takes_rest`.
+    The function takes `Arguments`, or the flags as a dict if `tensorflow` is false. It yields dicts
+    to print as JSON, or strings. Positional arguments are added to the flag `takes_rest`.
     """
 
     summary: str
@@ -41,70 +41,66 @@ def without(flags: Mapping[str, Flag], *names: str) -> dict[str, Flag]:
 
 
 _GENERAL = {
-    "config": Flag("FILE", "YAML with any settings, by section. Flags override it."),
+    "config": Flag("FILE", "A YAML file of settings, by section. Flags override it."),
     "set": Flag("KEY=VALUE", "Any setting, as section.key=value. May be repeated.", repeats=True),
     "verbose": Flag("", "Show TensorFlow's own logs, and tracebacks."),
 }
 _COLUMNS = {
-    "inputs_column": Flag("NAME", "Default: inputs.", "data.inputs_column"),
-    "targets_column": Flag("NAME", "Default: targets.", "data.targets_column"),
-    "pair_column": Flag("NAME", "A second text, for an encoder's tasks.", "data.pair_column"),
-    "prefix": Flag("TEXT", "Put before every input.", "data.prefix"),
+    "inputs_column": Flag("NAME", "The input text. Default: inputs.", "data.inputs_column"),
+    "targets_column": Flag("NAME", "The target. Default: targets.", "data.targets_column"),
+    "pair_column": Flag("NAME", "The second text of a sentence pair.", "data.pair_column"),
+    "prefix": Flag("TEXT", "Text to put before every input.", "data.prefix"),
 }
-_DESCRIPTION = {
+_MODEL_IDENTITY = {
     "task": Flag("NAME", f"{', '.join(TASK_CLASSES)}, or your module:Class."),
     "vocab": Flag("FILE", "The vocabulary, if the checkpoint has none.", "vocab.file"),
-    "model_config": Flag(
-        "FILE", "JSON with the original project's keys.", "warm_start.model_config"
-    ),
+    "model_config": Flag("FILE", "The checkpoint's own JSON config.", "warm_start.model_config"),
 }
 _MODEL = {
-    **_DESCRIPTION,
+    **_MODEL_IDENTITY,
     **_COLUMNS,
-    "max_input_len": Flag("N", "Tokens kept of an input.", "data.max_input_len"),
-    "max_target_len": Flag("N", "Tokens kept of a target.", "data.max_target_len"),
-    "max_decode_len": Flag("N", "Most tokens generated.", "decode.max_decode_len"),
-    "beam_size": Flag("N", "1 is greedy.", "decode.beam_size"),
-    "seed": Flag("N", "For every random draw.", "train.seed"),
+    "max_input_len": Flag("N", "Truncate inputs to N tokens.", "data.max_input_len"),
+    "max_target_len": Flag("N", "Truncate targets to N tokens.", "data.max_target_len"),
+    "max_decode_len": Flag("N", "Generate at most N tokens.", "decode.max_decode_len"),
+    "beam_size": Flag("N", "The beam width. 1 is greedy search.", "decode.beam_size"),
+    "seed": Flag("N", "The random seed.", "train.seed"),
 }
 _RUNTIME = {
     "runtime": Flag("NAME", "estimator or distribute.", "runtime.name"),
     "use_tpu": Flag("", "Run on this machine's TPU.", "runtime.use_tpu"),
     "tpu": Flag("NAME", "The TPU, if it is not this machine's.", "runtime.tpu"),
     "master": Flag("ADDRESS", "The TPU's grpc:// address.", "runtime.master"),
-    "num_shards": Flag("N", "TPU cores.", "runtime.num_shards"),
+    "num_shards": Flag("N", "The number of TPU cores.", "runtime.num_shards"),
 }
-_MEASURING = {
-    "weight_column": Flag("NAME", "A factor for each example's loss.", "data.weight_column"),
-    "iterations_per_loop": Flag("N", "Steps for each host call.", "runtime.iterations_per_loop"),
+_TRAIN_AND_EVAL = {
+    "weight_column": Flag("NAME", "Each example's weight in the loss.", "data.weight_column"),
+    "iterations_per_loop": Flag("N", "Steps per host call.", "runtime.iterations_per_loop"),
 }
-_SOURCE = "A model directory, checkpoint prefix, Hugging Face folder or hf:OWNER/NAME."
-_DATA = (
+_SOURCE_HELP = "A model directory, checkpoint prefix, Hugging Face folder or hf:OWNER/NAME."
+_DATA_HELP = (
     "FILE.jsonl, .csv, .tsv, .xlsx, .parquet, .txt or .fasta; INPUTS,TARGETS; tfrecord:GLOB; "
     "tfds:NAME-SPLIT."
 )
-_OVERRIDES = Flag("A=X,B=Y", "Parameters under PEGASUS's names.", instead_of="data")
-_ENCODING = {"encoding": Flag("NAME", "Of text files. Default: detected.", "files.encoding")}
+_OVERRIDES = Flag("A=X,B=Y", "Settings, under PEGASUS's parameter names.", instead_of="data")
+_ENCODING = {"encoding": Flag("NAME", "Text encoding. Default: detected.", "files.encoding")}
 _READING = {
-    "skip_bad_rows": Flag("", "Pass over bad rows and count them.", "files.skip_bad_rows"),
+    "skip_bad_rows": Flag("", "Skip bad rows, and count them.", "files.skip_bad_rows"),
     **_ENCODING,
 }
-_REWARD_FUNCTION = Flag("MODULE:NAME", "Train on your function of (prediction, reference).")
+_REWARD_FUNCTION = Flag("MODULE:NAME", "Your reward, a function of (prediction, reference).")
 TRAIN_FLAGS = {
     "model_dir": Flag("DIR", "Where the run is saved, and resumed from.", "train.model_dir"),
-    "train_data": Flag("DATA", _DATA, "train.data"),
+    "train_data": Flag("DATA", _DATA_HELP, "train.data"),
     "eval_data": Flag("DATA", "Evaluated at each checkpoint; the best is kept.", "eval.data"),
-    "init_checkpoint": Flag("SRC", _SOURCE, "warm_start.checkpoint"),
+    "init_checkpoint": Flag("SRC", _SOURCE_HELP, "warm_start.checkpoint"),
     "preset": Flag(
         "NAME", "Train from scratch: tiny, t5-small, pegasus-base, ...", "warm_start.preset"
     ),
-    "train_steps": Flag("N", "Updates in all, counting those before a resume.", "train.steps"),
-    "train_epochs": Flag("X", "Passes over the data, instead. Default: 3.", "train.epochs"),
-    "batch_size": Flag("N", "Examples in each update. Default: 8, for lm 32.", "train.batch_size"),
-    "micro_batch_size": Flag(
-        "N", "Examples that a device computes at once.", "train.micro_batch_size"
-    ),
-    "pack": Flag("", "Fill each row with several examples. A batch counts rows.", "train.pack"),
+    "train_steps": Flag("N", "Total steps, including those before a resume.", "train.steps"),
+    "train_epochs": Flag("X", "Epochs, instead of --train_steps. Default: 3.", "train.epochs"),
+    "batch_size": Flag("N", "Examples per step. Default: 8, or 32 for lm.", "train.batch_size"),
+    "micro_batch_size": Flag("N", "Examples per pass on a device.", "train.micro_batch_size"),
+    "pack": Flag("", "Pack examples into rows. --batch_size then counts rows.", "train.pack"),
     "optimizer": Flag(
         "NAME",
         "adafactor, adafactor_t5, adafactor_unscaled, adam_weight_decay, adam or sgd. "
@@ -113,54 +109,52 @@ TRAIN_FLAGS = {
     ),
     "learning_rate": Flag("X", "Default: 1e-3 for adafactor.", "optimizer.learning_rate"),
     "schedule": Flag(
-        "NAME",
-        "constant, linear, cosine, inverse_sqrt, pegasus, bigbird.",
-        "optimizer.schedule",
+        "NAME", "constant, linear, cosine, inverse_sqrt, pegasus, bigbird.", "optimizer.schedule"
     ),
     "dropout": Flag("X", "Default: the checkpoint's, or 0.1.", "model.dropout"),
-    "precision": Flag("NAME", "float32 or bfloat16. Default: the faster.", "train.precision"),
-    "save_checkpoints_steps": Flag("N", "Default: 1000.", "train.save_checkpoints_steps"),
-    "teacher_checkpoint": Flag("SRC", "Distil this model into the one trained.", "distill.teacher"),
+    "precision": Flag("NAME", "float32 or bfloat16. Default: the faster one.", "train.precision"),
+    "save_checkpoints_steps": Flag("N", "Default: every 1000.", "train.save_checkpoints_steps"),
+    "teacher_checkpoint": Flag("SRC", "The teacher model to distil from.", "distill.teacher"),
     "student_encoder_layers": Flag(
-        "N", "Start from this many of its layers, evenly spaced.", "warm_start.encoder_layers"
+        "N", "Keep N evenly spaced layers of the source's encoder.", "warm_start.encoder_layers"
     ),
-    "student_decoder_layers": Flag("N", "The same for the decoder.", "warm_start.decoder_layers"),
+    "student_decoder_layers": Flag("N", "Keep N decoder layers.", "warm_start.decoder_layers"),
     **_READING,
-    "reward": Flag("NAME", "Train on rouge1, rouge2 or rougeL itself.", "reward.metric"),
+    "reward": Flag("NAME", "Train with rouge1, rouge2 or rougeL as the reward.", "reward.metric"),
     "train_init_checkpoint": Flag(
-        "SRC", "--init_checkpoint, with PEGASUS's schedule.", "warm_start.checkpoint"
+        "SRC", "Like --init_checkpoint, but with PEGASUS's schedule.", "warm_start.checkpoint"
     ),
     "train_warmup_steps": Flag(
-        "N", "Chooses PEGASUS's schedule, with this warm-up.", "optimizer.warmup_steps"
+        "N", "Use PEGASUS's schedule, with N warm-up steps.", "optimizer.warmup_steps"
     ),
     "param_overrides": _OVERRIDES,
     **_MODEL,
-    **_MEASURING,
+    **_TRAIN_AND_EVAL,
     **_RUNTIME,
     **_GENERAL,
 }
-_USE = {
-    "checkpoint": Flag("SRC", _SOURCE),
-    "data": Flag("DATA", _DATA),
+_INFERENCE = {
+    "checkpoint": Flag("SRC", _SOURCE_HELP),
+    "data": Flag("DATA", _DATA_HELP),
     **_READING,
-    "batch_size": Flag("N", "Examples at once. Default: 16.", "eval.batch_size"),
+    "batch_size": Flag("N", "Examples per batch. Default: 16.", "eval.batch_size"),
     "precision": Flag("NAME", "float32 (default) or bfloat16.", "eval.precision"),
     **_MODEL,
     **_RUNTIME,
     **_GENERAL,
 }
 _EVALUATE = {
-    **_USE,
-    **_MEASURING,
-    "wait": Flag("", "Follow a running job: one line for each new checkpoint."),
+    **_INFERENCE,
+    **_TRAIN_AND_EVAL,
+    "wait": Flag("", "Follow a running job, and evaluate each new checkpoint."),
     "teacher_checkpoint": Flag("SRC", "Report the distillation losses too.", "distill.teacher"),
     "output_dir": Flag("DIR", "Write PEGASUS's predictions-*.txt and text_metrics-*.txt there."),
     "model_dir": Flag(
-        "SRC", "As in PEGASUS: --checkpoint and --output_dir.", instead_of="checkpoint"
+        "SRC", "PEGASUS's flag for both --checkpoint and --output_dir.", instead_of="checkpoint"
     ),
     "param_overrides": _OVERRIDES,
-    "eval_tag": Flag("TEXT", "Goes into the names of those files."),
-    "evaluate_test": Flag("", "Use test_pattern, and name those files .test, not .dev."),
+    "eval_tag": Flag("TEXT", "Text to put in the names of the files in --output_dir."),
+    "evaluate_test": Flag("", "Use test_pattern, and name the output files .test, not .dev."),
 }
 _NOT_FOR_GLUE = (
     *("train_data", "eval_data", "task", "pack", "param_overrides", "student_decoder_layers"),
@@ -171,37 +165,37 @@ _GLUE = {
     "task_name": Flag("NAME", "CoLA, SST-2, MRPC, STS-B, QQP, MNLI, QNLI, RTE or WNLI."),
     "data_dir": Flag("DIR", "The task's folder of TSV files, or its parent; or the word tfds."),
     **without(TRAIN_FLAGS, *_NOT_FOR_GLUE),
-    "batch_size": Flag("N", "Examples in each update. Default: 16.", "train.batch_size"),
+    "batch_size": Flag("N", "Examples per step. Default: 16.", "train.batch_size"),
     "learning_rate": Flag("X", "Default: 5e-5.", "optimizer.learning_rate"),
     "schedule": Flag("NAME", "linear (default), cosine, ...", "optimizer.schedule"),
 }
-_NEEDED = ("checkpoint", "data")
-_OPEN = {"checkpoint": Flag("SRC", _SOURCE), **_DESCRIPTION, **_GENERAL}
+_REQUIRED = ("checkpoint", "data")
+_OPEN = {"checkpoint": Flag("SRC", _SOURCE_HELP), **_MODEL_IDENTITY, **_GENERAL}
 _OUTPUT = {"output": Flag("DIR", "The new folder to write.")}
-# These commands are for a TPU that does not exist yet, and so has no address.
+# `tpu check` and `tpu submit` are for a TPU that does not exist yet, and so has no address.
 _TPU_TRAIN = without(TRAIN_FLAGS, "tpu", "master")
 _ACCELERATOR = {"accelerator_type": Flag("TYPE", "Such as v3-8, v4-8, v5litepod-8 or v6e-8.")}
 _TPU = {
-    "name": Flag("NAME", "The job, and its TPU."),
+    "name": Flag("NAME", "The name of the job and of its TPU."),
     "project": Flag("ID", "Default: gcloud's core/project."),
     "zone": Flag("ZONE", "Default: gcloud's compute/zone."),
 }
 _JOB = {
     **_TPU,
-    "model_dir": Flag("DIR", "For a job whose TPU is gone, if another machine submitted it."),
+    "model_dir": Flag("DIR", "Needed if the TPU is gone and another machine submitted the job."),
 }
 _SUBMIT = {
     **_TPU,
     **_ACCELERATOR,
-    "spot": Flag("", "Cheaper capacity, which may be preempted."),
+    "spot": Flag("", "Use cheaper capacity, which may be preempted."),
     "queued": Flag("", "Wait in Google's queue until a TPU is free."),
-    "image": Flag("NAME", "A tpu-vm-tf-... image. Default: by the accelerator type."),
-    "service_account": Flag("EMAIL", "What the TPU runs as. Default: Compute Engine's."),
+    "image": Flag("NAME", "A tpu-vm-tf-... image. Default: chosen for the accelerator type."),
+    "service_account": Flag("EMAIL", "The account that the TPU uses. Default: Compute Engine's."),
     "extra_package": Flag(
         "PATH", "Your code: a .py, folder, .whl or .tar.gz. May be repeated.", repeats=True
     ),
-    "watch": Flag("", "Stay until the job ends, and recreate a preempted TPU."),
-    "max_restarts": Flag("N", "For --watch. Default: 10."),
+    "watch": Flag("", "Wait until the job ends, and recreate a preempted TPU."),
+    "max_restarts": Flag("N", "How often --watch may restart the job. Default: 10."),
     "keep": Flag("", "Do not delete the TPU when the job ends."),
     "skip_check": Flag("", "Do not run `tpu check` first."),
     "dry_run": Flag("", "Print the commands and the script, and change nothing in the cloud."),
@@ -209,7 +203,7 @@ _SUBMIT = {
 }
 
 
-def _editing(
+def _edit_command(
     name: str, summary: str, flags: Mapping[str, Flag], *required: str
 ) -> dict[str, Command]:
     needed = ("checkpoint", "output", *required)
@@ -227,13 +221,13 @@ COMMANDS = {
         "Print a checkpoint's loss and metrics as one JSON object.",
         "run:evaluate",
         _EVALUATE,
-        _NEEDED,
+        _REQUIRED,
     ),
     "predict": Command(
-        "Print a prediction for each row, as JSON Lines.", "run:predict", _USE, _NEEDED
+        "Print a prediction for each row, as JSON Lines.", "run:predict", _INFERENCE, _REQUIRED
     ),
     "score": Command(
-        "Print each target's log-probability, as JSON Lines.", "run:score", _USE, _NEEDED
+        "Print each target's log-probability, as JSON Lines.", "run:score", _INFERENCE, _REQUIRED
     ),
     "glue": Command(
         "Fine-tune on a GLUE task, print its metrics and write its submission files.",
@@ -246,7 +240,7 @@ COMMANDS = {
         "report:report",
         {
             "model_dir": Flag("DIR", "One run, or several to compare.", repeats=True),
-            "output": Flag("FILE", "Default: report.html in the first of them."),
+            "output": Flag("FILE", "Default: report.html in the first --model_dir."),
             "verbose": _GENERAL["verbose"],
         },
         ("model_dir",),
@@ -256,10 +250,10 @@ COMMANDS = {
         "Write a SavedModel, or a folder for transformers.",
         "export:export",
         {
-            "checkpoint": Flag("SRC", _SOURCE),
+            "checkpoint": Flag("SRC", _SOURCE_HELP),
             **_OUTPUT,
             "format": Flag("NAME", "savedmodel (default) or huggingface."),
-            "text": Flag("", "Add a signature on text, which needs tensorflow-text."),
+            "text": Flag("", "Add a signature that takes text. It needs tensorflow-text."),
             **without(_MODEL, "inputs_column", "targets_column", "pair_column"),
             **_GENERAL,
         },
@@ -275,41 +269,41 @@ COMMANDS = {
         },
         ("checkpoint",),
     ),
-    **_editing("convert", "Write any checkpoint as a model directory.", _OPEN),
-    **_editing(
+    **_edit_command("convert", "Write any checkpoint as a model directory.", _OPEN),
+    **_edit_command(
         "strip",
         "Copy a checkpoint without the optimizer's slots.",
         {name: _OPEN[name] for name in ("checkpoint", "verbose")},
     ),
-    **_editing(
+    **_edit_command(
         "average",
         "Average the weights of several checkpoints.",
         {
             **_OPEN,
-            "checkpoint": Flag("SRC", "Repeat it, or name one run's folder.", repeats=True),
-            "last": Flag("N", "Of the folder's checkpoints. Default: all."),
+            "checkpoint": Flag("SRC", "One run's folder, or repeat the flag.", repeats=True),
+            "last": Flag("N", "Average the folder's newest N checkpoints. Default: all."),
         },
     ),
-    **_editing(
+    **_edit_command(
         "remap",
-        "Carry the embeddings over to another vocabulary, by token.",
-        {**_OPEN, "new_vocab": Flag("SRC", "The vocabulary file to move to, or a checkpoint.")},
+        "Move a model to another vocabulary, matching embeddings by token.",
+        {**_OPEN, "new_vocab": Flag("SRC", "The new vocabulary: a file, or a checkpoint.")},
         "new_vocab",
     ),
-    **_editing(
+    **_edit_command(
         "extend",
         "Lengthen a table of learned positions.",
-        {**_OPEN, "max_positions": Flag("N", "Its new length.")},
+        {**_OPEN, "max_positions": Flag("N", "The new number of positions.")},
         "max_positions",
     ),
     "data check": Command(
         "Print what a data file holds, what is wrong with it, and the lengths that suit it.",
         "data:check",
         {
-            "data": Flag("DATA", _DATA),
-            "eval_data": Flag("DATA", "Look for its rows in --data."),
+            "data": Flag("DATA", _DATA_HELP),
+            "eval_data": Flag("DATA", "Report which of these rows are also in --data."),
             **_ENCODING,
-            "checkpoint": Flag("SRC", "Count tokens with its vocabulary and its settings."),
+            "checkpoint": Flag("SRC", "Count tokens with this model's vocabulary and settings."),
             **{name: _MODEL[name] for name in ("task", "vocab", "max_input_len", "max_target_len")},
             **_COLUMNS,
             **_GENERAL,
@@ -317,23 +311,23 @@ COMMANDS = {
         ("data",),
     ),
     "data distil": Command(
-        "Write a training file whose targets are a teacher's decodes.",
+        "Write a training file whose targets are a teacher's predictions.",
         "data:distil",
-        {**_USE, "output": Flag("FILE", "The .jsonl file to write.")},
-        (*_NEEDED, "output"),
+        {**_INFERENCE, "output": Flag("FILE", "The .jsonl file to write.")},
+        (*_REQUIRED, "output"),
     ),
     "data vocab": Command(
         "Build a vocabulary from the texts of a data file.",
         "data:vocab",
         {
-            "data": Flag("DATA", _DATA),
+            "data": Flag("DATA", _DATA_HELP),
             "output": Flag("FILE", "The .model file to write."),
             **_READING,
-            "vocab_size": Flag("N", "Most tokens. Default: 8000 pieces.", "vocab.size"),
+            "vocab_size": Flag("N", "The maximum size. Default: 8000 pieces.", "vocab.size"),
             "unit": Flag(
                 "NAME", "pieces (default), words, characters, bytes or amino_acids.", "vocab.unit"
             ),
-            "task": Flag("NAME", "Whose columns to read. Default: seq2seq."),
+            "task": Flag("NAME", "The task whose columns to read. Default: seq2seq."),
             "layout": Flag(
                 "NAME",
                 "t5 (default); pegasus, which keeps line breaks; plain, with [MASK].",

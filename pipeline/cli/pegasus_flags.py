@@ -1,4 +1,4 @@
-"""What the flags of PEGASUS's train.py and evaluate.py mean here."""
+"""Translates the flags of PEGASUS's train.py and evaluate.py into settings."""
 
 import logging
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _NAMES = (*_SHARED, *_TRAINING, *_NOT_SETTINGS)
 
 
 def parse_overrides(text: str) -> dict[str, str]:
-    """Reads `name=value,name=value`."""
+    """Parses `name=value,name=value`, and refuses unknown names."""
     overrides = {}
     for item in filter(str.strip, text.split(",")):
         name, equals, value = (part.strip() for part in item.partition("="))
@@ -37,8 +37,8 @@ def parse_overrides(text: str) -> dict[str, str]:
     return overrides
 
 
-def overridden(values: Mapping[str, Any], *, training: bool) -> Settings:
-    """The settings in `--param_overrides`. Each command passes over the other's, as upstream."""
+def override_settings(values: Mapping[str, Any], *, training: bool) -> Settings:
+    """Returns the settings in `--param_overrides`. Like PEGASUS, skips the other command's."""
     overrides = parse_overrides(values.get("param_overrides", ""))
     keys = _SHARED | (_TRAINING if training else _EVALUATION)
     settings = typed({keys[name]: value for name, value in overrides.items() if name in keys})
@@ -52,11 +52,11 @@ def overridden(values: Mapping[str, Any], *, training: bool) -> Settings:
     return settings
 
 
-def implied(values: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
-    """What train.py would do unasked, if any of its flags is used."""
+def default_settings(values: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+    """Returns the defaults of PEGASUS's train.py, if any of its flags was given."""
     if not values.keys() & OF_TRAIN:
         return {}
     has_network = any(map(given.get, ("warm_start.checkpoint", "distill.teacher")))
-    describes_one = "hidden_size" in parse_overrides(values.get("param_overrides", ""))
-    preset = {"warm_start.preset": "pegasus-large"} if describes_one and not has_network else {}
+    has_sizes = "hidden_size" in parse_overrides(values.get("param_overrides", ""))
+    preset = {"warm_start.preset": "pegasus-large"} if has_sizes and not has_network else {}
     return {"optimizer.schedule": "pegasus"} | preset

@@ -1,4 +1,4 @@
-"""Setting a command's process up before, and just after, TensorFlow is imported."""
+"""Sets up a command's process: its logging, and a quiet import of TensorFlow."""
 
 import gc
 import logging
@@ -9,7 +9,7 @@ import warnings
 _OLDEST_TENSORFLOW = (2, 15)
 
 
-class _AboveTheBar(logging.Handler):
+class _ProgressBarHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
@@ -19,19 +19,19 @@ class _AboveTheBar(logging.Handler):
 
 def show_our_logs() -> None:
     logger = logging.getLogger("seqsmith")
-    logger.handlers = [_AboveTheBar()]
+    logger.handlers = [_ProgressBarHandler()]
     logger.propagate = False
     logger.setLevel(logging.INFO)
 
 
 def import_tensorflow(*, verbose: bool) -> None:
-    """Imports it, without its noise unless `verbose`, and exits if it is too old."""
+    """Imports TensorFlow, silencing its logs unless `verbose`. Exits if it is too old."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if not verbose:
         _import_quietly()
     import tensorflow as tf
 
-    # pip only warns when a later install takes TensorFlow below what we asked for.
+    # pip only warns when a later install downgrades TensorFlow below the required version.
     if tuple(map(int, tf.__version__.split(".")[:2])) < _OLDEST_TENSORFLOW:
         sys.exit(f"error: TensorFlow {tf.__version__} is too old: pip install 'tensorflow>=2.15.1'")
     tf.get_logger().setLevel(logging.INFO if verbose else logging.CRITICAL)
@@ -69,7 +69,7 @@ def _import_quietly() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def keep_off_the_cloud(arguments: str) -> None:
+def skip_cloud_lookup(arguments: str) -> None:
     """Stops TensorFlow looking for Google's metadata server, unless `arguments` may need it."""
     if "gs://" not in arguments + os.environ.get("TFDS_DATA_DIR", ""):
         os.environ.setdefault("NO_GCE_CHECK", "true")

@@ -1,1 +1,1 @@
-"""The `seqsmith tpu` commands."""
+"""Checks a job for a TPU, and stages its files, for the `seqsmith tpu` commands."""

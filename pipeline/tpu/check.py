@@ -1,4 +1,4 @@
-"""`seqsmith tpu check`: what can be known of a TPU job before the TPU is rented."""
+"""Checks that a job compiles and fits in a TPU's memory, before the TPU is rented."""
 
 import dataclasses
 import functools
@@ -44,7 +44,7 @@ _NEVER_CHECKED = (
 )
 
 
-def examine(
+def check_job(
     given: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
 ) -> tuple[dict[str, Any], str | None]:
     """Returns the findings, and a message if a step does not fit in memory.
@@ -84,9 +84,9 @@ def examine(
         steps[mode] |= {"bytes_needed": memory.needed, "bytes_available": memory.available}
         findings["fits"] = memory.fits
         if not memory.fits:
-            proposal, remedy = _propose(job, mode, rows[mode], memory, accelerator)
+            proposal, remedy = _propose_batch_size(job, mode, rows[mode], memory, accelerator)
             findings |= proposal
-            problem = f"On a {accelerator.name} the {mode} step {_described(memory)}. {remedy}"
+            problem = f"On a {accelerator.name} the {mode} step {_describe(memory)}. {remedy}"
             break
     findings["not_checked"] = [*unchecked, *_NEVER_CHECKED]
     log.info("Not checked:\n  %s", "\n  ".join(findings["not_checked"]))
@@ -96,7 +96,7 @@ def examine(
 def tpu_job(
     given: Mapping[str, Any], task: TaskChoice, accelerator: Accelerator
 ) -> tuple[Job, list[str]]:
-    """The job as the TPU would run it, with its data read; and what could not be checked."""
+    """Builds the job as the TPU would, reading its data. Also returns what it could not check."""
     if given.get("runtime.num_shards") not in (None, accelerator.replicas):
         raise InputError(
             f"A {accelerator.name} has {accelerator.replicas} devices. Leave out --num_shards."
@@ -132,43 +132,43 @@ def tpu_job(
 def _compile(program: bytes, label: str, accelerator: Accelerator) -> compiler.Memory:
     log.info("Compiling %s for a %s. This can take minutes.", label, accelerator.generation)
     memory = compiler.measure(program, accelerator.generation)
-    log.info("  It %s.", _described(memory))
+    log.info("  It %s.", _describe(memory))
     return memory
 
 
-def _described(memory: compiler.Memory) -> str:
+def _describe(memory: compiler.Memory) -> str:
     needed = "more" if memory.needed is None else f"{memory.needed / 2**30:.2f} GiB"
     at_least = "" if memory.fits or memory.needed is None else "at least "
     return f"needs {at_least}{needed}, and a device has {memory.available / 2**30:.2f} GiB"
 
 
-def _propose(
+def _propose_batch_size(
     job: Job, mode: str, rows: int, memory: compiler.Memory, accelerator: Accelerator
 ) -> tuple[dict[str, int | None], str]:
-    """The largest setting that makes this step fit, for the findings and as a sentence."""
+    """Returns the largest batch setting with which the step fits, and a sentence that says so."""
 
     @functools.lru_cache(4)
     def program(size: int) -> bytes:
         return lower(job, mode, rows, size) if mode == "train" else lower(job, mode, size)
 
     @functools.cache
-    def planned(size: int) -> compiler.Memory:
+    def buffer_plan(size: int) -> compiler.Memory:
         log.info("Trying %d rows at once.", size)
         return compiler.measure(program(size), accelerator.generation, whole=False)
 
-    def with_code(size: int) -> compiler.Memory:
-        fits, needed, available = planned(size)
-        needed = needed and needed + code
+    def plan_with_code(size: int) -> compiler.Memory:
+        fits, needed, available = buffer_plan(size)
+        needed = needed and needed + code_bytes
         return compiler.Memory(fits and (needed or 0) <= available, needed, available)
 
-    # The search goes by plans. Only a whole compile tells what the code adds to them.
+    # The search uses quick buffer plans. Only a whole compile gives the generated code's size.
     size = min(rows, job.config.train.micro_batch_size or rows) if mode == "train" else rows
-    code = 0
-    while size := compiler.largest_that_fits(with_code, size, memory):
+    code_bytes = 0
+    while size := compiler.largest_that_fits(plan_with_code, size, memory):
         memory = _compile(program(size), f"{size} rows at once", accelerator)
         if memory.fits:
             break
-        code = max((memory.needed or 0) - (planned(size).needed or 0), 0)
+        code_bytes = max((memory.needed or 0) - (buffer_plan(size).needed or 0), 0)
     if not size:
         return {}, (
             "Not even one row at a time fits. Shorten the sequences, use --precision bfloat16 or "

@@ -1,4 +1,4 @@
-"""A script for the TPU compiler's own environment, which has JAX but not Seqsmith or TensorFlow.
+"""Runs in the TPU compiler's own environment, which has JAX but not Seqsmith or TensorFlow.
 
     python compile_hlo.py GENERATION FOLDER whole|plan
 
@@ -17,7 +17,7 @@ import re
 import sys
 from typing import Any
 
-# The smallest slice of each kind. A v4's two cores act as one device, as a v5p's do by default.
+# These are the smallest slices. A v4's two cores act as one device, as a v5p's do by default.
 _TOPOLOGIES: dict[str, tuple[str, dict[str, str]]] = {
     "v2": ("v2:2x2", {}),
     "v3": ("v3:2x2", {}),
@@ -28,7 +28,7 @@ _TOPOLOGIES: dict[str, tuple[str, dict[str, str]]] = {
 }
 
 
-def examine(generation: str, folder: pathlib.Path, *, whole: bool) -> dict[str, Any]:
+def measure(generation: str, folder: pathlib.Path, *, whole: bool) -> dict[str, Any]:
     os.environ["XLA_FLAGS"] = "--xla_dump_to=."
     os.chdir(folder)
     from jax.experimental import topologies
@@ -75,15 +75,15 @@ def _compile(device: Any, folder: pathlib.Path) -> dict[str, Any]:
 
 
 def _drop_copies(module: Any, ir: Any) -> None:
-    """`mhlo.copy` is an identity, which the compiler's front end does not accept."""
+    """Removes each `mhlo.copy`, an identity op that the compiler's front end does not accept."""
     copies = []
 
-    def note(op: Any) -> Any:
+    def collect(op: Any) -> Any:
         if op.name == "mhlo.copy":
             copies.append(op)
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(note)
+    module.operation.walk(collect)
     for op in copies:
         op.results[0].replace_all_uses_with(op.operands[0])
         op.erase()
@@ -91,6 +91,6 @@ def _drop_copies(module: Any, ir: Any) -> None:
 
 if __name__ == "__main__":
     place = pathlib.Path(sys.argv[2]).absolute()
-    answer = examine(sys.argv[1], place, whole=sys.argv[3] == "whole")
+    answer = measure(sys.argv[1], place, whole=sys.argv[3] == "whole")
     (place / "answer.json").write_text(json.dumps(answer))
     os._exit(0)  # The compiler may still be at work, and cannot be asked to stop.

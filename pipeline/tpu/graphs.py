@@ -1,4 +1,4 @@
-"""The graphs that `TPUEstimator(use_tpu=True)` would run, built with no TPU at hand."""
+"""Builds the graphs that `TPUEstimator(use_tpu=True)` would run, without a TPU."""
 
 import dataclasses
 import tempfile
@@ -17,19 +17,19 @@ from seqsmith.pipeline.runtimes.engine import Devices
 from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
 
 
-class _Built(Exception):
-    """Leaves Estimator once its graph is whole, before it looks for a device."""
+class _GraphBuilt(Exception):
+    """Stops Estimator once its graph is complete, before it looks for a device."""
 
 
 class _StopWhenBuilt(tf.compat.v1.train.SessionRunHook):
     def begin(self) -> None:
-        raise _Built(tf.compat.v1.get_default_graph())
+        raise _GraphBuilt(tf.compat.v1.get_default_graph())
 
 
 def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Graph:
-    """The whole graph of "train", "eval" or "predict", for `runtime.num_shards` cores."""
+    """Returns the graph of "train", "eval" or "predict", for `runtime.num_shards` cores."""
     cores = job.config.runtime.num_shards or 1
-    with tempfile.TemporaryDirectory() as scratch, fake_tpu_metadata(_host(cores)):
+    with tempfile.TemporaryDirectory() as scratch, fake_tpu_metadata(_host_metadata(cores)):
         job = job.with_sections(
             train=dataclasses.replace(job.config.train, model_dir=scratch),
             runtime=dataclasses.replace(job.config.runtime, master="local"),
@@ -48,13 +48,12 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
                 runtime.engine.measure(examples, lambda _: None)
             else:
                 next(runtime.engine.predict(examples, score=False))
-        except _Built as built:
+        except _GraphBuilt as built:
             return built.args[0]
     raise AssertionError("Estimator ran without calling its hooks.")
 
 
-def _host(cores: int) -> tf.tpu.experimental.TPUSystemMetadata:
-    """What a TPU would say of itself."""
+def _host_metadata(cores: int) -> tf.tpu.experimental.TPUSystemMetadata:
     kinds = [("CPU", 0), ("TPU_SYSTEM", 0), *(("TPU", core) for core in range(cores))]
     prefix = "/job:localhost/replica:0/task:0/device"
     devices = [SimpleNamespace(device_type=kind, name=f"{prefix}:{kind}:{n}") for kind, n in kinds]

@@ -1,4 +1,4 @@
-"""One core's step as an XLA program, from shapes alone; and what keeps a step from being one."""
+"""Lowers one core's step to an XLA program from shapes alone, or explains why that fails."""
 
 import contextlib
 import dataclasses
@@ -20,17 +20,17 @@ from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, predict_batch
 from seqsmith.pipeline.jobs.job import Job
 
 _PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
-_STATIC = "A TPU needs static shapes: multiply by a mask rather than select with it."
+_SHAPE_FIX = "A TPU needs static shapes: multiply by a mask rather than select with it."
 
 
 def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -> bytes:
-    """The serialized HLO of "train", "eval" or "predict" on one core's `rows`.
+    """Returns the serialized HLO of the "train", "eval" or "predict" step for one core's `rows`.
 
     Sums over the cores are left out, since XLA has no kernel for them away from a TPU.
     """
     task = job.task
     recipe = dataclasses.replace(job.recipe(), micro_batch_size=micro_batch_size)
-    with _hollow_variables():
+    with _share_variable_buffers():
         variables = create_variables(task.weights(), seed=0, freeze=recipe.optimizer.freeze)
         if mode != "predict":
             variables |= create_external_variables(step_traits_of(task).external_weights)
@@ -40,7 +40,7 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
             trainer = Trainer(task, variables, tf.Variable(0, False, dtype=tf.int64), recipe)
 
     def step(batch: Batch, core: tf.Tensor) -> Any:
-        # XLA would take an argument's value as a constant if a shape needs it; infeed has none.
+        # XLA treats an argument as a constant if a shape needs it. Infeed cannot, so hide values.
         unknown = tf.random.uniform([]) < 1
         batch = {name: tf.where(unknown, x, tf.zeros_like(x)) for name, x in batch.items()}
         shard = Shard(core, tf.identity, lambda rule: rule)
@@ -57,8 +57,8 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
 
 
 @contextlib.contextmanager
-def _hollow_variables() -> Iterator[None]:
-    """Variables of one shape made here share one buffer, so a deep model needs little memory."""
+def _share_variable_buffers() -> Iterator[None]:
+    """Makes new variables of the same shape share one buffer of zeros, to save memory."""
     zeros = functools.cache(tf.zeros)
 
     def create(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
@@ -79,32 +79,32 @@ def _to_hlo(step: Callable[..., Any], mode: str, *arguments: Any) -> bytes:
     try:
         hlo = function.experimental_get_compiler_ir(*arguments)(stage="hlo_serialized")
     except (ValueError, tf.errors.OpError) as error:
-        raise InputError(f"{failure}: {_fault(graph, str(error))}") from None
+        raise InputError(f"{failure}: {_explain_error(graph, str(error))}") from None
     # XLA accepts a size that depends on values if it knows a bound, but infeed and outfeed do not.
     for computation in parse_hlo_module(hlo).computations:
         for instruction in computation.instructions:
             if any(instruction.shape.is_dynamic_dimension):
-                op = _named(graph, instruction.metadata.op_name, instruction.metadata.op_type)
-                raise InputError(f"{failure}: the shape of {op} depends on the data. {_STATIC}")
+                op = _describe_op(graph, instruction.metadata.op_name, instruction.metadata.op_type)
+                raise InputError(f"{failure}: the shape of {op} depends on the data. {_SHAPE_FIX}")
     return hlo
 
 
-def _fault(graph: tf.Graph, message: str) -> str:
-    """XLA's long complaint as a sentence about one op."""
+def _explain_error(graph: tf.Graph, message: str) -> str:
+    """Shortens XLA's error message to a sentence about the op that caused it."""
     unsupported = re.search(r"unsupported operations.*?: (\w+) \(", message, re.DOTALL)
     node = re.search(r"\{\{node ([^}]+)\}\}", message)
-    op = _named(graph, node[1] if node else "", unsupported[1] if unsupported else "")
+    op = _describe_op(graph, node[1] if node else "", unsupported[1] if unsupported else "")
     if unsupported and unsupported[1] in _PYTHON_OPS:
         return f"{op} calls Python (a py_function). Move that work to encode() or decode()."
     if unsupported:
         return f"XLA has no kernel for {op}. Use other ops, or move it to encode() or decode()."
     if "compile-time constant" in message:
-        return f"the shape of {op} depends on the data. {_STATIC}"
+        return f"the shape of {op} depends on the data. {_SHAPE_FIX}"
     return f"XLA refuses {op}: {message.strip().splitlines()[0]}"
 
 
-def _named(graph: tf.Graph, name: str, kind: str) -> str:
-    """An op's name and type, and the line outside TensorFlow that made it."""
+def _describe_op(graph: tf.Graph, name: str, kind: str) -> str:
+    """Returns an op's name and type, and the line outside TensorFlow that created it."""
     op = next((op for op in graph.get_operations() if op.name == name), None)
     frames = [f for f in (op.traceback if op else ()) if "/tensorflow/" not in f.filename]
     place = f", made at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""

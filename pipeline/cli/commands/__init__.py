@@ -1,1 +1,1 @@
-"""The function behind each command. Each yields the results to print."""
+"""Holds one function for each command. Each function yields the results to print."""

@@ -1,4 +1,4 @@
-"""The commands that write a new checkpoint: convert, strip, average, remap and extend."""
+"""Runs the commands that write a new checkpoint: convert, strip, average, remap and extend."""
 
 import dataclasses
 import fnmatch
@@ -26,7 +26,7 @@ from seqsmith.pipeline.jobs.loading import Model, open_model
 from seqsmith.pipeline.jobs.resolve import resolve_job
 
 _EMBEDDINGS = ("embeddings/weights", "decoder/embeddings/weights")
-_TABLES = (*_EMBEDDINGS, "logits/weights", "masked_lm/output_bias")
+_PER_TOKEN = (*_EMBEDDINGS, "logits/weights", "masked_lm/output_bias")
 _POSITIONS = "embeddings/positions"
 _Weights = Mapping[str, np.ndarray]
 
@@ -37,7 +37,7 @@ def _open(arguments: Arguments, name: str | None = None) -> Model:
 
 
 def _write(output: str, job: Job, step: int | None, weights: _Weights) -> dict[str, Any]:
-    """A model directory with weights alone."""
+    """Writes a model directory without optimizer state, and returns the result to print."""
     folder, step = ModelDir(output), step or 0
     tf.io.gfile.makedirs(output)
     folder.write_manifest(job.manifest(), job.vocabulary.model if job.vocabulary else None)
@@ -45,7 +45,7 @@ def _write(output: str, job: Job, step: int | None, weights: _Weights) -> dict[s
     return {"output": output, "step": step, "parameters": sum(x.size for x in weights.values())}
 
 
-def _resized(job: Job, **sizes: Any) -> Job:
+def _resize(job: Job, **sizes: Any) -> Job:
     return job.with_sections(model=dataclasses.replace(job.config.model, **sizes))
 
 
@@ -55,11 +55,11 @@ def convert(arguments: Arguments) -> Results:
 
 
 def strip(arguments: Arguments) -> Results:
-    """Keeps the format, and so needs to know nothing of the model."""
+    """Copies a checkpoint without its optimizer slots. It keeps the format, so any model works."""
     output, source = arguments.new_output(), open_source(arguments.options["checkpoint"], None)
     if source.format == "huggingface":
         raise InputError("A Hugging Face folder holds no optimizer slots to drop.")
-    prefix, beside = source.location, ModelDir(os.path.dirname(source.location))
+    prefix, folder = source.location, ModelDir(os.path.dirname(source.location))
     stored = [name for name, _ in tf.train.list_variables(prefix)]
     wanted = {*checkpoint_shapes(prefix), "global_step"}
     # Only these small slots tell which target space a tensor2tensor model uses.
@@ -69,13 +69,13 @@ def strip(arguments: Arguments) -> Results:
     tf.io.gfile.makedirs(output)
     vocabulary = source.settings.get("vocab.file")
     if source.task:
-        manifest = Manifest(source.task, source.settings, beside.manifest().fingerprints)
+        manifest = Manifest(source.task, source.settings, folder.manifest().fingerprints)
         content = files.read_bytes(vocabulary) if vocabulary else None
         ModelDir(output).write_manifest(manifest, content)
     else:
-        names = files.list_names(beside.path)
+        names = files.list_names(folder.path)
         patterns = [*CONFIG_FILES, *extra_files()]
-        paths = [beside.file(name) for p in patterns for name in fnmatch.filter(names, p)]
+        paths = [folder.file(name) for p in patterns for name in fnmatch.filter(names, p)]
         for path in filter(None, [*paths, vocabulary]):
             tf.io.gfile.copy(path, os.path.join(output, os.path.basename(path)), overwrite=True)
     write_tensors(os.path.join(output, os.path.basename(prefix)), tensors)
@@ -97,7 +97,7 @@ def average(arguments: Arguments) -> Results:
     models = [_open(arguments, name) for name in names]
     newest = max(models[::-1], key=lambda model: model.step or 0)
     for model in models:
-        _require_alike(model, newest)
+        _require_same_network(model, newest)
     sums: dict[str, np.ndarray] = {}
     for model in models:
         for name, value in model.weights():
@@ -106,14 +106,14 @@ def average(arguments: Arguments) -> Results:
     yield _write(output, newest.job, newest.step, means) | {"averaged": [m.name for m in models]}
 
 
-def _require_alike(one: Model, other: Model) -> None:
+def _require_same_network(one: Model, other: Model) -> None:
     ours, theirs = one.job.manifest(), other.job.manifest()
     differing = [
         key
         for key, value in ours.settings.items()
         if key.startswith(("model.", "vocab."))
         and not key.startswith(("model.dropout", "vocab.file"))
-        if theirs.settings.get(key) != value
+        and theirs.settings.get(key) != value
     ]
     if differing or ours.fingerprints != theirs.fingerprints:
         what = ", ".join(differing) or "their vocabularies"
@@ -126,14 +126,15 @@ def remap(arguments: Arguments) -> Results:
         raise InputError("Only a built-in task's model has a vocabulary to remap.")
     config, new, size = _new_vocabulary(arguments.options["new_vocab"], model.job.config.vocab)
     old_tokens = model.job.vocabulary.tokens()
-    rows, weights = match_tokens(old_tokens, new.tokens()), dict(model.weights())
+    weights = dict(model.weights())
+    rows = match_tokens(old_tokens, new.tokens())
     rows += [[]] * (size - new.size)
-    # The decoder starts from this id, whichever token has it now.
+    # The decoder always starts from this id, so its row stays, whichever token gets the id.
     start = START_IDS[model.job.config.model.decoder_start]
     if model.job.config.model.num_decoder_layers:
         rows[start] = [start]
-    weights |= {name: remap_rows(weights[name], rows) for name in _TABLES if name in weights}
-    job = _resized(model.job, vocab_size=size).with_sections(vocab=config)
+    weights |= {name: remap_rows(weights[name], rows) for name in _PER_TOKEN if name in weights}
+    job = _resize(model.job, vocab_size=size).with_sections(vocab=config)
     job = dataclasses.replace(job, vocabulary=new)
     copied = len(set(old_tokens) & set(new.tokens()))
     counts = {"tokens_copied": copied, "tokens_new": new.size - copied}
@@ -141,13 +142,13 @@ def remap(arguments: Arguments) -> Results:
 
 
 def _new_vocabulary(name: str, old: VocabConfig) -> tuple[VocabConfig, Vocabulary, int]:
-    """Of a file in the old layout, or of a checkpoint. The number is the rows of its table."""
+    """Returns the config, vocabulary and embedding rows of a checkpoint or a vocabulary file."""
     path = files.absolute(name)
     if names_a_source(name):
         job = resolve_job({}, None, open_source(name, None))
         assert job.vocabulary is not None and job.config.model.vocab_size is not None
         return job.config.vocab, job.vocabulary, job.config.model.vocab_size
-    # Line breaks stay <n> only if the new vocabulary has that piece.
+    # A file takes the old layout. Line breaks stay <n> only if the file has that piece.
     config = dataclasses.replace(old, file=path, newline=False if old.newline is False else None)
     vocabulary = Vocabulary(files.read_bytes(path), config)
     return config, vocabulary, vocabulary.size
@@ -162,4 +163,4 @@ def extend(arguments: Arguments) -> Results:
     weights = dict(model.weights())
     # Repeating the table keeps what it has learned about neighbours (Longformer, section 5).
     weights[_POSITIONS] = weights[_POSITIONS][np.arange(length) % network.max_positions]
-    yield _write(output, _resized(model.job, max_positions=length), model.step, weights)
+    yield _write(output, _resize(model.job, max_positions=length), model.step, weights)

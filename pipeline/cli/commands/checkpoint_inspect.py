@@ -1,4 +1,4 @@
-"""`seqsmith checkpoint inspect`, which needs neither the weights nor a vocabulary."""
+"""Runs `seqsmith checkpoint inspect`, which needs neither the weights' values nor a vocabulary."""
 
 import contextlib
 import dataclasses
@@ -36,14 +36,14 @@ def inspect(arguments: Arguments) -> Results:
     found |= {"task": source.task, **_training_state(source), "tensors": len(source.shapes)}
     found["parameters"] = sum(map(math.prod, source.shapes.values()))
     found |= dict.fromkeys(("architecture", "vocabulary", "warm_start"))
-    start, weights = section_of(WarmStartConfig, given), None
-    config = vocabulary = None
+    start = section_of(WarmStartConfig, given)
+    weights = config = vocabulary = None
     if options.get("task", DEFAULT_TASK) not in TASKS:
         weights = resolve_job(given, options["task"], source).task.weights()
     elif source.settings:
         settings = given.add(Layer.CHECKPOINT, source.settings)
         settings = settings.add(Layer.COMPUTED, shrinking.shrunk_depths(start, source))
-        # No shape depends on the number of heads, where that is unknown.
+        # If the checkpoint does not give the number of heads, no weight's shape depends on it.
         unknown = settings.get("model.num_heads", 0) is None
         if unknown:
             settings = settings.add(Layer.COMPUTED, {"model.num_heads": 1})

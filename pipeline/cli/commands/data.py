@@ -1,4 +1,4 @@
-"""The `seqsmith data` commands."""
+"""Runs `seqsmith data check`, `vocab` and `distil`."""
 
 import logging
 import os
@@ -43,8 +43,8 @@ def vocab(arguments: Arguments) -> Results:
 
 
 def distil(arguments: Arguments) -> Results:
-    """Sequence-level distillation (Kim and Rush, 2016, arXiv:1606.07947)."""
-    output, counts = arguments.new_file(), dict.fromkeys(("rows", "empty", "cut_off"), 0)
+    """Writes data for sequence-level distillation (Kim and Rush, 2016, arXiv:1606.07947)."""
+    output = arguments.new_file()
     folder, name = os.path.split(output)
     if not name.endswith(".jsonl"):
         raise InputError(f"The output is JSON Lines, so {name} must end in .jsonl.")
@@ -59,6 +59,7 @@ def distil(arguments: Arguments) -> Results:
         )
     data = job.config.files.read(arguments.options["data"])
     results = (result for result in session.results(data) if "skipped" not in result)
+    counts = {"rows": 0, "empty": 0, "cut_off": 0}
     with files.scratch_folder(folder) as scratch:
         with tf.io.gfile.GFile(os.path.join(scratch, name), "w") as file:
             for result, row in zip(results, read_rows(data), strict=True):

@@ -1,4 +1,4 @@
-"""`seqsmith export`."""
+"""Runs `seqsmith export`, which writes a SavedModel or a folder for transformers."""
 
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli.arguments import Arguments, Results
@@ -9,7 +9,8 @@ from seqsmith.pipeline.jobs.loading import open_model
 
 
 def export(arguments: Arguments) -> Results:
-    options, output = arguments.options, arguments.new_output()
+    options = arguments.options
+    output = arguments.new_output()
     kind, text = options.get("format", "savedmodel"), options.get("text", False)
     if kind not in ("savedmodel", "huggingface"):
         raise InputError(f"--format is {kind!r}, but must be savedmodel or huggingface.")

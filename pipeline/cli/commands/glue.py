@@ -1,4 +1,4 @@
-"""`seqsmith glue`: fine-tune, evaluate on the dev set, and predict the test set."""
+"""Runs `seqsmith glue`, which fine-tunes, evaluates on the dev set and predicts the test set."""
 
 import logging
 import os
@@ -21,19 +21,21 @@ from seqsmith.pipeline.training import prepare
 
 log = logging.getLogger(__name__)
 
-_LENGTH, _BATCH_SIZE, _HIGHEST_SCORE = 128, 16, 5.0
-_SHORT_PARTS = {"": "", "_matched": "-m", "_mismatched": "-mm"}
+_LENGTH = 128
+_BATCH_SIZE = 16
+_HIGHEST_SCORE = 5.0
+_FILE_SUFFIXES = {"": "", "_matched": "-m", "_mismatched": "-mm"}
 
 
 def glue(arguments: Arguments) -> Results:
     task, given = find_task(arguments.options["task_name"]), arguments.settings
-    # All are read first, so that a bad row in the last does not wait for the training.
+    # Every split is read first, so that a bad row is reported before training starts.
     names = ["train", *(split + part for split in ("dev", "test") for part in task.parts)]
     splits = {name: read_split(task, arguments.options["data_dir"], name) for name in names}
     if empty := [name for name, rows in splits.items() if not (rows or name.startswith("test"))]:
         raise InputError(f"{task.name}'s {empty[0]} split has no rows. Check --data_dir.")
     kind = "classification" if task.labels else "regression"
-    outcome = prepare.train(None, splits["train"], task=kind, settings=_recipe(task, given))
+    outcome = prepare.train(None, splits["train"], task=kind, settings=_add_recipe(task, given))
 
     checkpoint, used = outcome["checkpoint"], only(given, ["eval", "runtime"])
     results: dict[str, Any] = {"task": task.name, "step": outcome["step"]}
@@ -42,11 +44,11 @@ def glue(arguments: Arguments) -> Results:
     for part in task.parts:
         metrics = api.evaluate(checkpoint, splits[f"dev{part}"] or [], settings=used)
         for name in ("examples", "loss", *task.metrics):
-            both = [metrics[single] for single in name.split("_and_")]
-            results[name + part] = sum(both) / len(both) if both[1:] else both[0]
+            values = [metrics[single] for single in name.split("_and_")]
+            results[name + part] = sum(values) / len(values) if len(values) > 1 else values[0]
         if rows := splits[f"test{part}"]:
             predictions = list(api.predict(checkpoint, rows, settings=used))
-            texts[f"{task.name}{_SHORT_PARTS[part]}.tsv"] = _submission(rows, predictions)
+            texts[f"{task.name}{_FILE_SUFFIXES[part]}.tsv"] = _submission_text(rows, predictions)
         else:
             log.warning("There is no test%s.tsv with rows, so no submission is written.", part)
     texts["eval_results.txt"] = "".join(f"{key} = {results[key]}\n" for key in sorted(results))
@@ -57,17 +59,17 @@ def glue(arguments: Arguments) -> Results:
     yield results | {"files": list(paths)}
 
 
-def _recipe(task: GlueTask, given: LayeredSettings) -> LayeredSettings:
-    """BERT's, under what was given. The optimizer and its schedule are the task's defaults."""
+def _add_recipe(task: GlueTask, given: LayeredSettings) -> LayeredSettings:
+    """Adds BERT's fine-tuning recipe as defaults. The task chooses the optimizer and schedule."""
     recipe: Settings = {"data.inputs_column": "inputs", "data.targets_column": "targets"}
-    recipe["data.pair_column"] = "pair" if task.texts[1:] else None
+    recipe["data.pair_column"] = "pair" if len(task.texts) > 1 else None
     if task.labels:
         recipe |= {"heads.labels": task.labels, "heads.regression_column": None}
     if not ModelDir(given["train.model_dir"]).steps():
         source = named_source(given)
-        reach = source.settings.get("model.max_positions", _LENGTH) if source else _LENGTH
-        recipe |= {"train.batch_size": _BATCH_SIZE, "data.max_input_len": min(reach, _LENGTH)}
-        # Five of the tasks name their classes 0 and 1, so the labels cannot tell them apart.
+        limit = source.settings.get("model.max_positions", _LENGTH) if source else _LENGTH
+        recipe |= {"train.batch_size": _BATCH_SIZE, "data.max_input_len": min(limit, _LENGTH)}
+        # Five tasks name their classes 0 and 1, so equal labels do not prove that a head fits.
         if source and task.labels and "classifier/bias" in source.shapes:
             recipe["warm_start.new"] = ("^classifier/",)
     if "heads.labels" in given:
@@ -75,7 +77,7 @@ def _recipe(task: GlueTask, given: LayeredSettings) -> LayeredSettings:
     return given.add(Layer.COMMAND, recipe)
 
 
-def _submission(rows: list[Row], predictions: list[dict[str, Any]]) -> str:
+def _submission_text(rows: list[Row], predictions: list[dict[str, Any]]) -> str:
     lines = ["index\tprediction"]
     for row, result in zip(rows, predictions, strict=True):
         value = result["prediction"]

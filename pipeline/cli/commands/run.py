@@ -1,4 +1,4 @@
-"""The commands `train`, `evaluate`, `predict` and `score`."""
+"""Runs `seqsmith train`, `evaluate`, `predict` and `score`."""
 
 import os
 from typing import Any
@@ -33,17 +33,18 @@ def evaluate(arguments: Arguments) -> Results:
         raise InputError(f"This command needs --data, or {split}_pattern in --param_overrides.")
     if "/" in (tag := f"{options.get('eval_tag', '')}.{split}"):
         raise InputError("--eval_tag becomes part of a file's name, so it cannot hold a slash.")
-    name, folder = options.get("checkpoint") or options["model_dir"], options.get("output_dir")
+    name = options.get("checkpoint") or options["model_dir"]
+    folder = options.get("output_dir")
     if not folder and (named := options.get("model_dir")):
         folder = named if tf.io.gfile.isdir(named) else os.path.dirname(files.absolute(named))
 
-    def one(checkpoint: str) -> dict[str, Any]:
+    def evaluate_one(checkpoint: str) -> dict[str, Any]:
         session = Session.open(checkpoint, data, options.get("task"), settings)
         if folder:
             return evaluate_and_write(session, data, files.absolute(folder), tag)
         return session.evaluate(data)
 
-    yield from follow(name, settings, one) if options.get("wait") else [one(name)]
+    yield from follow(name, settings, evaluate_one) if options.get("wait") else [evaluate_one(name)]
 
 
 def predict(arguments: Arguments) -> Results:

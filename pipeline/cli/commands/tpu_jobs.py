@@ -1,4 +1,4 @@
-"""`seqsmith tpu status`, `logs` and `delete`. Nothing here imports TensorFlow."""
+"""Runs `seqsmith tpu status`, `logs` and `delete`. Nothing here imports TensorFlow."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -12,12 +12,13 @@ from seqsmith.launch.status import Status, find_resources, read_log, read_status
 
 log = logging.getLogger(__name__)
 
-_DEFAULTS = {"project": "core", "zone": "compute"}
+# Maps each flag to the section of gcloud's configuration that holds its default.
+_SECTIONS = {"project": "core", "zone": "compute"}
 
 
 def named_tpu(flags: Mapping[str, Any]) -> Tpu:
-    """gcloud's own configuration supplies a project or zone that the flags leave out."""
-    place = {name: flags.get(name) for name in _DEFAULTS}
+    """Returns the TPU that the flags name. A missing project or zone comes from gcloud."""
+    place = {name: flags.get(name) for name in _SECTIONS}
     if missing := [name for name, value in place.items() if value is None]:
         advice = "Give " + " and ".join(f"--{name}" for name in missing)
         try:
@@ -25,13 +26,13 @@ def named_tpu(flags: Mapping[str, Any]) -> Tpu:
         except LaunchError as error:
             raise LaunchError(f"{advice}, since gcloud cannot be asked: {error}") from None
         for name in missing:
-            place[name] = configured.get(_DEFAULTS[name], {}).get(name)
+            place[name] = configured.get(_SECTIONS[name], {}).get(name)
             if not place[name]:
-                raise LaunchError(f"Give --{name}, or set gcloud's {_DEFAULTS[name]}/{name}.")
+                raise LaunchError(f"Give --{name}, or set gcloud's {_SECTIONS[name]}/{name}.")
     return Tpu(flags["name"], str(place["project"]), str(place["zone"]))
 
 
-def _find(flags: Mapping[str, Any]) -> Status:
+def _find_job(flags: Mapping[str, Any]) -> Status:
     tpu = named_tpu(flags)
     given = flags.get("model_dir")
     model_dir = saved_model_dir(tpu) if given is None else checked_model_dir(given)
@@ -48,7 +49,7 @@ def _find(flags: Mapping[str, Any]) -> Status:
 
 
 def status(flags: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    found = _find(flags)
+    found = _find_job(flags)
     yield found.summary()
     if not found.is_active and found.resources.state == "running":
         command = f"seqsmith tpu delete {found.tpu.flags}"
@@ -56,7 +57,7 @@ def status(flags: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
 
 
 def logs(flags: Mapping[str, Any]) -> Iterator[str]:
-    found = _find(flags)
+    found = _find_job(flags)
     if found.model_dir and (text := read_log(found.model_dir)):
         yield text.removesuffix("\n")
     else:

@@ -28,7 +28,7 @@ from seqsmith.pipeline.config.parsing import nested, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from seqsmith.pipeline.tpu import compiler
-from seqsmith.pipeline.tpu.check import examine
+from seqsmith.pipeline.tpu.check import check_job
 from seqsmith.pipeline.tpu.staging import Staging
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def check(arguments: Arguments) -> Results:
     if not options.get("accelerator_type"):
         raise InputError("Say which TPU to check for, such as --accelerator_type v3-8.")
     accelerator = parse_accelerator(options["accelerator_type"])
-    findings, problem = examine(arguments.settings, options.get("task"), accelerator)
+    findings, problem = check_job(arguments.settings, options.get("task"), accelerator)
     yield findings
     if problem:
         raise InputError(problem)
@@ -77,19 +77,19 @@ def submit(arguments: Arguments) -> Results:
     if not options.get("skip_check"):
         # These paths come first, so that the code that is checked is the code that is shipped.
         sys.path[:0] = [package.import_from for package in packages if package.import_from]
-        _, problem = examine(arguments.settings, job.task, accelerator)
+        _, problem = check_job(arguments.settings, job.task, accelerator)
         if problem:
             raise InputError(problem)
     setup = f"{accelerator.name} with {job.image.name} and the {runtime} runtime"
     log.info("%s: untested on real hardware.", setup)
 
     bundle = Bundle(tempfile.mkdtemp(prefix="seqsmith-job-"), model_dir)
-    is_printed = False
+    keep_folder = False
     try:
-        job = _pack(job, settings, packages, bundle)
+        job = _fill_bundle(job, settings, packages, bundle)
         if options.get("dry_run"):
-            is_printed = True  # The commands name the folder, so it stays for them.
-            yield _dry_run(job, bundle)
+            keep_folder = True  # The printed commands need the folder, so it is kept.
+            yield _dry_run_text(job, bundle)
         elif options.get("watch"):
             lifecycle.submit(job, bundle)
             yield from _watch(job, bundle, max_restarts)
@@ -97,7 +97,7 @@ def submit(arguments: Arguments) -> Results:
             yield lifecycle.submit(job, bundle).summary()
             log.info("To follow it: seqsmith tpu logs %s", job.tpu.flags)
     finally:
-        if not is_printed:
+        if not keep_folder:
             shutil.rmtree(bundle.folder)
 
 
@@ -118,7 +118,9 @@ def _settings_on_tpu(given: LayeredSettings, job: TpuJob, runtime: str) -> Setti
     return dict(settings)
 
 
-def _pack(job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: Bundle) -> TpuJob:
+def _fill_bundle(
+    job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: Bundle
+) -> TpuJob:
     staged = Staging(settings, bundle)
     extras = staged.extras | ({"estimator"} if job.image.has_estimator else set())
     wheel, content = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
@@ -137,7 +139,7 @@ def _pack(job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: 
     return bundle.seal(job, code)
 
 
-def _dry_run(job: TpuJob, bundle: Bundle) -> str:
+def _dry_run_text(job: TpuJob, bundle: Bundle) -> str:
     script = bundle.script_path(job)
     resource = gcloud_arguments.QUEUE if job.queued else gcloud_arguments.NODE
     deletion = gcloud_arguments.delete(resource, job.tpu)

@@ -10,7 +10,7 @@ from seqsmith.data import Feature, InputError
 from seqsmith.launch.accelerators import parse_accelerator
 from seqsmith.model_fns import Loss, Mean, Task, Weight
 from seqsmith.pipeline.tpu import compiler
-from seqsmith.pipeline.tpu.check import examine
+from seqsmith.pipeline.tpu.check import check_job
 from tests.support import Line, run, unavailable
 
 pytestmark = pytest.mark.every_tensorflow
@@ -19,7 +19,7 @@ V3, V5E = parse_accelerator("v3-8"), parse_accelerator("v5litepod-1")
 
 
 def check(settings, task, accelerator):
-    findings, problem = examine(settings, task, accelerator)
+    findings, problem = check_job(settings, task, accelerator)
     assert problem is None
     return findings
 
