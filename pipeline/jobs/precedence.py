@@ -30,9 +30,11 @@ class Layer(enum.Enum):
 
 # Giving null leaves a setting open, so it does not override what these layers found for it.
 _FILL_IN_NULLS = (Layer.SHRINKING, Layer.DATA)
-# These two keys exclude each other, so giving either one overrides both in a file.
+# These two keys exclude each other, so giving either one overrides both in a file. On the
+# command line, even a null does.
 _RUN_LENGTH = ("train.steps", "train.epochs")
 _FILES = (Layer.SAVED_RUN, Layer.CONFIG_FILE)
+_COMMAND_LINE = (Layer.PARAM_OVERRIDES, Layer.FLAG, Layer.SET)
 
 
 class LayeredSettings(Mapping[str, Any]):
@@ -42,12 +44,15 @@ class LayeredSettings(Mapping[str, Any]):
         self._layers = {layer: dict(layers.get(layer, {})) for layer in Layer}
         self._winners: dict[str, Layer] = {}
         for layer, values in self._layers.items():
-            if any(values.get(key) is not None for key in _RUN_LENGTH):
+            lengths = [values[key] for key in _RUN_LENGTH if key in values]
+            if any(lengths) or (lengths and layer in _COMMAND_LINE):
                 for key in _RUN_LENGTH:
                     if self._winners.get(key) in _FILES:
                         del self._winners[key]
-            for key, value in values.items():
-                if not (value in (None, ()) and self._winners.get(key) in _FILL_IN_NULLS):
+            self._winners |= dict.fromkeys(values, layer)
+        for layer in _FILL_IN_NULLS:
+            for key in self._layers[layer]:
+                if self[key] in (None, ()):
                     self._winners[key] = layer
 
     def __getitem__(self, key: str) -> Any:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from seqsmith.pipeline.config.parsing import typed
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from tests.support import PAIRS, ROOT, results, write_jsonl
@@ -63,3 +64,23 @@ def test_steps_and_epochs_override_each_other_only_in_a_file():
     for layer in (Layer.SAVED_RUN, Layer.CONFIG_FILE):
         assert LayeredSettings({layer: {"train.steps": 9}} | epochs) == {"train.epochs": 2}
     assert len(LayeredSettings({Layer.SET: {"train.steps": 9}} | epochs)) == 2
+
+
+@pytest.mark.parametrize("file", [Layer.SAVED_RUN, Layer.CONFIG_FILE])
+def test_a_null_length_on_the_command_line_clears_the_length_in_a_file(file):
+    steps, null = {file: {"train.steps": 9}}, {"train.epochs": None}
+    assert LayeredSettings(steps | {Layer.SET: null}) == null
+    assert LayeredSettings(steps | {Layer.PYTHON: null})["train.steps"] == 9
+
+
+def test_a_null_over_a_config_files_value_is_filled_in_from_the_data():
+    file = typed(BERT | {"heads.labels": ["a", "b"]})
+    given = LayeredSettings({Layer.CONFIG_FILE: file, Layer.SET: {"heads.labels": ()}})
+    assert new_job(given, "classification", LABELLED).config.heads.labels == ("cat", "none")
+
+
+def test_a_null_over_a_config_files_rate_gives_a_shrunk_model_its_own(trained):
+    file = {"warm_start.checkpoint": str(trained), "warm_start.decoder_layers": 1}
+    file["optimizer.learning_rate"] = 0.5
+    given = LayeredSettings({Layer.CONFIG_FILE: file, Layer.SET: {"optimizer.learning_rate": None}})
+    assert new_job(given, None, PAIRS).config.optimizer.learning_rate == 0.01
