@@ -17,16 +17,8 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.step.summaries import NonFiniteError
-from seqsmith.pipeline.checkpoints import history
-from seqsmith.pipeline.checkpoints.history import Evaluation
-from seqsmith.pipeline.checkpoints.tensors import (
-    DamagedCheckpoint,
-    checkpoint_files,
-    list_checkpoints,
-    require_readable_path,
-    verify_checkpoint,
-    write_tensors,
-)
+from seqsmith.model_fns.warm_start import REPORT
+from seqsmith.pipeline.checkpoints import history, tensors
 from seqsmith.pipeline.config.parsing import build_config, nested, typed
 from seqsmith.pipeline.json_lines import to_json
 
@@ -38,7 +30,8 @@ VOCABULARY = "vocab.model"
 METRICS = "metrics.jsonl"
 EVALUATIONS = "evaluations.jsonl"
 SAMPLES = "evaluation_samples.jsonl"
-CHECKPOINT_LIST = "checkpoint"
+_CHECKPOINT_LIST = "checkpoint"
+RUN_FILES = (METRICS, EVALUATIONS, SAMPLES, REPORT, _CHECKPOINT_LIST)
 _CHECKPOINT = "model.ckpt"
 _LEFTOVER = re.compile(r"(.*\.)?[0-9a-f]{32}\.partial")
 
@@ -71,7 +64,7 @@ class ModelDir:
         return self.file(f"{_CHECKPOINT}-{step}")
 
     def steps(self) -> list[int]:
-        listed = list_checkpoints(self.path)
+        listed = tensors.list_checkpoints(self.path)
         return [step for step, prefix in listed if prefix == self.checkpoint(step)]
 
     def has_manifest(self) -> bool:
@@ -103,35 +96,32 @@ class ModelDir:
                     records.append(json.loads(line))
         return [x for x in records if isinstance(x, dict) and isinstance(x.get("step"), int)]
 
-    def newest_sound_step(self) -> int | None:
-        """None if there is no checkpoint. Passes over damaged ones, with a warning."""
-        return self._first_sound(self.steps()[::-1])
+    def newest_intact_step(self) -> int | None:
+        """Returns None if there is no checkpoint. Skips damaged ones, with a warning."""
+        return self._first_intact(self.steps()[::-1])
 
     def preferred_step(self) -> int:
         """The best checkpoint if the run was evaluated, else the newest."""
         steps = self.steps()[::-1]
         config = build_config(self.manifest().settings).eval
-        leader = history.best(
-            [e for e in self.read_records(EVALUATIONS) if e["step"] in steps], config
-        )
-        if leader:
-            steps.sort(key=lambda step: step != leader["step"])
-        step = self._first_sound(steps)
+        evaluations = [e for e in self.read_records(EVALUATIONS) if e["step"] in steps]
+        best = history.best(evaluations, config)
+        best_step = best["step"] if best else None
+        step = self._first_intact(sorted(steps, key=lambda step: step != best_step))
         if step is None:
             raise InputError(f"{self.path} has no checkpoint yet. Train first.")
-        if step != max(steps) and leader and step == leader["step"]:
-            log.info(
-                "Using step %d, the best by %s; the newest is %d.", step, config.metric, max(steps)
-            )
+        if step == best_step and step != steps[0]:
+            message = "Using step %d, the best by %s; the newest is %d."
+            log.info(message, step, config.metric, steps[0])
         return step
 
-    def _first_sound(self, steps: Sequence[int]) -> int | None:
-        require_readable_path(self.path)
+    def _first_intact(self, steps: Sequence[int]) -> int | None:
+        tensors.require_readable_path(self.path)
         for step in steps:
             try:
-                verify_checkpoint(self.checkpoint(step))
+                tensors.verify_checkpoint(self.checkpoint(step))
                 return step
-            except DamagedCheckpoint as error:
+            except tensors.DamagedCheckpoint as error:
                 log.warning("%s. Falling back to another.", str(error).rstrip("."))
         if steps:
             raise InputError(f"Every checkpoint in {self.path} is damaged. Restore it from a copy.")
@@ -184,7 +174,7 @@ class ModelDir:
             (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
         for later in (s for s in self.steps() if s > step):
             tf.io.gfile.makedirs(self.file("damaged"))
-            for path in checkpoint_files(self.checkpoint(later)):
+            for path in tensors.checkpoint_files(self.checkpoint(later)):
                 aside = self.file(f"damaged/{os.path.basename(path)}")
                 tf.io.gfile.rename(path, aside, overwrite=True)
         # A line of metrics is about the update that starts at its step.
@@ -193,22 +183,22 @@ class ModelDir:
                 self.write_records(name, [r for r in self.read_records(name) if r["step"] <= last])
         self._write_state()
 
-    def write_records(self, name: str, records: Sequence[Evaluation]) -> None:
+    def write_records(self, name: str, records: Sequence[Mapping[str, Any]]) -> None:
         files.write_atomically(self.file(name), "".join(to_json(r) + "\n" for r in records))
 
     def append_records(self, name: str, records: Sequence[Mapping[str, Any]]) -> None:
         with tf.io.gfile.GFile(self.file(name), "a") as file:
             file.write("".join(to_json(record) + "\n" for record in records))
 
-    def save(self, step: int, tensors: Mapping[str, np.ndarray]) -> None:
-        for name, value in tensors.items():
+    def save(self, step: int, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, value in arrays.items():
             if not np.isfinite(value).all():
                 raise NonFiniteError(
                     f"By step {step}, {name} is not finite, so no checkpoint was written. "
                     "Lower the learning rate."
                 )
         try:
-            write_tensors(self.checkpoint(step), tensors)
+            tensors.write_tensors(self.checkpoint(step), arrays)
         except tf.errors.OpError as error:
             reason = error.message.strip().splitlines()[-1]
             raise OSError(
@@ -221,7 +211,7 @@ class ModelDir:
         """Removes all but the `keep` newest checkpoints and the best."""
         for step in self.steps()[:-keep]:
             if step != best_step:
-                for path in checkpoint_files(self.checkpoint(step)):
+                for path in tensors.checkpoint_files(self.checkpoint(step)):
                     tf.io.gfile.remove(path)
         self._write_state()
 
@@ -230,4 +220,4 @@ class ModelDir:
         if names := [f"{_CHECKPOINT}-{step}" for step in self.steps()]:
             lines = [f'model_checkpoint_path: "{names[-1]}"\n']
             lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
-            files.write_atomically(self.file(CHECKPOINT_LIST), "".join(lines))
+            files.write_atomically(self.file(_CHECKPOINT_LIST), "".join(lines))

@@ -1,8 +1,6 @@
 """Settings as a flat dict from `section.key` to value: read, typed, layered, made a `Config`."""
 
 import dataclasses
-import functools
-import io
 import json
 import numbers
 import os
@@ -39,32 +37,28 @@ _TYPES: dict[type, tuple[TypeAdapter[Any], str]] = {
     # A length limit makes pydantic read the text, and so refuse half of a surrogate pair.
     str: (TypeAdapter(Annotated[str, Field(min_length=0), BeforeValidator(os.fspath)]), "text"),
 }
-
-
-@functools.cache
-def setting_types() -> dict[str, Any]:
-    return {
-        f"{name}.{field.name}": field.type
-        for name, section in SECTIONS.items()
-        for field in dataclasses.fields(section)
-    }
+SETTING_TYPES: dict[str, Any] = {
+    f"{name}.{field.name}": field.type
+    for name, section in SECTIONS.items()
+    for field in dataclasses.fields(section)
+}
 
 
 def typed(settings: Mapping[str, Any] | None) -> Settings:
     """Flattens sections, refuses unknown keys, and turns text into each key's own type."""
-    types, result = setting_types(), {}
-    for key, value in _flattened(settings or {}):
+    result = {}
+    for key, value in _flatten(settings or {}):
         if key in SECTIONS:
             raise InputError(f"{key} is a section: give it keys, as `name: value` with the space.")
-        if key not in types:
-            same_name = [k for k in types if k.partition(".")[2] == key.rpartition(".")[2]]
-            hint = f" Did you mean {same_name[0]!r}?" if same_name else nearest(key, types)
+        if key not in SETTING_TYPES:
+            namesakes = [k for k in SETTING_TYPES if k.partition(".")[2] == key.rpartition(".")[2]]
+            hint = f" Did you mean {namesakes[0]!r}?" if namesakes else nearest(key, SETTING_TYPES)
             raise InputError(f"There is no setting {key!r}.{hint}")
-        result[key] = _convert(key, value, types[key])
+        result[key] = _convert(key, value, SETTING_TYPES[key])
     return result
 
 
-def _flattened(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from ((f"{key}.{inner}", item) for inner, item in value.items())
@@ -118,17 +112,13 @@ class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key, value in node.value:
-            if (
-                isinstance(value, yaml.ScalarNode)
-                and not value.style
-                and value.value in _YAML_NULLS
-            ):
+            is_unquoted = isinstance(value, yaml.ScalarNode) and not value.style
+            if is_unquoted and value.value in _YAML_NULLS:
                 value.value = ""
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is repeated", key.start_mark
-                    )
+                    problem = f"{key.value} is repeated"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -140,19 +130,18 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_settings_file(path: str) -> Settings:
     """Reads YAML, or JSON."""
-    text = io.StringIO()
+    text = ""
     for line in read_lines(path):
-        text.write(line)
-        if text.tell() > _MAX_FILE_CHARACTERS:
+        text += line
+        if len(text) > _MAX_FILE_CHARACTERS:
             raise InputError(f"{path} is over {_MAX_FILE_CHARACTERS:,} characters: not a config.")
-    whole = text.getvalue()
     # YAML holds all of JSON but its tabs.
-    whole = whole.replace("\t", " ") if whole.lstrip().startswith("{") else whole
+    text = text.replace("\t", " ") if text.lstrip().startswith("{") else text
     try:
-        content = yaml.load(whole, _TextLoader)
+        content = yaml.load(text, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        unseen = "\nIt holds a no-break space: type a plain one." * ("\xa0" in whole)
-        raise InputError(f"{path} is not valid YAML: {error}{unseen}") from None
+        hint = "\nIt holds a no-break space: type a plain one." if "\xa0" in text else ""
+        raise InputError(f"{path} is not valid YAML: {error}{hint}") from None
     if not isinstance(content or {}, Mapping):
         raise InputError(f"{path} must hold sections, such as `train:`, each with its keys.")
     try:
@@ -180,7 +169,7 @@ def build_config(settings: Mapping[str, Any]) -> Config:
 
 
 def settings_of(config: Config) -> Settings:
-    return dict(_flattened({name: dataclasses.asdict(x) for name, x in vars(config).items()}))
+    return dict(_flatten({name: dataclasses.asdict(x) for name, x in vars(config).items()}))
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Settings]:
@@ -189,3 +178,6 @@ def nested(settings: Mapping[str, Any]) -> dict[str, Settings]:
         section, _, name = key.partition(".")
         sections.setdefault(section, {})[name] = value
     return sections
+
+
+DEFAULTS = settings_of(build_config({}))

@@ -10,14 +10,12 @@ from seqsmith.data.errors import InputError, nearest
 from seqsmith.model_fns.core.task import Task
 from seqsmith.pipeline.config.catalog import TASK_CLASSES
 
-
-def is_import(name: str) -> bool:
-    return bool(re.match(r"\w[\w.]*:", name))
+_IMPORT_PATH = re.compile(r"\w[\w.]*:")
 
 
 def imported(flag: str, name: str) -> Any:
     """What `module:name` stands for, or None if the module has no such name."""
-    if not is_import(name):
+    if not _IMPORT_PATH.match(name):
         raise InputError(f"{flag} {name}: write it as module:name.")
     module_name, _, attribute = name.partition(":")
     if os.getcwd() not in sys.path:
@@ -30,16 +28,15 @@ def imported(flag: str, name: str) -> Any:
 
 def import_task(name: str) -> Task:
     """Returns an instance of the user's class that `module:Class` names."""
-    if not is_import(name):
+    if not _IMPORT_PATH.match(name):
         raise InputError(
             f"There is no task {name!r}. Use {', '.join(TASK_CLASSES)}, or your own as "
             f"module:Class.{nearest(name, TASK_CLASSES)}"
         )
-    kind, (module_name, _, class_name) = imported("--task", name), name.partition(":")
+    kind = imported("--task", name)
     if not (isinstance(kind, type) and issubclass(kind, Task)):
-        raise InputError(
-            f"--task {name}: {module_name} has no subclass of Task named {class_name}."
-        )
+        module, _, class_name = name.partition(":")
+        raise InputError(f"--task {name}: {module} has no subclass of Task named {class_name}.")
     try:
         return kind()
     except TypeError as error:

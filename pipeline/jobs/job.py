@@ -87,9 +87,8 @@ class Job:
             return None
         rules = self.config.warm_start
         rules = dataclasses.replace(rules, new=(*rules.new, *(f"^{x}/" for x in self.stale_heads)))
-        plan = match_weights(
-            self.task.weights(), self.source, rules, step_traits_of(self.task).optional_scopes
-        )
+        optional = step_traits_of(self.task).optional_scopes
+        plan = match_weights(self.task.weights(), self.source, rules, optional)
         return dataclasses.replace(plan, checkpoint=self.source.checkpoint) if convert else plan
 
     def manifest(self, *sections: str) -> Manifest:

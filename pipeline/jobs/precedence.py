@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from seqsmith.data.settings import Settings
-from seqsmith.pipeline.config.parsing import build_config, settings_of, typed
+from seqsmith.pipeline.config.parsing import DEFAULTS, typed
 
 
 class Layer(enum.Enum):
@@ -82,10 +82,12 @@ class LayeredSettings(Mapping[str, Any]):
 
     def origins(self, final: Settings) -> dict[str, str]:
         """Returns the name of the layer that each of a job's final values came from."""
-        merged, origins = settings_of(build_config({})) | dict(self), {}
+        origins = {}
         for key, value in final.items():
             layer = self._winners.get(key, Layer.DEFAULT)
-            origins[key] = (layer if merged[key] == value else Layer.COMPUTED).value
+            origins[key] = (
+                layer if self.get(key, DEFAULTS[key]) == value else Layer.COMPUTED
+            ).value
         return origins
 
 

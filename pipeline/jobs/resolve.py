@@ -17,12 +17,7 @@ from seqsmith.pipeline.jobs import shrinking
 from seqsmith.pipeline.jobs.imports import import_task
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
-from seqsmith.pipeline.jobs.task_settings import (
-    add_data_defaults,
-    make_task,
-    settings_for_task,
-    texts_of,
-)
+from seqsmith.pipeline.jobs.task_settings import add_data_defaults, make_task, settings_for_task
 from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows, vocabulary_of
 
 
@@ -101,8 +96,7 @@ def built_in_job(
     if data is not None:
         settings = add_data_defaults(name, settings, given, data, training=training)
     config = build_config(settings)
-    texts = texts_of(name, data, config) if source is None and data is not None else None
-    vocabulary = vocabulary_of(config, texts)
+    vocabulary = vocabulary_of(name, config, None if source else data)
     rows = embedding_rows(config, vocabulary, source, given)
     config = config.with_sections(model=dataclasses.replace(config.model, vocab_size=rows))
     task = make_task(name, config, vocabulary)

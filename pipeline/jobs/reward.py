@@ -1,7 +1,7 @@
 """Jobs that train on a reward."""
 
 import dataclasses
-from typing import Any, cast
+from typing import cast
 
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.step.steps import require_device
@@ -11,11 +11,15 @@ from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.pipeline.jobs.job import Job
 
 
-def with_reward(job: Job, function: Any = None) -> Job:
+def with_reward(job: Job, function: RewardFunction | None = None) -> Job:
     """The job, with its task wrapped if its settings name a reward or the user gave a function."""
     config = job.config.reward
     if function is not None:
-        config = _for_function(config, function)
+        if not callable(function):
+            raise InputError(f"The reward must be a function of two texts, not {function!r:.60}.")
+        if config.metric not in (None, OWN):
+            raise InputError(f"reward.metric is {config.metric}. Leave out your reward function.")
+        config = dataclasses.replace(config, metric=OWN)
     elif config.metric == OWN:
         # A saved file must never decide which code is imported.
         raise InputError("This run has a reward of your own. Name it with --reward_function.")
@@ -29,11 +33,3 @@ def with_reward(job: Job, function: Any = None) -> Job:
     task = Rewarded(cast(Seq2SeqTask, inner), config, function)
     require_device(task, job.recipe())
     return dataclasses.replace(job.with_sections(reward=config), task=task)
-
-
-def _for_function(config: RewardConfig, function: RewardFunction) -> RewardConfig:
-    if not callable(function):
-        raise InputError(f"The reward must be a function of two texts, not {function!r:.60}.")
-    if config.metric not in (None, OWN):
-        raise InputError(f"reward.metric is {config.metric}, so leave out your reward function.")
-    return dataclasses.replace(config, metric=OWN)

@@ -8,7 +8,7 @@ from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import build_config, only, section_of, settings_of
+from seqsmith.pipeline.config.parsing import DEFAULTS, build_config, only, section_of
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, TASKS, Config
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
@@ -42,11 +42,11 @@ def settings_for_task(
     name: str, inherited: LayeredSettings, given: LayeredSettings, source: Source | None
 ) -> LayeredSettings:
     """Returns the given settings, the inherited ones that suit the task, and its own defaults."""
-    kind, defaults = TASKS[name], settings_of(build_config({}))
-    read = only(defaults, ["vocab", *(section.section for section in kind.sections().values())])
-    dropped = (only(defaults, TASK_SECTIONS).keys() - read.keys()) | set(kind.unread)
+    kind = TASKS[name]
+    read = only(DEFAULTS, ["vocab", *(section.section for section in kind.sections().values())])
+    dropped = (only(DEFAULTS, TASK_SECTIONS).keys() - read.keys()) | set(kind.unread)
     for key, value in given.items():
-        if key in dropped and value != defaults[key]:
+        if key in dropped and value != DEFAULTS[key]:
             raise InputError(f"{key} means nothing to --task {name}. Leave it out.")
     if source and source.task not in (None, name):
         dropped.update(_OF_THE_FILES)

@@ -2,27 +2,29 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.readers import Data
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.sections import Config
+from seqsmith.pipeline.jobs.task_settings import texts_of
 
 log = logging.getLogger(__name__)
 
 
-def vocabulary_of(config: Config, texts: Iterable[str] | None) -> Vocabulary:
+def vocabulary_of(task: str, config: Config, data: Data | None) -> Vocabulary:
     """`texts` are to build one from, and only a model from scratch has any."""
     if config.vocab.file:
         return Vocabulary(files.read_bytes(config.vocab.file), config.vocab)
-    if texts is None:
+    if data is None:
         raise InputError("No vocabulary was found. Name the checkpoint's with --vocab FILE.")
     if config.vocab.unit not in ("bytes", "amino_acids"):
         log.info("No --vocab was given, so one is trained on the training data.")
-    return Vocabulary(build_vocabulary(texts, config.vocab), config.vocab)
+    return Vocabulary(build_vocabulary(texts_of(task, data, config), config.vocab), config.vocab)
 
 
 def embedding_rows(
@@ -30,7 +32,7 @@ def embedding_rows(
 ) -> int:
     """Refuses a vocabulary that the checkpoint's embeddings were not trained with."""
     rows = config.model.vocab_size or vocabulary.size
-    if source and config.warm_start.new and _embeddings_are_new(config):
+    if source and _embeddings_are_new(config):
         rows = given.get("model.vocab_size") or vocabulary.size
     elif source:
         own = source.settings.get("vocab.file")

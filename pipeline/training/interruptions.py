@@ -6,11 +6,8 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 log = logging.getLogger(__name__)
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -39,28 +36,21 @@ class Supervisor:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        # Python lets only the main thread handle signals.
-        is_main = threading.current_thread() is threading.main_thread()
-        earlier = {number: signal.getsignal(number) for number in _SIGNALS if is_main}
-
-        def restore() -> None:
-            for number, handler in earlier.items():
-                signal.signal(number, handler or signal.SIG_DFL)
-
-        def note(number: int, _: Any) -> None:
+        def note(number: int, _: object) -> None:
             self.signal_number = number
-            restore()
+            handlers.close()
 
-        for number in earlier:
-            signal.signal(number, note)
-        finished = threading.Event()
-        if self._stall_seconds:
-            threading.Thread(target=self._watch, args=(finished,), daemon=True).start()
-        try:
+        with contextlib.ExitStack() as watchdog, contextlib.ExitStack() as handlers:
+            # Python lets only the main thread handle signals.
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    earlier = signal.signal(number, note) or signal.SIG_DFL
+                    handlers.callback(signal.signal, number, earlier)
+            if self._stall_seconds:
+                finished = threading.Event()
+                watchdog.callback(finished.set)
+                threading.Thread(target=self._watch, args=(finished,), daemon=True).start()
             yield
-        finally:
-            finished.set()
-            restore()
 
     def _watch(self, finished: threading.Event) -> None:
         # Counted in ticks rather than by the clock, so that a suspended process is not stalled.

@@ -54,14 +54,17 @@ class TrainingLoop:
         self._writers: dict[str, Any] = {}
         self._supervisor = Supervisor(config.runtime.stall_seconds)
         self._progress = TrainingProgress(step, self._last)
+        self._open_outputs = contextlib.ExitStack()
+        self._open_outputs.callback(self._progress.close)
 
     def run(self, examples: Examples, plan: WarmStart | None) -> dict[str, Any]:
         first = self._step
-        with self._supervisor.watching(), _host_errors(), contextlib.ExitStack() as stack:
-            stack.callback(self._close)
+        with self._supervisor.watching(), _host_errors(), self._open_outputs:
             # A crash may have come between a checkpoint and its evaluation.
             self._evaluate_if_due()
-            while self._step < self._last and not self._out_of_patience():
+            while self._step < self._last:
+                if history.out_of_patience(self._evaluations, self._config.eval):
+                    break
                 if self._validation:
                     next_evaluation = (self._step // self._eval_every + 1) * self._eval_every
                     self._until = min(next_evaluation, self._last)
@@ -81,7 +84,8 @@ class TrainingLoop:
         self._supervisor.beat()
         self._progress.update(self._step, chunk.scalars)
         self._signal = self._runtime.agree(self._supervisor.signal_number)
-        if _crosses(before - 1, chunk.step, train.log_steps or 1) or self._step == self._last:
+        is_logged = _crosses(before - 1, chunk.step, train.log_steps or 1)
+        if self._is_chief and (is_logged or self._step == self._last):
             self._log(chunk)
         due = _crosses(before, self._step, train.save_checkpoints_steps)
         if due or self._signal or self._step >= self._until:
@@ -95,8 +99,6 @@ class TrainingLoop:
         return bool(self._signal)
 
     def _log(self, chunk: Chunk) -> None:
-        if not self._is_chief:
-            return
         self._unwritten.append({"step": chunk.step, **chunk.scalars})
         if not self._runtime.writes_summaries:
             self._summarise(self._folder.path, chunk.step, chunk.scalars)
@@ -105,13 +107,14 @@ class TrainingLoop:
             self._flush()
 
     def _flush(self) -> None:
-        records, self._unwritten = self._unwritten, []
-        if records:
-            self._folder.append_records(METRICS, records)
+        if self._unwritten:
+            self._folder.append_records(METRICS, self._unwritten)
+            self._unwritten.clear()
 
     def _summarise(self, folder: str, step: int, scalars: Mapping[str, float]) -> None:
         if folder not in self._writers:
             self._writers[folder] = tf.summary.create_file_writer(folder, flush_millis=10_000)
+            self._open_outputs.callback(self._writers[folder].close)
         write_scalars(self._writers[folder], step, scalars)
 
     def _evaluate_if_due(self) -> None:
@@ -132,12 +135,9 @@ class TrainingLoop:
         if self._is_chief and sampler.samples:
             self._keep(sampler.samples)
         self._evaluations.append({"step": step, **metrics})
-        shown = ", ".join(
-            f"{name} {value:.4g}" for name, value in metrics.items() if name != "examples"
-        )
-        log.info(
-            "Evaluation at step %d%s: %s", step, " (best)" * (self._best_step() == step), shown
-        )
+        shown = [f"{name} {value:.4g}" for name, value in metrics.items() if name != "examples"]
+        mark = " (best)" if step == self._best_step() else ""
+        log.info("Evaluation at step %d%s: %s", step, mark, ", ".join(shown))
         if self._is_chief:
             self._folder.write_records(EVALUATIONS, self._evaluations)
             self._summarise(self._folder.file("eval"), step, metrics)
@@ -154,16 +154,8 @@ class TrainingLoop:
         leader = history.best(self._evaluations, self._config.eval)
         return leader["step"] if leader else None
 
-    def _out_of_patience(self) -> bool:
-        return history.out_of_patience(self._evaluations, self._config.eval)
-
     def _rotate(self) -> None:
         self._folder.rotate(self._config.train.keep_checkpoints, self._best_step())
-
-    def _close(self) -> None:
-        self._progress.close()
-        for writer in self._writers.values():
-            writer.close()
 
     def _outcome(self, updates: int) -> dict[str, Any]:
         config, stopped_early = self._config.eval, self._step < self._last

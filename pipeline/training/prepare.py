@@ -10,32 +10,26 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.data import files
+from seqsmith.data import files, readers
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.examples import Examples, encode_cached, log_summary
-from seqsmith.data.readers import (
-    Data,
-    FilesConfig,
-    absolute_source,
-    first_rows,
-    skip_count,
-    source_name,
-)
+from seqsmith.data.readers import Data, FilesConfig
 from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import frozen_names
 from seqsmith.model_fns.step.steps import measured_names
 from seqsmith.model_fns.tasks.base import WEIGHTLESS
 from seqsmith.model_fns.tasks.rewards.config import RewardFunction
-from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start
+from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start, require_same_source
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
-from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
-from seqsmith.pipeline.config.parsing import section_of
-from seqsmith.pipeline.config.sections import TASK_SECTIONS, RuntimeConfig, WarmStartConfig
+from seqsmith.pipeline.config.parsing import only, section_of
+from seqsmith.pipeline.config.sections import RuntimeConfig, WarmStartConfig
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
@@ -50,6 +44,8 @@ from seqsmith.pipeline.training.loop import TrainingLoop, Validation
 
 log = logging.getLogger(__name__)
 
+# A run saves these sections beside those of its task, and inherits them when it resumes.
+_RUN_SECTIONS = ("train", "optimizer", "eval", "warm_start", "distill", "reward", "files")
 _DEFAULT_EPOCHS = 3
 _SUMMARIES_IN_A_RUN = 1000
 _NARROWEST_FASTER_IN_BFLOAT16 = 256
@@ -91,7 +87,7 @@ def train(
             given = given.add(Layer.PYTHON, {key: os.fspath(data)})
         elif data is not None:
             given, in_memory[key] = given.add(Layer.PYTHON, {key: None}), data
-        given = given.respell(key, absolute_source)
+        given = given.respell(key, readers.absolute_source)
     if not given.get("train.model_dir"):
         raise InputError("Say where to save the run, with --model_dir.")
     given = given.respell("train.model_dir", files.absolute)
@@ -106,23 +102,26 @@ def train(
 
 def _train_in(
     folder: ModelDir,
-    given: LayeredSettings,
+    settings: LayeredSettings,
     task: TaskChoice,
     reward: RewardFunction | None,
     in_memory: Mapping[str, Data],
     devices: Devices,
 ) -> dict[str, Any]:
     resuming.require_usable(folder)
-    step = folder.newest_sound_step() or 0
+    step = folder.newest_intact_step() or 0
     saved = folder.manifest() if step else None
-    settings = resuming.inherited_settings(saved, given, folder) if saved else given
+    if saved:
+        if init_checkpoint := settings.get("warm_start.checkpoint"):
+            require_same_source(folder.path, init_checkpoint)
+        settings = settings.add(Layer.SAVED_RUN, only(saved.settings, _RUN_SECTIONS))
     train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
     read = section_of(FilesConfig, settings).read
     train_data, eval_data = read(train_data), eval_data and read(eval_data)
     if saved:
-        job = _resumed_job(saved, settings, given, task, folder.checkpoint(step))
+        job = _resumed_job(settings, task, own_source(folder.checkpoint(step), saved))
     else:
         job = new_job(settings, task, train_data)
     job = with_reward(job, reward)
@@ -132,20 +131,17 @@ def _train_in(
 
     examples = encode_for(job, train_data, training=True)
     job = complete(job, examples.count)
-    fingerprints = {"train.data": examples.digest}
+    manifest = job.manifest(*_RUN_SECTIONS)
+    manifest.fingerprints["train.data"] = examples.digest
     validation = None
     if eval_data is not None:
-        eval_data = first_rows(eval_data, job.config.eval.rows)
+        eval_data = readers.first_rows(eval_data, job.config.eval.rows)
         validation = Validation(eval_data, encode_for(job, eval_data, training=False))
-        fingerprints["eval.data"] = validation.examples.digest
+        manifest.fingerprints["eval.data"] = validation.examples.digest
     if job.vocabulary:
         resuming.require_own_vocabulary(folder, job.vocabulary.model)
     if teacher := step_traits_of(job.task).external_weights:
-        fingerprints["distill.teacher"] = checkpoint_fingerprint(teacher.checkpoint)
-    manifest = job.manifest(
-        "train", "optimizer", "eval", "warm_start", "distill", "reward", "files"
-    )
-    manifest.fingerprints.update(fingerprints)
+        manifest.fingerprints["distill.teacher"] = checkpoint_fingerprint(teacher.checkpoint)
     if saved:
         resuming.require_compatible(saved, manifest, folder)
         plan_warm_start(job.task.weights(), folder.checkpoint(step))
@@ -166,25 +162,15 @@ def _train_in(
             plan.record(source, folder.path)
         elif not saved and tf.io.gfile.exists(folder.file(REPORT)):
             tf.io.gfile.remove(folder.file(REPORT))
-    return TrainingLoop(runtime, folder, step, validation).run(examples, plan) | skip_count(
-        train_data
-    )
+    outcome = TrainingLoop(runtime, folder, step, validation).run(examples, plan)
+    return outcome | readers.skip_count(train_data)
 
 
-def _resumed_job(
-    saved: Manifest,
-    settings: LayeredSettings,
-    given: LayeredSettings,
-    task: TaskChoice,
-    checkpoint: str,
-) -> Job:
-    """The run's own checkpoint is its source now: the first one may be long gone."""
-    source = own_source(checkpoint, saved)
-    first = section_of(WarmStartConfig, settings)
-    of_run = settings.select(lambda k: k.partition(".")[0] not in ("warm_start", *TASK_SECTIONS))
-    of_task = given.select(lambda key: key.partition(".")[0] in TASK_SECTIONS)
-    job = with_teacher(resolve_job(of_run | of_task, task, source))
-    return job.with_sections(warm_start=first)
+def _resumed_job(settings: LayeredSettings, task: TaskChoice, source: Source) -> Job:
+    """Returns a job that starts from the run's own checkpoint: its first one may be gone."""
+    first_start = section_of(WarmStartConfig, settings)
+    settings = settings.select(lambda key: not key.startswith("warm_start."))
+    return with_teacher(resolve_job(settings, task, source)).with_sections(warm_start=first_start)
 
 
 def _checked_plan(job: Job) -> WarmStart | None:
@@ -222,8 +208,8 @@ def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     log_summary(examples, data)
     if examples.rates.get(WEIGHTLESS) == 1:
         raise InputError(
-            f"No row of {source_name(data)} adds anything to the loss. Check --weight_column, or "
-            "lm.omit_labels."
+            f"No row of {readers.source_name(data)} adds anything to the loss. Check "
+            "--weight_column, or lm.omit_labels."
         )
     return examples
 

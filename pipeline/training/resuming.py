@@ -7,20 +7,11 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import list_names, read_bytes
-from seqsmith.model_fns.warm_start import REPORT, require_same_source
-from seqsmith.pipeline.checkpoints.families.detect import canonical_name
-from seqsmith.pipeline.checkpoints.model_dir import (
-    CHECKPOINT_LIST,
-    EVALUATIONS,
-    METRICS,
-    SAMPLES,
-    VOCABULARY,
-    Manifest,
-    ModelDir,
-)
+from seqsmith.pipeline.checkpoints import model_dir
+from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
-from seqsmith.pipeline.config.parsing import build_config, settings_of
-from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
+from seqsmith.pipeline.config.parsing import DEFAULTS
+from seqsmith.pipeline.jobs.precedence import Layer
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +31,6 @@ SOURCES = (
     *("warm_start.checkpoint", "warm_start.model_config"),
     *("distill.teacher", "distill.teacher_config", "distill.teacher_vocab"),
 )
-_OURS = (METRICS, EVALUATIONS, SAMPLES, REPORT, CHECKPOINT_LIST)
 _PATHS = ("train.data", "eval.data", *SOURCES)
 
 
@@ -60,27 +50,18 @@ def require_usable(folder: ModelDir) -> None:
             f"{folder.path} holds a checkpoint that is not from a Seqsmith run, so it cannot be "
             f"resumed. Pass --init_checkpoint {found[-1][1]}, and an empty folder as --model_dir."
         )
-    if taken := [name for name in _OURS if name in names]:
+    if taken := [name for name in model_dir.RUN_FILES if name in names]:
         raise _would_overwrite(folder.file(taken[0]))
 
 
 def require_own_vocabulary(folder: ModelDir, vocabulary: bytes) -> None:
-    path = folder.file(VOCABULARY)
+    path = folder.file(model_dir.VOCABULARY)
     if not folder.has_manifest() and tf.io.gfile.exists(path) and read_bytes(path) != vocabulary:
         raise _would_overwrite(path)
 
 
 def _would_overwrite(path: str) -> InputError:
     return InputError(f"Training would overwrite {path}. Move it, or choose another --model_dir.")
-
-
-def inherited_settings(
-    saved: Manifest, given: LayeredSettings, folder: ModelDir
-) -> LayeredSettings:
-    """Returns the given settings together with the saved ones."""
-    if source := given.get("warm_start.checkpoint"):
-        require_same_source(folder.path, canonical_name(source))
-    return given.add(Layer.SAVED_RUN, saved.settings)
 
 
 def keep_records(saved: Manifest, now: Manifest) -> None:
@@ -94,10 +75,10 @@ def keep_records(saved: Manifest, now: Manifest) -> None:
 def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None:
     """Raises for the changes that cannot be resumed, and announces the others."""
     # A run that is older than a setting had what is now its default.
-    before = settings_of(build_config({})) | saved.settings
+    before = DEFAULTS | saved.settings
     changed = [key for key, x in now.settings.items() if before[key] != x and key not in _PATHS]
     fixed = dict(_FIXED)
-    if folder.read_records(EVALUATIONS):
+    if folder.read_records(model_dir.EVALUATIONS):
         fixed[r"eval\.(metric|higher_is_better)"] = "it chose the checkpoint that is kept as best"
     problems = [
         f"{key} was {before[key]!r} and is now {now.settings[key]!r}, but {reason}."

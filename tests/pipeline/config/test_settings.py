@@ -13,10 +13,10 @@ from seqsmith.pipeline.cli.arguments import Arguments
 from seqsmith.pipeline.cli.entry import parse_flags
 from seqsmith.pipeline.cli.flags import COMMANDS
 from seqsmith.pipeline.config.parsing import (
+    SETTING_TYPES,
     build_config,
     parse_assignments,
     read_settings_file,
-    setting_types,
     typed,
 )
 from seqsmith.pipeline.config.sections import TASKS
@@ -80,7 +80,7 @@ def test_flags_override_the_file_and_set_overrides_flags(tmp_path):
 
 def test_every_flag_stands_for_a_real_setting():
     keys = {flag.key for command in COMMANDS.values() for flag in command.flags.values()}
-    assert keys - {None} <= setting_types().keys()
+    assert keys - {None} <= SETTING_TYPES.keys()
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_bad_setting_names_the_cause_and_the_fix(assignment, message):
 
 
 @given(
-    st.sampled_from(sorted(setting_types())),
+    st.sampled_from(sorted(SETTING_TYPES)),
     st.text() | st.floats().map(str) | st.integers().map(str),
 )
 def test_any_value_is_taken_or_refused_and_never_crashes(key, value):
