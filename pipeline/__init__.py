@@ -1,4 +1,4 @@
-"""Whole jobs as functions: train, evaluate, predict and score."""
+"""Provides whole jobs as functions: train, evaluate, predict and score."""
 
 import importlib
 import os
@@ -18,12 +18,12 @@ _MODULE_OF = {
 }
 
 if "tensorflow" not in sys.modules:
-    # It leaves its fastest CPU kernels off on some processors, and decides when it is imported.
+    # On some processors TensorFlow turns its fastest CPU kernels off, unless told before import.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, since `seqsmith --help` must not wait for TensorFlow.
+    # Each name is imported on first use, since `seqsmith --help` must not wait for TensorFlow.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

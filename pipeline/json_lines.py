@@ -1,4 +1,4 @@
-"""Writing JSON Lines. Nothing here imports TensorFlow."""
+"""Writes JSON Lines, without importing TensorFlow."""
 
 import json
 import math
@@ -8,15 +8,15 @@ from typing import Any
 
 
 def to_json(record: Mapping[str, Any]) -> str:
-    """One line of strict JSON, in which a number that is not finite is null."""
+    """Returns one line of strict JSON, with null in place of NaN and infinities."""
 
-    def finite(value: Any) -> Any:
+    def null_if_not_finite(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: finite(item) for key, item in value.items()}
+            return {key: null_if_not_finite(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [finite(item) for item in value]
+            return [null_if_not_finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    line = json.dumps(finite(record), ensure_ascii=False)
-    # Some readers break lines at these too.
+    line = json.dumps(null_if_not_finite(record), ensure_ascii=False)
+    # Some readers break lines at these characters too.
     return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line)

@@ -1,4 +1,4 @@
-"""Progress on stderr: a line now and then, and on a terminal a bar under those."""
+"""Shows progress on stderr: an occasional log line and, on a terminal, a bar."""
 
 import contextlib
 import logging
@@ -23,13 +23,13 @@ def _bar(label: str, total: int, **options: object) -> tqdm:
 
 @contextlib.contextmanager
 def row_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each number of rows done."""
+    """Shows a bar, and yields a function that advances it by a number of rows."""
     with _bar(label, total, unit=" rows", leave=False) as bar:
         yield lambda rows: bar.update(min(rows, total - bar.n))
 
 
 class TrainingProgress:
-    """Shows the step, loss, rate, speed and time left. A line has the task's metrics too."""
+    """Shows the step, loss, learning rate, speed and time left. Log lines add task metrics."""
 
     def __init__(self, step: int, total: int) -> None:
         self._total = total
@@ -39,31 +39,32 @@ class TrainingProgress:
         self._last_line = float("-inf")
 
     def pause(self) -> None:
-        """The time until the next update goes to building a graph, and is left out of the rates."""
+        """Leaves the time until the next update out of the speed, as it goes to graph building."""
         self._previous = None
 
     def update(self, step: int, scalars: Mapping[str, float]) -> None:
         now = time.monotonic()
         if self._previous:
             steps = step - self._previous[0]
-            # Older steps fade, so that the rates follow a machine whose load changes.
+            # Older steps fade, so that the speed follows a machine whose load changes.
             self._steps = 0.95 * self._steps + steps
             self._seconds = 0.95 * self._seconds + now - self._previous[1]
             self._tokens = 0.95 * self._tokens + steps * scalars["tokens"]
         self._previous = step, now
-        parts = [f"loss {scalars['loss']:.4g}", f"rate {scalars['learning_rate']:.3g}"]
+        loss = f"loss {scalars['loss']:.4g}"
+        rates = [f"rate {scalars['learning_rate']:.3g}"]
         if self._tokens:
-            parts.append(f"{self._tokens / self._seconds:,.0f} tokens/s")
+            rates.append(f"{self._tokens / self._seconds:,.0f} tokens/s")
         if self._steps:
             left = (self._total - step) * self._seconds / self._steps
-            parts.append(f"{tqdm.format_interval(left)} left")
+            rates.append(f"{tqdm.format_interval(left)} left")
         if not self._bar.disable:
-            self._bar.bar_format = _BAR.replace("{postfix}", ", ".join(parts))
+            self._bar.bar_format = _BAR.replace("{postfix}", ", ".join([loss, *rates]))
             self._bar.update(step - self._bar.n)
         if now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
-            own = (name for name in scalars if name != "loss" and not DIAGNOSTIC.fullmatch(name))
-            parts[1:1] = [f"{name} {scalars[name]:.4g}" for name in own]
-            log.info("step %d/%d, %s", step, self._total, ", ".join(parts))
+            names = (name for name in scalars if name != "loss" and not DIAGNOSTIC.fullmatch(name))
+            metrics = [f"{name} {scalars[name]:.4g}" for name in names]
+            log.info("step %d/%d, %s", step, self._total, ", ".join([loss, *metrics, *rates]))
             self._last_line = now
 
     def close(self) -> None:

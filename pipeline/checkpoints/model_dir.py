@@ -1,4 +1,4 @@
-"""A model directory: its files, and changing them so that a crash at any moment loses nothing."""
+"""Reads and writes a model directory's files, so that a crash at any moment loses nothing."""
 
 import contextlib
 import fcntl
@@ -32,7 +32,7 @@ EVALUATIONS = "evaluations.jsonl"
 SAMPLES = "evaluation_samples.jsonl"
 _CHECKPOINT_LIST = "checkpoint"
 RUN_FILES = (METRICS, EVALUATIONS, SAMPLES, REPORT, _CHECKPOINT_LIST)
-_CHECKPOINT = "model.ckpt"
+_PREFIX = "model.ckpt"
 _LEFTOVER = re.compile(r"(.*\.)?[0-9a-f]{32}\.partial")
 
 
@@ -52,7 +52,7 @@ class Manifest:
 
 
 class ModelDir:
-    """Reading changes nothing. Only the holder of `locked()` may call the methods that write."""
+    """A model directory. Only the holder of `locked()` may call the methods that write."""
 
     def __init__(self, path: str) -> None:
         self.path = files.absolute(path)
@@ -61,7 +61,7 @@ class ModelDir:
         return os.path.join(self.path, name)
 
     def checkpoint(self, step: int) -> str:
-        return self.file(f"{_CHECKPOINT}-{step}")
+        return self.file(f"{_PREFIX}-{step}")
 
     def steps(self) -> list[int]:
         listed = tensors.list_checkpoints(self.path)
@@ -88,7 +88,7 @@ class ModelDir:
         return Manifest(stored["task"], settings, stored["fingerprints"], stored["origins"])
 
     def read_records(self, name: str) -> list[dict[str, Any]]:
-        """The lines of a JSON Lines file that have a `step`: not one that a crash cut short."""
+        """Returns the JSON Lines records that have a `step`. Skips a line cut off by a crash."""
         records = []
         if tf.io.gfile.exists(self.file(name)):
             for line in files.read_bytes(self.file(name)).split(b"\n"):
@@ -101,7 +101,7 @@ class ModelDir:
         return self._first_intact(self.steps()[::-1])
 
     def preferred_step(self) -> int:
-        """The best checkpoint if the run was evaluated, else the newest."""
+        """Returns the step of the best checkpoint if the run was evaluated, else of the newest."""
         steps = self.steps()[::-1]
         config = build_config(self.manifest().settings).eval
         evaluations = [e for e in self.read_records(EVALUATIONS) if e["step"] in steps]
@@ -181,7 +181,7 @@ class ModelDir:
         for name, last in ((METRICS, step - 1), (EVALUATIONS, step), (SAMPLES, step)):
             if tf.io.gfile.exists(self.file(name)):
                 self.write_records(name, [r for r in self.read_records(name) if r["step"] <= last])
-        self._write_state()
+        self._write_checkpoint_list()
 
     def write_records(self, name: str, records: Sequence[Mapping[str, Any]]) -> None:
         files.write_atomically(self.file(name), "".join(to_json(r) + "\n" for r in records))
@@ -205,7 +205,7 @@ class ModelDir:
                 f"Cannot write the checkpoint of step {step}: {reason}\n"
                 "Earlier checkpoints are whole. Make room, then run the same command again."
             ) from None
-        self._write_state()
+        self._write_checkpoint_list()
 
     def rotate(self, keep: int, best_step: int | None) -> None:
         """Removes all but the `keep` newest checkpoints and the best."""
@@ -213,11 +213,11 @@ class ModelDir:
             if step != best_step:
                 for path in tensors.checkpoint_files(self.checkpoint(step)):
                     tf.io.gfile.remove(path)
-        self._write_state()
+        self._write_checkpoint_list()
 
-    def _write_state(self) -> None:
-        """The file that Estimator reads. Its paths are relative, so that the folder can move."""
-        if names := [f"{_CHECKPOINT}-{step}" for step in self.steps()]:
+    def _write_checkpoint_list(self) -> None:
+        """Writes Estimator's list of checkpoints, with relative paths so the folder can move."""
+        if names := [f"{_PREFIX}-{step}" for step in self.steps()]:
             lines = [f'model_checkpoint_path: "{names[-1]}"\n']
             lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
             files.write_atomically(self.file(_CHECKPOINT_LIST), "".join(lines))

@@ -1,1 +1,1 @@
-"""The sections of settings, and parsing values into them."""
+"""Declares the sections of settings, and parses values into them."""

@@ -1,4 +1,4 @@
-"""The built-in tasks. They are named in strings, so that `--help` need not import TensorFlow."""
+"""Names the built-in tasks in strings, so that `--help` need not import TensorFlow."""
 
 TASK_CLASSES = {
     "seq2seq": "seq2seq:Seq2SeqTask",
@@ -10,5 +10,5 @@ TASK_CLASSES = {
     "gap_sentences": "pretraining:GapSentencesTask",
     "span_corruption": "pretraining:SpanCorruptionTask",
 }
-"""From the value of `--task` to `module:Class`, where the module lies in `model_fns/tasks/`."""
+"""Maps each value of `--task` to `module:Class`, where the module is in `model_fns/tasks/`."""
 DEFAULT_TASK = "seq2seq"

@@ -1,4 +1,4 @@
-"""Settings as a flat dict from `section.key` to value: read, typed, layered, made a `Config`."""
+"""Parses settings into a flat dict from `section.key` to value, and builds a `Config` from it."""
 
 import dataclasses
 import json
@@ -16,7 +16,7 @@ from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.config.sections import SECTIONS, Config
 
-Part = TypeVar("Part")
+SectionType = TypeVar("SectionType")
 
 _NULLS = ("null", "none", "~", "")
 _YAML_NULLS = ("null", "Null", "NULL", "~")
@@ -45,14 +45,14 @@ SETTING_TYPES: dict[str, Any] = {
 
 
 def typed(settings: Mapping[str, Any] | None) -> Settings:
-    """Flattens sections, refuses unknown keys, and turns text into each key's own type."""
+    """Flattens sections, refuses unknown keys, and converts each value to its setting's type."""
     result = {}
     for key, value in _flatten(settings or {}):
         if key in SECTIONS:
             raise InputError(f"{key} is a section: give it keys, as `name: value` with the space.")
         if key not in SETTING_TYPES:
-            namesakes = [k for k in SETTING_TYPES if k.partition(".")[2] == key.rpartition(".")[2]]
-            hint = f" Did you mean {namesakes[0]!r}?" if namesakes else nearest(key, SETTING_TYPES)
+            same_name = [k for k in SETTING_TYPES if k.partition(".")[2] == key.rpartition(".")[2]]
+            hint = f" Did you mean {same_name[0]!r}?" if same_name else nearest(key, SETTING_TYPES)
             raise InputError(f"There is no setting {key!r}.{hint}")
         result[key] = _convert(key, value, SETTING_TYPES[key])
     return result
@@ -68,7 +68,7 @@ def _flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
-        return tuple(_convert(key, item, str) for item in _items(value))
+        return tuple(_convert(key, item, str) for item in _parse_list(value))
     if options := typing.get_args(kind):
         if value is None or (isinstance(value, str) and value.lower() in _NULLS):
             return None
@@ -82,8 +82,8 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         raise InputError(f"{key} is {shown}, but must be {expected}.") from None
 
 
-def _items(value: Any) -> list[Any]:
-    """A list, a JSON list in text, or one item. Commas split nothing: patterns hold them."""
+def _parse_list(value: Any) -> list[Any]:
+    """Parses a list, a JSON list or one item. Never splits at commas, which regexes may contain."""
     if isinstance(value, str) and value.startswith(('["', "[]")):
         try:
             return list(json.loads(value))
@@ -95,7 +95,7 @@ def _items(value: Any) -> list[Any]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:
-    """Reads `section.key=value` strings. A list's key may be repeated, and its items add up."""
+    """Parses `section.key=value` strings. Repeating the key of a list appends to the list."""
     result: Settings = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -123,19 +123,19 @@ class _TextLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
     def construct_scalar(self, node: Any) -> str:
-        # JSON escapes an emoji as two halves.
+        # JSON escapes an emoji as a surrogate pair, which must be joined again.
         halves = str(super().construct_scalar(node)).encode("utf-16", "surrogatepass")
         return halves.decode("utf-16", "surrogatepass")
 
 
 def read_settings_file(path: str) -> Settings:
-    """Reads YAML, or JSON."""
+    """Returns the settings in a YAML or JSON file."""
     text = ""
     for line in read_lines(path):
         text += line
         if len(text) > _MAX_FILE_CHARACTERS:
             raise InputError(f"{path} is over {_MAX_FILE_CHARACTERS:,} characters: not a config.")
-    # YAML holds all of JSON but its tabs.
+    # JSON is valid YAML, except for its tabs.
     text = text.replace("\t", " ") if text.lstrip().startswith("{") else text
     try:
         content = yaml.load(text, _TextLoader)
@@ -154,8 +154,8 @@ def only(settings: Mapping[str, Any], sections: Iterable[str]) -> Settings:
     return {key: value for key, value in settings.items() if key.partition(".")[0] in sections}
 
 
-def section_of(kind: type[Part], settings: Mapping[str, Any]) -> Part:
-    """One section of a `Config`. Keys that `settings` lacks take their defaults."""
+def section_of(kind: type[SectionType], settings: Mapping[str, Any]) -> SectionType:
+    """Builds one section of a `Config`. Keys that `settings` lacks take their defaults."""
     name = next(name for name, other in SECTIONS.items() if other is kind)
     values = {key.partition(".")[2]: value for key, value in only(settings, [name]).items()}
     try:

@@ -1,4 +1,4 @@
-"""The settings of a run. Those of a model, a loss or an optimizer stand beside their owners."""
+"""Declares a run's settings. Those of a model, loss or optimizer are declared with its code."""
 
 import pkgutil
 import types
@@ -24,28 +24,26 @@ from seqsmith.pipeline.config.catalog import TASK_CLASSES
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Section):
-    """What is trained on, for how long, and what is kept."""
+    """Sets the training data, the length of the run, and what is saved."""
 
     section = "train"
 
     model_dir: str | None = setting(None, "Where the run is saved, and resumed from.")
     data: str | None = setting(None, "The training data.")
-    steps: int | None = setting(None, "Updates in all, counting those before a resume.", least=1)
-    epochs: float | None = setting(None, "Passes over the data, instead. Default: 3.", least=1e-9)
-    batch_size: int = setting(8, "Examples in each update, over all devices.", least=1)
+    steps: int | None = setting(None, "Total updates, including those before a resume.", least=1)
+    epochs: float | None = setting(None, "Epochs, instead of steps. Default: 3.", least=1e-9)
+    batch_size: int = setting(8, "Examples in each update, across all devices.", least=1)
     micro_batch_size: int | None = setting(
-        None, "Examples that a device computes at once. The update is the same.", least=1
+        None, "Examples that a device computes at once. Gradients are accumulated.", least=1
     )
-    recompute: bool = setting(False, "Compute each layer twice rather than keep its activations.")
+    recompute: bool = setting(False, "Recompute activations in the backward pass to save memory.")
     pack: bool = setting(False, "Fill each row with several examples. A batch then counts rows.")
     precision: str | None = setting(
         None,
-        "For computing; weights stay float32. Default: bfloat16 where it is faster on a CPU.",
+        "The compute dtype; weights stay float32. Default: bfloat16 where it is faster on a CPU.",
         choices=PRECISIONS,
     )
-    seed: int = setting(
-        0, "For first weights, data order, dropout and sampling.", least=0, below=2**63
-    )
+    seed: int = setting(0, "Seeds weights, data order, dropout and sampling.", least=0, below=2**63)
     save_checkpoints_steps: int = setting(1000, "Steps between checkpoints.", least=1)
     keep_checkpoints: int = setting(5, "Newest checkpoints kept, besides the best.", least=1)
     log_steps: int | None = setting(
@@ -60,30 +58,30 @@ class TrainConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class EvalConfig(Section):
-    """Evaluation during training; batch size and precision also serve the other commands."""
+    """Controls evaluation during training. Other commands use its batch size and precision too."""
 
     section = "eval"
 
-    data: str | None = setting(None, "Evaluated during training, and at its end.")
-    rows: int | None = setting(None, "Evaluate only the first so many, to be quick.", least=1)
+    data: str | None = setting(None, "Data to evaluate during training and at its end.")
+    rows: int | None = setting(None, "Evaluate only this many rows, from the start.", least=1)
     every_steps: int | None = setting(None, "Default: train.save_checkpoints_steps.", least=1)
-    metric: str = setting("loss", "Decides which checkpoint is the best.")
+    metric: str = setting("loss", "The metric that chooses the best checkpoint.")
     higher_is_better: bool | None = setting(
         None,
-        "Default: true, unless it holds loss, perplexity, bits_per or error, or ends in _rate.",
+        "Default: true, unless its name has loss, perplexity, bits_per or error, or ends in _rate.",
     )
     patience: int | None = setting(
         None, "Stop after this many evaluations in a row without a new best.", least=1
     )
     batch_size: int | None = setting(
-        None, "Over all devices. Default: what training computes at once, else 16.", least=1
+        None, "Total across devices. Default: what training computes at once, else 16.", least=1
     )
-    precision: str = setting("float32", "For computing.", choices=PRECISIONS)
+    precision: str = setting("float32", "The compute dtype.", choices=PRECISIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WarmStartConfig(Section):
-    """Where the network and its first weights come from."""
+    """Sets where the network and its initial weights come from."""
 
     section = "warm_start"
 
@@ -91,16 +89,16 @@ class WarmStartConfig(Section):
         None, "A model directory, checkpoint, folder or hf:OWNER/NAME."
     )
     preset: str | None = setting(None, "A network to train from scratch.", choices=tuple(PRESETS))
-    model_config: str | None = setting(None, "JSON with the original project's keys.")
+    model_config: str | None = setting(None, "A JSON config with the original project's keys.")
     rename: tuple[str, ...] = setting((), "Rules REGEX=>REPLACEMENT for the checkpoint's names.")
     new: tuple[str, ...] = setting((), "Regular expressions for variables that are not loaded.")
-    encoder_layers: int | None = setting(None, "Keep this many layers, evenly spaced.", least=1)
-    decoder_layers: int | None = setting(None, "The same for the decoder.", least=1)
+    encoder_layers: int | None = setting(None, "Evenly spaced encoder layers to keep.", least=1)
+    decoder_layers: int | None = setting(None, "Evenly spaced decoder layers to keep.", least=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeConfig(Section):
-    """Where and how steps run. Never inherited, since a run may move to another machine."""
+    """Sets where and how steps run. It is never inherited, since a run may change machines."""
 
     section = "runtime"
 
@@ -135,7 +133,7 @@ class RuntimeConfig(Section):
 
 
 class Config(types.SimpleNamespace):
-    """Every section of settings, by name: those listed here, and any that a task declares."""
+    """Holds every section of settings by name: those listed here, and any that a task declares."""
 
     train: TrainConfig
     optimizer: OptimizerConfig
@@ -159,7 +157,7 @@ TASKS: dict[str, type[BuiltInTask]] = {
     name: pkgutil.resolve_name(f"seqsmith.model_fns.tasks.{place}")
     for name, place in TASK_CLASSES.items()
 }
-_OF_TASKS = {kind.section: kind for task in TASKS.values() for kind in task.sections().values()}
-SECTIONS: dict[str, Any] = typing.get_type_hints(Config) | _OF_TASKS
-TASK_SECTIONS = ("vocab", *_OF_TASKS)
-"""The sections that describe a built-in task. Its checkpoints pass them on."""
+_DECLARED = {kind.section: kind for task in TASKS.values() for kind in task.sections().values()}
+SECTIONS: dict[str, Any] = typing.get_type_hints(Config) | _DECLARED
+TASK_SECTIONS = ("vocab", *_DECLARED)
+"""These sections describe a built-in task, and are inherited from its checkpoints."""

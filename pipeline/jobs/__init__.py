@@ -1,1 +1,1 @@
-"""Turning settings and a checkpoint into a task that is ready to run."""
+"""Turns settings and a checkpoint into a task that is ready to run."""

@@ -1,4 +1,4 @@
-"""Building the job of a new training run, with or without a teacher."""
+"""Builds the job of a new training run, with or without a teacher."""
 
 import logging
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
         return _student_from_teacher(given, task, data)
     teacher = open_teacher(section_of(DistillConfig, given), {**source.settings, **given}, task)
     assert teacher.source is not None
-    # Both read the same ids, so they must be those that the teacher was trained on.
+    # Teacher and student share each batch, so it must be encoded as the teacher's data was.
     inherited = only(teacher.source.settings, ["data", "decode"]) | {"data.weight_column": None}
     inherited["heads.labels"] = teacher.config.heads.labels
     inherited["heads.regression_column"] = teacher.config.heads.regression_column
@@ -51,13 +51,13 @@ def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data |
         if given.get(alias) and not given.get(f"distill.{key}"):
             given = given.add(Layer.COMPUTED, {f"distill.{key}": given[alias]})
     teacher = open_teacher(section_of(DistillConfig, given), given, task)
-    taught, source = teacher.manifest().settings, teacher.source
-    inherited = LayeredSettings({Layer.TEACHER: taught})
+    original, source = teacher.manifest().settings, teacher.source
+    inherited = LayeredSettings({Layer.TEACHER: original})
     if preset := section_of(WarmStartConfig, given).preset:
         network = {"lm.network": "transformer"} | only(typed(PRESETS[preset]), ["model", "lm"])
         kept = inherited.select(lambda k: k == "model.vocab_size" or not k.startswith("model."))
         inherited, source = kept.add(Layer.PRESET, network), None
-    elif changed := [key for key in _WIDTHS if given.get(key, taught[key]) != taught[key]]:
+    elif changed := [key for key in _WIDTHS if given.get(key, original[key]) != original[key]]:
         log.info("%s is not the teacher's, so the student starts from scratch.", changed[0])
         source = None
     if source:

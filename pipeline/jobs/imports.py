@@ -1,4 +1,4 @@
-"""The user's own code, imported only when a flag or an argument names it."""
+"""Imports the user's own code, only when a flag or an argument names it."""
 
 import importlib
 import os
@@ -14,7 +14,7 @@ _IMPORT_PATH = re.compile(r"\w[\w.]*:")
 
 
 def imported(flag: str, name: str) -> Any:
-    """What `module:name` stands for, or None if the module has no such name."""
+    """Imports and returns `module:name`, or None if the module has no such name."""
     if not _IMPORT_PATH.match(name):
         raise InputError(f"{flag} {name}: write it as module:name.")
     module_name, _, attribute = name.partition(":")

@@ -1,4 +1,4 @@
-"""A task with all its settings decided, and the checkpoint that it starts from."""
+"""Defines a job: a task with its final settings, and the checkpoint that it starts from."""
 
 import dataclasses
 import os
@@ -33,8 +33,7 @@ class Job:
     """A task that is ready to run.
 
     Attributes:
-        config: Its final settings.
-        settings: The layers that those were merged from.
+        settings: The layers that `config` was merged from.
         vocabulary: None for a user's own task.
         stale_heads: Heads that are newly initialised although the source has them.
         teacher: The teacher's task, if this is the distillation of a built-in task.
@@ -60,7 +59,7 @@ class Job:
         return self.built_in
 
     def with_sections(self, **sections: Any) -> "Job":
-        """Returns a copy with these sections in its config. The task stays as it was made."""
+        """Returns a copy with these sections in its config. The task is not rebuilt."""
         return dataclasses.replace(self, config=self.config.with_sections(**sections))
 
     def recipe(self) -> Recipe:
@@ -77,12 +76,12 @@ class Job:
         )
 
     def features(self, mode: str) -> dict[str, Feature]:
-        """Of a batch for "train", "eval" or "predict"."""
+        """Returns the features of a batch for "train", "eval" or "predict"."""
         purpose: Purpose = "predict" if mode == "predict" else "evaluate"
         return features_for(self.task, purpose, packed=mode == "train" and self.config.train.pack)
 
     def plan_warm_start(self, *, convert: bool = True) -> WarmStart | None:
-        """Without `convert` it reads shapes alone, and its checkpoint is the source as it lies."""
+        """Plans loading the source. Without `convert`, the plan names the unconverted source."""
         if self.source is None:
             return None
         rules = self.config.warm_start
@@ -107,7 +106,7 @@ def match_weights(
     rules: WarmStartConfig,
     optional: Sequence[str] = (),
 ) -> WarmStart:
-    """A plan from the shapes alone. Its checkpoint is the source as it lies, unconverted."""
+    """Plans a warm start from names and shapes alone, without converting the source."""
     rename = [*rules.rename, *shrinking.layer_rules(rules, source)]
     return plan_warm_start(
         weights,

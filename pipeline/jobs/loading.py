@@ -1,4 +1,4 @@
-"""Opening a checkpoint as a whole model, to use it or to write it out."""
+"""Opens a checkpoint as a complete model, for inference or export."""
 
 import logging
 import os
@@ -22,12 +22,12 @@ from seqsmith.pipeline.jobs.reward import with_reward
 
 log = logging.getLogger(__name__)
 
-_TERMS_OF_THE_LOSS = ("distill.task_balance", "distill.temperature")
+_DISTILLATION_LOSS_KEYS = ("distill.task_balance", "distill.temperature")
 
 
 @dataclass(frozen=True)
 class Model:
-    """`name` is the checkpoint as a user knows it. `step` is None if it has none."""
+    """A job with trained weights. `name` is the checkpoint's in messages; it may lack a `step`."""
 
     job: Job
     plan: WarmStart
@@ -41,7 +41,7 @@ class Model:
         return cls(job, WarmStart(checkpoint, names, [], [], 1.0), checkpoint, step)
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
-        """One at a time, in float32, under the model's names."""
+        """Yields each weight in float32, with its name in the model."""
         names = self.plan.assignment_map
         for stored, value in read_tensors(self.plan.checkpoint, names):
             yield names[stored], value.astype(np.float32, copy=False)
@@ -53,10 +53,10 @@ def load_task(
     task: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> tuple[Task, str | None]:
-    """A built-in task, by default the checkpoint's own, and the TensorFlow prefix of its weights.
+    """Returns a built-in task and the prefix of its TensorFlow checkpoint, for `make_model_fn`.
 
-    Both are for `make_model_fn`. With no checkpoint, `settings` must name `warm_start.preset`
-    and `vocab.file`, and the prefix is None.
+    The task defaults to the checkpoint's own. With no checkpoint, `settings` must name
+    `warm_start.preset` and `vocab.file`, and the prefix is None.
     """
     given = _with_checkpoint(settings, checkpoint)
     job = with_reward(resolve_job(given, task, named_source(given)))
@@ -69,11 +69,11 @@ def load_network(checkpoint: Path, *, settings: Mapping[str, Any] | None = None)
     The result declares the weights. To load their values, train with the same `init_checkpoint`.
 
     Args:
-        checkpoint: Any that `evaluate` takes. Of a seq2seq model, only the encoder is used.
+        checkpoint: Any checkpoint that `evaluate` takes. A seq2seq model gives its encoder.
         settings: Keys of the sections `model`, `vocab` and `data`, such as `data.max_input_len`.
     """
     given = _with_checkpoint(settings, checkpoint)
-    # Regression is the encoder's task that needs nothing more than the network.
+    # Regression is an encoder task that needs no settings beyond those of the network.
     job = resolve_job(given, "regression", named_source(given))
     assert job.vocabulary is not None
     return TextEncoder(job.vocabulary, job.config.model, job.config.data.max_input_len)
@@ -87,8 +87,8 @@ def _with_checkpoint(settings: Mapping[str, Any] | None, path: Path | None) -> L
 def open_model(
     checkpoint: Path, task: TaskChoice, settings: Mapping[str, Any] | None, data: Data | None = None
 ) -> Model:
-    """Refuses a checkpoint that is damaged, or that lacks any of the model's weights."""
-    # One config file may serve training too, so what only training reads is passed over.
+    """Returns a checkpoint's model. Refuses one that is damaged or lacks any weight."""
+    # One config file may serve training too, so the settings that only training reads are ignored.
     given = _with_checkpoint(settings, checkpoint).select(
         lambda key: key == "train.seed" or not key.startswith(("train.", "optimizer.", "reward."))
     )
@@ -97,9 +97,9 @@ def open_model(
         raise InputError("Say which model to use, with --checkpoint.")
     if source.task:
         saved = ModelDir(os.path.dirname(source.location)).manifest().settings
-        terms = {key: saved[key] for key in _TERMS_OF_THE_LOSS if key in saved}
+        terms = {key: saved[key] for key in _DISTILLATION_LOSS_KEYS if key in saved}
         given = given.select(lambda k: not k.startswith("warm_start.")).add(Layer.CHECKPOINT, terms)
-    # Held-out data seldom has the weights that the training data had.
+    # Held-out data seldom has the training data's column of example weights.
     if source.settings.get("data.weight_column"):
         given = given.add(Layer.COMMAND, {"data.weight_column": None})
     job = resolve_job(given, task, source, data)

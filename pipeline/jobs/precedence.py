@@ -1,4 +1,4 @@
-"""Which value a setting takes when several sources give one. No other file decides that."""
+"""Decides which value a setting takes when several sources give one."""
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from seqsmith.pipeline.config.parsing import DEFAULTS, typed
 
 
 class Layer(enum.Enum):
-    """The sources of settings. Each overrides those above it. A run records the values."""
+    """Lists the sources of settings, lowest priority first. Model directories save the values."""
 
     DEFAULT = "default"
     CHECKPOINT = "checkpoint"
@@ -28,7 +28,7 @@ class Layer(enum.Enum):
     COMPUTED = "computed"
 
 
-# Giving null leaves a setting open, so it does not override what these layers found for it.
+# A null leaves a setting undecided, so the values of these layers replace it.
 _FILL_IN_NULLS = (Layer.SHRINKING, Layer.DATA)
 # These two keys exclude each other, so giving either one overrides both in a file. On the
 # command line, even a null does.
@@ -38,7 +38,7 @@ _COMMAND_LINE = (Layer.PARAM_OVERRIDES, Layer.FLAG, Layer.SET)
 
 
 class LayeredSettings(Mapping[str, Any]):
-    """Settings in named layers. As a mapping, it gives each key's winning value."""
+    """Holds settings in named layers. As a mapping, it gives each key's winning value."""
 
     def __init__(self, layers: Mapping[Layer, Mapping[str, Any]]) -> None:
         self._layers = {layer: dict(layers.get(layer, {})) for layer in Layer}
@@ -76,7 +76,7 @@ class LayeredSettings(Mapping[str, Any]):
         layers = self._layers.items()
         return LayeredSettings({x: {k: v[k] for k in v if is_kept(k)} for x, v in layers})
 
-    def respell(self, key: str, function: Callable[[Any], Any]) -> "LayeredSettings":
+    def map_value(self, key: str, function: Callable[[Any], Any]) -> "LayeredSettings":
         """Returns a copy with `function` applied to the key's value, if set, in the same layer."""
         return self.add(self._winners[key], {key: function(self[key])}) if self.get(key) else self
 
@@ -92,7 +92,7 @@ class LayeredSettings(Mapping[str, Any]):
 
 
 def given_settings(settings: Mapping[str, Any] | None) -> LayeredSettings:
-    """Returns the `settings` argument of a function as layers. A command has made them already."""
+    """Returns the `settings` argument of a function as layers. Commands pass layers already."""
     if isinstance(settings, LayeredSettings):
         return settings
     return LayeredSettings({Layer.PYTHON: typed(settings)})

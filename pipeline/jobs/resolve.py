@@ -1,4 +1,4 @@
-"""Making a job from the user's settings and from what a checkpoint or a preset says."""
+"""Makes a job from the user's settings and from what a checkpoint or a preset says."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -51,15 +51,15 @@ def resolve_job(
     own = import_task(task) if isinstance(task, str) else task
     if not isinstance(own, Task):
         raise InputError(f"The task must be an instance of seqsmith.model_fns.Task, not {own!r}.")
-    of_network = (f"warm_start.{key}" for key in ("preset", "encoder_layers", "decoder_layers"))
-    if unused := [*only(given, TASK_SECTIONS), *filter(given.get, of_network)]:
+    network_keys = (f"warm_start.{key}" for key in ("preset", "encoder_layers", "decoder_layers"))
+    if unused := [*only(given, TASK_SECTIONS), *filter(given.get, network_keys)]:
         raise InputError(f"{', '.join(unused)}: only for built-in tasks. Set it in your own class.")
     name = f"{type(own).__module__}:{type(own).__qualname__}"
     return Job(own, name, build_config(given), given, source)
 
 
 def default_task(source: Source | None, *, training: bool) -> str:
-    """Returns the task that a checkpoint records, or that an encoder's heads show."""
+    """Returns the task that a checkpoint records, or that an encoder's heads imply."""
     if source and source.task:
         if source.task not in TASKS:
             # A saved file must never decide which code is imported.

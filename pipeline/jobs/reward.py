@@ -1,4 +1,4 @@
-"""Jobs that train on a reward."""
+"""Makes a job train on a reward."""
 
 import dataclasses
 from typing import cast
@@ -12,7 +12,7 @@ from seqsmith.pipeline.jobs.job import Job
 
 
 def with_reward(job: Job, function: RewardFunction | None = None) -> Job:
-    """The job, with its task wrapped if its settings name a reward or the user gave a function."""
+    """Returns the job, with its task wrapped if a reward is set or `function` is given."""
     config = job.config.reward
     if function is not None:
         if not callable(function):

@@ -1,4 +1,4 @@
-"""Fitting the settings to a built-in task, and making the task from them."""
+"""Fits the settings to a built-in task, and makes the task from them."""
 
 from collections.abc import Iterator
 
@@ -12,13 +12,13 @@ from seqsmith.pipeline.config.parsing import DEFAULTS, build_config, only, secti
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, TASKS, Config
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
-_BERTS_RECIPE = {
+_BERT_OPTIMIZER = {
     "optimizer.name": "adam_weight_decay",
     "optimizer.schedule": "linear",
     "optimizer.clip_norm": 1.0,
 }
 # These describe one task's data files, so a checkpoint does not pass them on to another task.
-_OF_THE_FILES = (
+_DATA_FILE_KEYS = (
     *("data.inputs_column", "data.targets_column", "data.pair_column", "masking.weight"),
     *("heads.labels", "heads.regression_column"),
 )
@@ -49,13 +49,13 @@ def settings_for_task(
         if key in dropped and value != DEFAULTS[key]:
             raise InputError(f"{key} means nothing to --task {name}. Leave it out.")
     if source and source.task not in (None, name):
-        dropped.update(_OF_THE_FILES)
+        dropped.update(_DATA_FILE_KEYS)
     settings = inherited.select(lambda key: key not in dropped) | given
 
-    optimizer = section_of(OptimizerConfig, {**_BERTS_RECIPE, **given}).name
-    if len(kind.stacks) == 1 and optimizer == _BERTS_RECIPE["optimizer.name"]:
+    optimizer = section_of(OptimizerConfig, {**_BERT_OPTIMIZER, **given}).name
+    if len(kind.stacks) == 1 and optimizer == _BERT_OPTIMIZER["optimizer.name"]:
         rate = {} if source else {"optimizer.learning_rate": kind.rate_from_scratch}
-        settings = settings.add(Layer.TASK, _BERTS_RECIPE | rate)
+        settings = settings.add(Layer.TASK, _BERT_OPTIMIZER | rate)
     if kind.batch_size:
         settings = settings.add(Layer.TASK, {"train.batch_size": kind.batch_size})
     for stack in ("encoder", "decoder"):

@@ -1,4 +1,4 @@
-"""Opening a teacher, and checking that it fits its student."""
+"""Opens a teacher, and checks that it fits its student."""
 
 import dataclasses
 import logging
@@ -40,10 +40,9 @@ def open_teacher(config: DistillConfig, student: Mapping[str, Any], task: TaskCh
 
 
 def with_teacher(job: Job, opened: Job | None = None) -> Job:
-    """The job, with its task wrapped if its settings name a teacher.
+    """Returns the job, with its task wrapped for distillation if its settings name a teacher.
 
-    Args:
-        opened: That teacher, if it is of a built-in task and the caller has opened it already.
+    `opened` is the result of `open_teacher`, if the caller has it already.
     """
     config = job.config.distill
     if config.teacher is None:
@@ -58,10 +57,10 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
                 f"The teacher has the classes {opened.config.heads.labels}, and the student "
                 f"{job.config.heads.labels}. Give both the same, in the same order."
             )
-        # It must read, and mask, each batch as the student does.
+        # The teacher must read and mask each batch as the student does.
         masking = dataclasses.replace(job.config.masking, next_sentence=False, weight=0.0)
-        read = opened.config.with_sections(data=job.config.data, masking=masking)
-        teacher: Task = make_task(job.task_name, read, opened.built_in.vocabulary)
+        shared = opened.config.with_sections(data=job.config.data, masking=masking)
+        teacher: Task = make_task(job.task_name, shared, opened.built_in.vocabulary)
     else:
         source, teacher = open_source(config.teacher, config.teacher_config), job.task.teacher()
     weights = teacher.weights()

@@ -1,4 +1,4 @@
-"""Finding or building a job's vocabulary, and checking it against the checkpoint's embeddings."""
+"""Finds or builds a job's vocabulary, and checks it against the checkpoint's embeddings."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def vocabulary_of(task: str, config: Config, data: Data | None) -> Vocabulary:
-    """`texts` are to build one from, and only a model from scratch has any."""
+    """Reads `vocab.file`, or builds a vocabulary from the `data` of a model from scratch."""
     if config.vocab.file:
         return Vocabulary(files.read_bytes(config.vocab.file), config.vocab)
     if data is None:
@@ -30,7 +30,7 @@ def vocabulary_of(task: str, config: Config, data: Data | None) -> Vocabulary:
 def embedding_rows(
     config: Config, vocabulary: Vocabulary, source: Source | None, given: Mapping[str, Any]
 ) -> int:
-    """Refuses a vocabulary that the checkpoint's embeddings were not trained with."""
+    """Returns the number of embedding rows. Refuses a vocabulary that the source did not learn."""
     rows = config.model.vocab_size or vocabulary.size
     if source and _embeddings_are_new(config):
         rows = given.get("model.vocab_size") or vocabulary.size
@@ -54,13 +54,13 @@ def embedding_rows(
             raise InputError(
                 f"{config.vocab.file} has other pieces than {source.location} learned. {fix}"
             )
-        # A list of tokens has no checksum. A table is only ever padded by a little.
+        # A WordPiece file has no checksum, but embedding tables are only padded a little.
         if vocabulary.is_wordpiece and not source.task and vocabulary.size < 0.9 * rows:
             raise InputError(
                 f"{config.vocab.file} has {vocabulary.size} tokens, but the model has {rows}. "
                 "If the file was cut short, copy it again."
             )
-        # T5 rounds its table up, to a multiple of 128 at most.
+        # T5 rounds its embedding table up, at most to a multiple of 128.
         slack = 127 if config.vocab.layout == "t5" and config.vocab.sentinels else 0
         if not (source.owns_vocabulary and own) and not 0 <= rows - vocabulary.size <= slack:
             raise InputError(

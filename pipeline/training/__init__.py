@@ -1,1 +1,1 @@
-"""Preparing a training run, and its loop."""
+"""Prepares a training run, and runs its loop."""

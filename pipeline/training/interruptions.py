@@ -1,4 +1,4 @@
-"""What ends a run from outside: a signal, or a stall."""
+"""Ends a run on a signal or a stall."""
 
 import contextlib
 import logging
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training was asked to stop, and has saved its state."""
+    """Reports that training was asked to stop, and has saved its state."""
 
     def __init__(self, signal_number: int, step: int) -> None:
         name = signal.Signals(signal_number).name
@@ -20,10 +20,10 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Supervisor:
-    """Notes a request to stop, and ends the process if `beat` is not called for too long.
+    """Records a stop signal, and ends the process if there is no `heartbeat` for too long.
 
     Attributes:
-        signal_number: Of the first SIGINT or SIGTERM, else 0. A second one acts at once.
+        signal_number: The first SIGINT or SIGTERM received, else 0. A second one acts at once.
     """
 
     def __init__(self, stall_seconds: float) -> None:
@@ -31,12 +31,12 @@ class Supervisor:
         self._stall_seconds = stall_seconds
         self._quiet_seconds = 0.0
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         self._quiet_seconds = 0.0
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        def note(number: int, _: object) -> None:
+        def record_signal(number: int, _: object) -> None:
             self.signal_number = number
             handlers.close()
 
@@ -44,7 +44,7 @@ class Supervisor:
             # Python lets only the main thread handle signals.
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
-                    earlier = signal.signal(number, note) or signal.SIG_DFL
+                    earlier = signal.signal(number, record_signal) or signal.SIG_DFL
                     handlers.callback(signal.signal, number, earlier)
             if self._stall_seconds:
                 finished = threading.Event()
@@ -53,7 +53,7 @@ class Supervisor:
             yield
 
     def _watch(self, finished: threading.Event) -> None:
-        # Counted in ticks rather than by the clock, so that a suspended process is not stalled.
+        # Time is counted in ticks, not by the clock, so that being suspended is not a stall.
         tick = min(1.0, self._stall_seconds)
         while not finished.wait(tick):
             self._quiet_seconds += tick

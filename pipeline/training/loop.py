@@ -1,4 +1,4 @@
-"""The run policy, written once for both runtimes: when to log, save, evaluate and stop."""
+"""Runs the training loop of both runtimes: decides when to log, save, evaluate and stop."""
 
 import contextlib
 import logging
@@ -27,14 +27,14 @@ log = logging.getLogger(__name__)
 
 
 class Validation(NamedTuple):
-    """The evaluation data, as the user gave it and encoded."""
+    """Holds the evaluation data, both as the user gave it and encoded."""
 
     data: Data
     examples: Examples
 
 
 class TrainingLoop:
-    """Takes a run from `step` to its end. Every worker follows it, and the chief writes."""
+    """Takes a run from `step` to its end. Every worker runs the loop; only the chief writes."""
 
     def __init__(
         self, runtime: Runtime, folder: ModelDir, step: int, validation: Validation | None
@@ -50,7 +50,7 @@ class TrainingLoop:
         self._until = self._last
         self._signal = 0
         self._evaluations = [e for e in folder.read_records(EVALUATIONS) if e["step"] <= step]
-        self._unwritten: list[dict[str, Any]] = []
+        self._pending_metrics: list[dict[str, Any]] = []
         self._writers: dict[str, Any] = {}
         self._supervisor = Supervisor(config.runtime.stall_seconds)
         self._progress = TrainingProgress(step, self._last)
@@ -59,7 +59,7 @@ class TrainingLoop:
 
     def run(self, examples: Examples, plan: WarmStart | None) -> dict[str, Any]:
         first = self._step
-        with self._supervisor.watching(), _host_errors(), self._open_outputs:
+        with self._supervisor.watching(), _unwrap_input_errors(), self._open_outputs:
             # A crash may have come between a checkpoint and its evaluation.
             self._evaluate_if_due()
             while self._step < self._last:
@@ -80,8 +80,10 @@ class TrainingLoop:
         return self._outcome(self._step - first)
 
     def _after_chunk(self, chunk: Chunk) -> bool:
-        train, before, self._step = self._config.train, self._step, chunk.step + 1
-        self._supervisor.beat()
+        """Logs and saves whatever is due after some steps. Returns whether to stop."""
+        train = self._config.train
+        before, self._step = self._step, chunk.step + 1
+        self._supervisor.heartbeat()
         self._progress.update(self._step, chunk.scalars)
         self._signal = self._runtime.agree(self._supervisor.signal_number)
         is_logged = _crosses(before - 1, chunk.step, train.log_steps or 1)
@@ -90,28 +92,28 @@ class TrainingLoop:
         due = _crosses(before, self._step, train.save_checkpoints_steps)
         if due or self._signal or self._step >= self._until:
             if self._is_chief:
-                self._flush()
+                self._flush_metrics()
                 self._folder.save(self._step, chunk.snapshot())
                 self._rotate()
             # The other workers must not read the checkpoint before it is there.
             self._runtime.agree(0)
-            self._supervisor.beat()
+            self._supervisor.heartbeat()
         return bool(self._signal)
 
     def _log(self, chunk: Chunk) -> None:
-        self._unwritten.append({"step": chunk.step, **chunk.scalars})
+        self._pending_metrics.append({"step": chunk.step, **chunk.scalars})
         if not self._runtime.writes_summaries:
-            self._summarise(self._folder.path, chunk.step, chunk.scalars)
-        # An object store rewrites a whole file to append to it, so there we wait for a save.
+            self._write_summary(self._folder.path, chunk.step, chunk.scalars)
+        # An object store rewrites a whole file to append to it, so we wait for a save there.
         if files.is_local(self._folder.path):
-            self._flush()
+            self._flush_metrics()
 
-    def _flush(self) -> None:
-        if self._unwritten:
-            self._folder.append_records(METRICS, self._unwritten)
-            self._unwritten.clear()
+    def _flush_metrics(self) -> None:
+        if self._pending_metrics:
+            self._folder.append_records(METRICS, self._pending_metrics)
+            self._pending_metrics.clear()
 
-    def _summarise(self, folder: str, step: int, scalars: Mapping[str, float]) -> None:
+    def _write_summary(self, folder: str, step: int, scalars: Mapping[str, float]) -> None:
         if folder not in self._writers:
             self._writers[folder] = tf.summary.create_file_writer(folder, flush_millis=10_000)
             self._open_outputs.callback(self._writers[folder].close)
@@ -123,36 +125,36 @@ class TrainingLoop:
         if not validation or not due or any(e["step"] == step for e in self._evaluations):
             return
 
-        def beat() -> None:
-            self._supervisor.beat()
+        def check_signal() -> None:
+            self._supervisor.heartbeat()
             if number := self._runtime.agree(self._supervisor.signal_number):
                 raise Interrupted(number, step)
 
         job, engine = self._runtime.job, self._runtime.engine
         engine.load(Model.of_run(job, self._folder.checkpoint(step), step))
         sampler = Sampler(job.task)
-        metrics = compute_metrics(engine, *validation, sampler.observe, beat)
+        metrics = compute_metrics(engine, *validation, sampler.observe, check_signal)
         if self._is_chief and sampler.samples:
-            self._keep(sampler.samples)
+            self._save_samples(sampler.samples)
         self._evaluations.append({"step": step, **metrics})
         shown = [f"{name} {value:.4g}" for name, value in metrics.items() if name != "examples"]
         mark = " (best)" if step == self._best_step() else ""
         log.info("Evaluation at step %d%s: %s", step, mark, ", ".join(shown))
         if self._is_chief:
             self._folder.write_records(EVALUATIONS, self._evaluations)
-            self._summarise(self._folder.file("eval"), step, metrics)
+            self._write_summary(self._folder.file("eval"), step, metrics)
             self._writers[self._folder.file("eval")].flush()
             self._rotate()
 
-    def _keep(self, samples: list[Sample]) -> None:
-        """Called before this step's evaluation counts: the best is then it, or the best so far."""
+    def _save_samples(self, samples: list[Sample]) -> None:
+        """Saves these samples and the best earlier step's. Call before recording this step."""
         best_step = self._best_step()
         kept = [r for r in self._folder.read_records(SAMPLES) if r["step"] == best_step]
         self._folder.write_records(SAMPLES, [*kept, {"step": self._step, "rows": samples}])
 
     def _best_step(self) -> int | None:
-        leader = history.best(self._evaluations, self._config.eval)
-        return leader["step"] if leader else None
+        best = history.best(self._evaluations, self._config.eval)
+        return best["step"] if best else None
 
     def _rotate(self) -> None:
         self._folder.rotate(self._config.train.keep_checkpoints, self._best_step())
@@ -181,16 +183,16 @@ class TrainingLoop:
 
 
 @contextlib.contextmanager
-def _host_errors() -> Iterator[None]:
-    """TensorFlow turns an error of Python code that a step calls into a long one of its own."""
+def _unwrap_input_errors() -> Iterator[None]:
+    """Raises an `InputError` from Python code inside a step without TensorFlow's long wrapper."""
     try:
         yield
     except tf.errors.OpError as error:
-        if ours := re.search(rf"\b{InputError.__name__}: (.*)", error.message):
-            raise InputError(ours[1]) from error
+        if found := re.search(rf"\b{InputError.__name__}: (.*)", error.message):
+            raise InputError(found[1]) from error
         raise
 
 
 def _crosses(before: int, after: int, every: int) -> bool:
-    """Whether a multiple of `every` lies in (before, after]."""
+    """Returns whether a multiple of `every` lies in (before, after]."""
     return after // every > before // every

@@ -1,4 +1,4 @@
-"""Preparing a training run: everything that can be refused is refused before its first step."""
+"""Prepares a training run, and checks all of its input before the first step."""
 
 import contextlib
 import dataclasses
@@ -64,10 +64,10 @@ def train(
     """Trains in `model_dir`, or resumes the run that is there.
 
     Args:
-        train_data: A path, as the commands take it, or a list of dicts. So is `eval_data`.
+        train_data: A path, as the commands take it, or a list of dicts. `eval_data` is alike.
         task: A `Task`, `"module:Class"`, or a built-in name. Default: the checkpoint's, or seq2seq.
-        reward: Trains a seq2seq model to raise `reward(prediction, reference)`, both being text.
-        settings: From `section.key` to value, or from section to a dict of its keys.
+        reward: Trains a seq2seq model to maximise `reward(prediction, reference)` of two texts.
+        settings: Maps `section.key` to a value, or a section to a dict of its keys.
 
     Returns:
         `step`, the `updates` made by this call, the last `checkpoint`, `stopped_early`, and the
@@ -78,7 +78,8 @@ def train(
         FloatingPointError: If a loss or gradient is not finite. No checkpoint holds that step.
         KeyboardInterrupt: After SIGINT or SIGTERM, once the run is saved.
     """
-    given, in_memory = given_settings(settings), {}
+    given = given_settings(settings)
+    in_memory = {}
     for key, path in (("train.model_dir", model_dir), ("warm_start.checkpoint", init_checkpoint)):
         if path is not None:
             given = given.add(Layer.PYTHON, {key: os.fspath(path)})
@@ -86,13 +87,14 @@ def train(
         if isinstance(data, str | os.PathLike):
             given = given.add(Layer.PYTHON, {key: os.fspath(data)})
         elif data is not None:
-            given, in_memory[key] = given.add(Layer.PYTHON, {key: None}), data
-        given = given.respell(key, readers.absolute_source)
+            given = given.add(Layer.PYTHON, {key: None})
+            in_memory[key] = data
+        given = given.map_value(key, readers.absolute_source)
     if not given.get("train.model_dir"):
         raise InputError("Say where to save the run, with --model_dir.")
-    given = given.respell("train.model_dir", files.absolute)
-    for key in resuming.SOURCES:
-        given = given.respell(key, canonical_name)
+    given = given.map_value("train.model_dir", files.absolute)
+    for key in resuming.SOURCE_KEYS:
+        given = given.map_value(key, canonical_name)
 
     folder = ModelDir(given["train.model_dir"])
     devices = find_devices(section_of(RuntimeConfig, given))
@@ -126,7 +128,7 @@ def _train_in(
         job = new_job(settings, task, train_data)
     job = with_reward(job, reward)
     memory.require_room_for_weights(job, devices)
-    plan = None if saved else _checked_plan(job)
+    plan = None if saved else _verified_warm_start(job)
     check_choices(job, has_eval_data=eval_data is not None)
 
     examples = encode_for(job, train_data, training=True)
@@ -145,16 +147,17 @@ def _train_in(
     if saved:
         resuming.require_compatible(saved, manifest, folder)
         plan_warm_start(job.task.weights(), folder.checkpoint(step))
-        resuming.keep_records(saved, manifest)
+        resuming.inherit_provenance(saved, manifest)
         log.info("Resuming %s at step %d.", folder.path, step)
 
     memory.require_room(job, devices, examples, "train", step=step)
     if validation:
         memory.require_room(job, devices, validation.examples, "evaluate")
-    runtime, source = make_runtime(job, devices), job.config.warm_start.checkpoint or ""
+    runtime = make_runtime(job, devices)
+    source = job.config.warm_start.checkpoint or ""
     if plan:
         plan.announce(source)
-    _announce(job, runtime.name, devices)
+    _log_setup(job, runtime.name, devices)
     if devices.is_chief:
         folder.rewind(step)
         folder.write_manifest(manifest, job.vocabulary.model if job.vocabulary else None)
@@ -173,7 +176,7 @@ def _resumed_job(settings: LayeredSettings, task: TaskChoice, source: Source) ->
     return with_teacher(resolve_job(settings, task, source)).with_sections(warm_start=first_start)
 
 
-def _checked_plan(job: Job) -> WarmStart | None:
+def _verified_warm_start(job: Job) -> WarmStart | None:
     plan, rules = job.plan_warm_start(), job.config.warm_start
     if plan:
         verify_checkpoint(plan.checkpoint)
@@ -236,12 +239,12 @@ def complete(job: Job, rows: int) -> Job:
 
 def _faster_precision(job: Job) -> str:
     # A user's own task may not expect bfloat16.
-    gains = job.vocabulary and job.config.model.hidden_size >= _NARROWEST_FASTER_IN_BFLOAT16
+    is_worthwhile = job.vocabulary and job.config.model.hidden_size >= _NARROWEST_FASTER_IN_BFLOAT16
     is_native = machine.runs_on_cpu(job.config.runtime) and machine.cpu_has_bfloat16()
-    return "bfloat16" if gains and is_native else "float32"
+    return "bfloat16" if is_worthwhile and is_native else "float32"
 
 
-def _announce(job: Job, runtime: str, devices: Devices) -> None:
+def _log_setup(job: Job, runtime: str, devices: Devices) -> None:
     train, optimizer, weights = job.config.train, job.config.optimizer, job.task.weights()
     frozen = frozen_names(weights, optimizer.freeze)
     sizes = {name: math.prod(weight.shape) for name, weight in weights.items()}

@@ -1,4 +1,4 @@
-"""Whether a model directory can be continued, and under which settings."""
+"""Checks that a run can start or resume in a model directory."""
 
 import logging
 import re
@@ -15,6 +15,7 @@ from seqsmith.pipeline.jobs.precedence import Layer
 
 log = logging.getLogger(__name__)
 
+# Maps patterns for the settings that a resumed run cannot change to the reason.
 _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
     r"lm\.(?!span_penalty|eval_streams).*": "the weights and the saved state depend on it",
@@ -26,17 +27,17 @@ _FIXED = {
     r"warm_start\.(preset|rename|new|.*_layers)": "the run has already started",
 }
 # Paths may change when a run moves; what is in the files is compared instead.
-SOURCES = (
+SOURCE_KEYS = (
     "vocab.file",
     *("warm_start.checkpoint", "warm_start.model_config"),
     *("distill.teacher", "distill.teacher_config", "distill.teacher_vocab"),
 )
-_PATHS = ("train.data", "eval.data", *SOURCES)
+_PATH_KEYS = ("train.data", "eval.data", *SOURCE_KEYS)
 
 
 def require_usable(folder: ModelDir) -> None:
-    """Refuses to start a run among files that it would be taken to own."""
-    # Listed first, since another worker may be starting the run, and writes its manifest first.
+    """Refuses a folder that holds no run, but files that a run would overwrite or resume from."""
+    # List before looking for the manifest, which another worker may write ahead of other files.
     names = list_names(folder.path)
     if folder.has_manifest():
         if "train.steps" not in folder.manifest().settings:
@@ -64,8 +65,8 @@ def _would_overwrite(path: str) -> InputError:
     return InputError(f"Training would overwrite {path}. Move it, or choose another --model_dir.")
 
 
-def keep_records(saved: Manifest, now: Manifest) -> None:
-    """Copies the first fingerprints into `now`, and the origins of the unchanged settings."""
+def inherit_provenance(saved: Manifest, now: Manifest) -> None:
+    """Copies the saved fingerprints into `now`, and the origins of the unchanged settings."""
     now.fingerprints.update(saved.fingerprints)
     for key, value in saved.settings.items():
         if key in now.settings and now.settings[key] == value:
@@ -73,10 +74,10 @@ def keep_records(saved: Manifest, now: Manifest) -> None:
 
 
 def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None:
-    """Raises for the changes that cannot be resumed, and announces the others."""
-    # A run that is older than a setting had what is now its default.
+    """Raises for changes that prevent resuming, and logs the other changes."""
+    # A run that is older than a setting behaved as that setting's default does.
     before = DEFAULTS | saved.settings
-    changed = [key for key, x in now.settings.items() if before[key] != x and key not in _PATHS]
+    changed = [k for k, value in now.settings.items() if before[k] != value and k not in _PATH_KEYS]
     fixed = dict(_FIXED)
     if folder.read_records(model_dir.EVALUATIONS):
         fixed[r"eval\.(metric|higher_is_better)"] = "it chose the checkpoint that is kept as best"
