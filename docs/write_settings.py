@@ -10,7 +10,7 @@ from seqsmith.pipeline.cli.pegasus_flags import OF_TRAIN
 from seqsmith.pipeline.config.sections import SECTIONS
 
 PAGE = pathlib.Path(__file__).with_name("settings.md")
-# PEGASUS's flags are no plain shorthands: they choose its schedule too.
+# PEGASUS's flags are left out, because they also choose its schedule.
 _FLAGS = {flag.key: f"`--{name}`" for name, flag in without(TRAIN_FLAGS, *OF_TRAIN).items()}
 _LIMITS = {"least": "at least", "most": "at most", "below": "below"}
 
@@ -28,6 +28,7 @@ def _row(section: str, field: dataclasses.Field[Any]) -> str:
 
 
 def page() -> str:
+    """Returns the text of settings.md."""
     lines = [
         "# Settings",
         "",

@@ -8,6 +8,9 @@ import pytest
 
 from seqsmith.pipeline.cli.arguments import Arguments
 from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
+from seqsmith.pipeline.config.parsing import build_config, settings_of
+from seqsmith.pipeline.config.sections import SECTIONS
+from seqsmith.pipeline.jobs.precedence import Layer
 from tests.support import ROOT, RUNTIMES
 
 pytestmark = pytest.mark.every_tensorflow
@@ -40,6 +43,31 @@ def test_links_lead_somewhere(page):
         text = (page.parent / path if path else page).read_text().lower()
         headings = [re.sub(r"[^\w -]", "", h) for h in re.findall("^#+ (.*)", text, re.M)]
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"](docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_the_equivalents_of_other_projects_flags_exist():
+    rows = re.findall(r"^\| .*? \| (.*) \|$", (ROOT / "docs/moving.md").read_text(), re.M)
+    ours = " ".join(re.findall("`(.*?)`", " ".join(rows)))
+    flags = {flag for command in COMMANDS.values() for flag in command.flags}
+    assert set(re.findall(r"--(\w+)", ours)) <= flags
+    keys = re.findall(rf"\b(?:{'|'.join(SECTIONS)})\.\w+", ours)
+    assert len(keys) > 10 and set(keys) <= settings_of(build_config({})).keys()
+
+
+def test_the_sources_of_settings_are_listed_from_the_strongest():
+    page = (ROOT / "docs/fine-tuning.md").read_text()
+    section = page.partition("### Which value wins")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(.*?)` \|", section, re.M) == [x.value for x in reversed(Layer)]
+
+
+def test_the_stated_tensorflow_versions_are_those_required():
+    required = re.search(r"tensorflow>=([\d.]+),<2\.(\d+)", (ROOT / "setup.py").read_text())
+    stated = f"TensorFlow {required[1]} to 2.{int(required[2]) - 1}"
+    assert stated in (ROOT / "docs/install.md").read_text()
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch):

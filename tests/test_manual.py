@@ -14,10 +14,10 @@ pytestmark = pytest.mark.newest_tensorflow
 
 PAGES = [
     *("README", "fine-tuning", "encoders", "language-models", "pretraining", "rewards", "data"),
-    *("data-check", "report", "checkpoints", "distillation", "export"),
+    *("data-check", "report", "checkpoints", "distillation", "export", "moving"),
 ]
 # Other tests have these commands' inputs.
-NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|checkpoint average|runs/a\b")
+NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|checkpoint average|runs/aeslc|runs/a\b")
 QUICK = {"runtime.name": "distribute", "runtime.eager": True, "decode.max_decode_len": 2}
 
 
@@ -43,22 +43,31 @@ def test_the_commands_run_one_after_another(tmp_path, monkeypatch, trained):
     stand_ins = {
         "hf:google-t5/t5-small": trained,
         "hf:google/bert_uncased_L-2_H-128_A-2": shared("reference/upstream/bert"),
+        "uncased_L-12_H-768_A-12/bert_model.ckpt": shared("reference/upstream/bert"),
     }
     paths = [ROOT / ("README.md" if page == "README" else f"docs/{page}.md") for page in PAGES]
     text = "".join(block for path in paths for block in blocks(path, "sh")).replace("\\\n", "")
     lines = [x for x in re.findall("^seqsmith (.*)", text, re.M) if not NOT_AT_HAND.search(x)]
     assert len(lines) > 20
+    printed = {}
     for line in lines:
         words = [stand_ins.get(word, word) for word in shlex.split(line, comments=True)]
         settings = QUICK.copy() if words[0] in ("train", "evaluate", "predict", "score") else {}
         if words[0] == "train":
             settings |= {"train.steps": 1, "train.batch_size": 2}
             settings |= {"eval.rows": 2, "eval.batch_size": 2}
-        if re.search("classification|masked_lm|runs/pairs", line):
-            settings.pop("decode.max_decode_len")
-        assert results(*words, settings=settings), line
+        if "runs/from-bert" in line:
+            settings["data.max_input_len"] = 16  # The stand-in has fewer positions.
+        if re.search("classification|masked_lm|runs/pairs|runs/named", line):
+            settings.pop("decode.max_decode_len", None)
+        printed[line] = results(*words, settings=settings)
+        assert printed[line], line
+    named = printed["predict --checkpoint runs/named --data test.csv"]
+    assert list(named[0]["probabilities"]) == ["no", "yes"]
     names = {}
     for block in blocks(ROOT / "docs/export.md", "python"):
         exec(block.replace("21603, 10, 8774", "5, 6"), names)  # The stand-in has fewer ids.
     assert names["outputs"].keys() == {"ids", "scores"}
     assert len(names["predictor"].predict(["red", "cat"])) == 2
+    from_text = list(names["result"]["probabilities"].values())
+    assert names["classified"]["probabilities"][0].numpy() == pytest.approx(from_text, abs=1e-5)
