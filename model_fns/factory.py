@@ -17,7 +17,7 @@ from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import (
     create_external_variables,
     create_variables,
-    local_variable,
+    zero_variable,
 )
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
@@ -98,10 +98,9 @@ def make_model_fn(
     if summary_steps < 1 or (micro_batch_size is not None and micro_batch_size < 1):
         raise InputError("summary_steps and micro_batch_size must be at least 1.")
     source = None if init_checkpoint is None else files.absolute(os.fspath(init_checkpoint))
+    optimizer = optimizer or OptimizerConfig()
     recipe = Recipe(
-        optimizer=with_defaults(
-            optimizer or OptimizerConfig(), train_steps=train_steps, warm_started=bool(source)
-        ),
+        optimizer=with_defaults(optimizer, train_steps=train_steps, warm_started=bool(source)),
         train_steps=train_steps,
         seed=seed,
         precision=precision,
@@ -118,12 +117,9 @@ def make_model_fn(
             log.warning("Resuming from %s, not starting from %s again.", latest, source)
             return None
         prefix = tf.train.latest_checkpoint(source) or source
+        optional = step_traits_of(task).optional_scopes
         plan = plan_warm_start(
-            task.weights(),
-            prefix,
-            rename=rename,
-            new=new_variables,
-            optional=step_traits_of(task).optional_scopes,
+            task.weights(), prefix, rename=rename, new=new_variables, optional=optional
         )
         plan.announce(source)
         tf.io.gfile.makedirs(model_dir)
@@ -152,48 +148,51 @@ class ModelFn:
         params: Mapping[str, Any] | None,
         config: Any = None,
     ) -> Any:
-        estimator, params = require_estimator(), params or {}
+        estimator = require_estimator()
+        params = params or {}
         model_dir = config.model_dir if config else None
         batch = self._with_labels(features, labels)
         recipe = replace(self.recipe, on_tpu=bool(params.get("use_tpu")))
-        weights, is_training = self.task.weights(), mode == estimator.ModeKeys.TRAIN
+        weights = self.task.weights()
+        is_training = mode == estimator.ModeKeys.TRAIN
         plan = self.warm_start(model_dir) if is_training and model_dir else None
-        loaded = plan.assignment_map.values() if plan else () if is_training else weights
+        warm_started = plan.assignment_map.values() if plan else ()
+        loaded = warm_started if is_training else weights
         variables = create_variables(
             weights, seed=recipe.seed, freeze=recipe.optimizer.freeze, loaded=loaded
         )
-        borrowed = (
-            None
-            if mode == estimator.ModeKeys.PREDICT
-            else step_traits_of(self.task).external_weights
-        )
-        variables |= create_external_variables(borrowed)
-        if mode != estimator.ModeKeys.PREDICT:
+        external = None
+        if mode == estimator.ModeKeys.PREDICT:
+            score = bool(params.get("score"))
+            outputs = predict_batch(self.task, variables, batch, recipe, score=score)
+            parts = {"predictions": {**batch, **outputs} if self.include_features else outputs}
+        else:
             require_device(self.task, recipe)
+            external = step_traits_of(self.task).external_weights
+            variables |= create_external_variables(external)
             shard = Shard.of_tpu_estimator() if recipe.on_tpu else Shard.of_strategy()
             if step_traits_of(self.task).carried_shapes:
                 variables |= create_carried(self.task, _rows(batch, params), saved=is_training)
-        if is_training:
-            parts = self._train(variables, batch, recipe, shard, model_dir)
-        elif mode == estimator.ModeKeys.EVAL:
-            parts = _evaluation(evaluate_batch(self.task, variables, batch, recipe, shard))
-        else:
-            outputs = predict_batch(
-                self.task, variables, batch, recipe, score=bool(params.get("score"))
+            if is_training:
+                parts = self._train(variables, batch, recipe, shard, model_dir)
+            else:
+                parts = _evaluation(evaluate_batch(self.task, variables, batch, recipe, shard))
+
+        def refuse_to_start(*_: Any) -> None:
+            # Without a checkpoint, Estimator would log a line and go on with random weights.
+            raise InputError(
+                f"{model_dir} has no checkpoint. Train first, or pass checkpoint_path."
             )
-            parts = {"predictions": {**batch, **outputs} if self.include_features else outputs}
 
         def scaffold_fn() -> tf.compat.v1.train.Scaffold:
-            if borrowed:
+            if external:
                 # Local variables are initialised in every session, on a resume too.
-                targets = {name: variables[borrowed.scope + name] for name in borrowed.weights}
-                tf.compat.v1.train.init_from_checkpoint(borrowed.checkpoint, targets)
-            if not is_training:
-                return _scaffold_that_must_restore(model_dir)
+                targets = {name: variables[external.scope + name] for name in external.weights}
+                tf.compat.v1.train.init_from_checkpoint(external.checkpoint, targets)
             if plan:
                 targets = {stored: variables[name] for stored, name in plan.assignment_map.items()}
                 tf.compat.v1.train.init_from_checkpoint(plan.checkpoint, targets)
-            return tf.compat.v1.train.Scaffold()
+            return tf.compat.v1.train.Scaffold(init_fn=None if is_training else refuse_to_start)
 
         spec = estimator.tpu.TPUEstimatorSpec(mode, scaffold_fn=scaffold_fn, **parts)
         # Only TPUEstimator passes `use_tpu`, and a plain Estimator refuses its kind of spec.
@@ -226,17 +225,17 @@ class ModelFn:
             require_resumable(model_dir, saved)
         hook = ChunkHook(trained, saved, self.observer)
         loss = trained.scalars["loss"]
-        return {
+        parts = {
             # On NaN, Estimator would raise before our hook can name the step.
             "loss": tf.where(tf.math.is_nan(loss), float("inf"), loss),
             "train_op": tf.group(trained.update, hook.record),
             "training_hooks": [hook],
-            "host_call": summary_host_call(
+        }
+        if model_dir:
+            parts["host_call"] = summary_host_call(
                 trained, model_dir, every=self.summary_steps, train_steps=recipe.train_steps
             )
-            if model_dir
-            else None,
-        }
+        return parts
 
 
 def _rows(batch: Batch, params: Mapping[str, Any]) -> int:
@@ -249,7 +248,7 @@ def _rows(batch: Batch, params: Mapping[str, Any]) -> int:
 
 def _evaluation(measures: Measures) -> dict[str, Any]:
     def metric_fn(by_row: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Operation]]:
-        sums = local_variable("evaluation_sums", by_row.shape[1:].as_list(), tf.float64)
+        sums = zero_variable("evaluation_sums", by_row.shape[1:].as_list(), tf.float64)
         update = sums.assign_add(tf.reduce_sum(tf.cast(by_row, tf.float64), 0), read_value=False)
         results = measures.finish(sums.read_value())
         return {EXACT_LOSS if k == "loss" else k: (value, update) for k, value in results.items()}
@@ -259,12 +258,3 @@ def _evaluation(measures: Measures) -> dict[str, Any]:
         "loss": measures.finish(tf.reduce_sum(by_row, 0))["loss"],
         "eval_metrics": (metric_fn, [by_row]),
     }
-
-
-def _scaffold_that_must_restore(model_dir: str | None) -> tf.compat.v1.train.Scaffold:
-    """Without a checkpoint, Estimator would log a line and go on with random weights."""
-
-    def refuse(*_: Any) -> None:
-        raise InputError(f"{model_dir} has no checkpoint. Train first, or pass checkpoint_path.")
-
-    return tf.compat.v1.train.Scaffold(init_fn=refuse)

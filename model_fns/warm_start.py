@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.core.weights import CARRIED, Weight
+from seqsmith.model_fns.core.weights import CARRIED, Weight, matching_names
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,8 @@ class WarmStart:
         )
         for label, names in (("new", self.new), ("unused", self.unused)):
             if names:
-                log.info("  %s: %s%s", label, ", ".join(names[:5]), ", ..." * (len(names) > 5))
+                more = ", ..." if len(names) > 5 else ""
+                log.info("  %s: %s%s", label, ", ".join(names[:5]), more)
 
     def record(self, source: str, model_dir: str) -> None:
         report = {"source": source, "share_of_parameters_loaded": self.share}
@@ -86,15 +87,13 @@ def require_resumable(model_dir: str, saved: Iterable[str]) -> None:
 def checkpoint_shapes(checkpoint: str) -> dict[str, list[int]]:
     """The shape of each tensor but the step and the optimizer's slots."""
     try:
-        tensors = sorted(
-            tf.compat.v1.train.NewCheckpointReader(checkpoint).get_variable_to_shape_map().items()
-        )
+        shapes = tf.compat.v1.train.NewCheckpointReader(checkpoint).get_variable_to_shape_map()
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError):
         raise InputError(
             f"{checkpoint} is not a readable TensorFlow checkpoint. Give its prefix, such as "
             "model.ckpt-1000, and check that its .index and .data files are whole."
         ) from None
-    return {name: shape for name, shape in tensors if not _TRAINING_STATE.fullmatch(name)}
+    return {name: shapes[name] for name in sorted(shapes) if not _TRAINING_STATE.fullmatch(name)}
 
 
 def plan_warm_start(
@@ -117,7 +116,7 @@ def plan_warm_start(
     stored = checkpoint_shapes(checkpoint) if stored is None else stored
     wanted = {name: list(weight.shape) for name, weight in weights.items()}
     origins = _renamed(stored, rename)
-    fresh = {name for pattern in new for name in _matches(pattern, wanted, "warm_start.new")}
+    fresh = matching_names(new, wanted, "warm_start.new")
     absent = set(optional) - {name.partition("/")[0] for name in origins}
     fresh |= {name for name in wanted if name.partition("/")[0] in absent}
     loaded = {name: origins[name] for name in wanted if name in origins and name not in fresh}
@@ -142,17 +141,6 @@ def plan_warm_start(
     )
 
 
-def _matches(pattern: str, names: Iterable[str], key: str) -> list[str]:
-    try:
-        matches = [name for name in names if re.search(pattern, name)]
-    except re.error as error:
-        raise InputError(f"{key}: {pattern!r} is not a regular expression ({error}).") from None
-    if not matches:
-        example = ", ".join(list(names)[:3])
-        raise InputError(f"{key}: {pattern!r} matches nothing. Names look like {example}.")
-    return matches
-
-
 def _renamed(stored: Shapes, rules: Sequence[str]) -> dict[str, str]:
     """From each name after the rules to the name in the checkpoint."""
     origins = {name: name for name in stored}
@@ -160,7 +148,7 @@ def _renamed(stored: Shapes, rules: Sequence[str]) -> dict[str, str]:
         pattern, arrow, replacement = rule.partition("=>")
         if not arrow:
             raise InputError(f"warm_start.rename: write {rule!r} as REGEX=>REPLACEMENT.")
-        _matches(pattern, origins, "warm_start.rename")
+        matching_names([pattern], origins, "warm_start.rename")
         before, origins = origins, {}
         for name, origin in before.items():
             try:
@@ -200,13 +188,12 @@ def _remedies(missing: Shapes, conflicts: Shapes, spare: Shapes, loaded: Shapes)
     if left:
         patterns = json.dumps([f"^{re.escape(name)}$" for name in left])
         if len(left) > 4:
-            patterns = re.escape(left[0][: _shared_start(*left)]) or "REGEX"
+            patterns = re.escape(left[0][: _common_prefix_length(*left)]) or "REGEX"
         remedies.append(f"If the others are meant to start anew: --set 'warm_start.new={patterns}'")
     return remedies
 
 
-def _shared_start(*sequences: Sequence[str]) -> int:
-    """How many leading items all the sequences have in common."""
+def _common_prefix_length(*sequences: Sequence[str]) -> int:
     columns = zip(*sequences, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda items: len(set(items)) == 1, columns))
 
@@ -214,8 +201,8 @@ def _shared_start(*sequences: Sequence[str]) -> int:
 def _rules_between(old: str, new: str) -> list[str]:
     """Rules, wide and narrow, that swap the scopes in which two related names differ."""
     a, b = old.split("/"), new.split("/")
-    tail = _shared_start(a[::-1], b[::-1])
-    head = _shared_start(a[: len(a) - tail], b[: len(b) - tail])
+    tail = _common_prefix_length(a[::-1], b[::-1])
+    head = _common_prefix_length(a[: len(a) - tail], b[: len(b) - tail])
     if not tail:
         return [f"/{re.escape('/'.join(a[head:]))}$=>/{'/'.join(b[head:])}"] if head else []
     rules = []

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import math
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -49,17 +49,23 @@ def random_key(seed: int, name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8], "big") >> 1
 
 
-def frozen_names(weights: Mapping[str, Weight], patterns: Sequence[str]) -> set[str]:
-    """The weights that the patterns freeze. Each must match some, and some must be left."""
-    frozen: set[str] = set()
+def matching_names(patterns: Sequence[str], names: Collection[str], key: str) -> set[str]:
+    """Returns the names that the patterns of the setting `key` match. Each must match some."""
+    found: set[str] = set()
     for pattern in patterns:
-        matches = {name for name in weights if re.search(pattern, name)}
+        try:
+            matches = {name for name in names if re.search(pattern, name)}
+        except re.error as error:
+            raise InputError(f"{key}: {pattern!r} is not a regular expression ({error}).") from None
         if not matches:
-            raise InputError(
-                f"optimizer.freeze: {pattern!r} matches no variable. "
-                f"Names look like {', '.join(list(weights)[:3])}."
-            )
-        frozen |= matches
+            example = ", ".join(list(names)[:3])
+            raise InputError(f"{key}: {pattern!r} matches no variable. Names look like {example}.")
+        found |= matches
+    return found
+
+
+def frozen_names(weights: Mapping[str, Weight], patterns: Sequence[str]) -> set[str]:
+    frozen = matching_names(patterns, weights, "optimizer.freeze")
     if len(frozen) == len(weights):
         raise InputError("No variable is left to train. Narrow optimizer.freeze.")
     return frozen
@@ -78,41 +84,32 @@ def create_variables(
         loaded: Those that the caller will fill from a checkpoint. No time is spent drawing them.
     """
     frozen = frozen_names(weights, freeze)
-    return {
-        name: tf.compat.v1.get_variable(
-            name,
-            weight.shape,
-            tf.float32,
-            functools.partial(
-                first_value, Weight(weight.shape) if name in loaded else weight, seed, name
-            ),
-            trainable=name not in frozen,
-            use_resource=True,
+    variables = {}
+    for name, weight in weights.items():
+        start = Weight(weight.shape) if name in loaded else weight
+        initial = functools.partial(first_value, start, seed, name)
+        variables[name] = tf.compat.v1.get_variable(
+            name, weight.shape, tf.float32, initial, trainable=name not in frozen, use_resource=True
         )
-        for name, weight in weights.items()
-    }
+    return variables
 
 
-def create_external_variables(borrowed: ExternalWeights | None) -> dict[str, tf.Variable]:
+def create_external_variables(external: ExternalWeights | None) -> dict[str, tf.Variable]:
     """Zeros for the runtime to fill. In a graph they are local, so that no saver sees them."""
-    if borrowed is None:
+    if external is None:
         return {}
-    return {
-        borrowed.scope + name: local_variable(borrowed.scope + name, weight.shape, tf.float32)
-        for name, weight in borrowed.weights.items()
-    }
+    shapes = {external.scope + name: weight.shape for name, weight in external.weights.items()}
+    return {name: zero_variable(name, shape) for name, shape in shapes.items()}
 
 
-def local_variable(name: str, shape: Sequence[int], dtype: tf.DType) -> tf.Variable:
-    """A variable of a graph that starts at zero in each session and is never saved."""
+def zero_variable(
+    name: str, shape: Sequence[int], dtype: tf.DType = tf.float32, *, saved: bool = False
+) -> tf.Variable:
+    """Creates an untrained variable. Unless it is `saved`, it starts at zero in each session."""
+    zeros = tf.compat.v1.zeros_initializer()
+    collections = None if saved else [tf.compat.v1.GraphKeys.LOCAL_VARIABLES]
     return tf.compat.v1.get_variable(
-        name,
-        shape,
-        dtype,
-        tf.compat.v1.zeros_initializer(),
-        trainable=False,
-        collections=[tf.compat.v1.GraphKeys.LOCAL_VARIABLES],
-        use_resource=True,
+        name, shape, dtype, zeros, trainable=False, collections=collections, use_resource=True
     )
 
 

@@ -12,24 +12,15 @@ from seqsmith.data.streams import STREAM_START
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
-from seqsmith.model_fns.core.weights import CARRIED, local_variable
+from seqsmith.model_fns.core.weights import CARRIED, zero_variable
 from seqsmith.model_fns.step.shards import Shard
 
 
 def create_carried(task: Task, rows: int, *, saved: bool) -> dict[str, tf.Variable]:
     """Zeros, [rows, ...]. Training's are saved with the weights, and evaluation's are not."""
-    shapes = {
-        CARRIED + name: (rows, *shape)
-        for name, shape in step_traits_of(task).carried_shapes.items()
-    }
-    if not saved:
-        return {name: local_variable(name, shape, tf.float32) for name, shape in shapes.items()}
-    zeros = tf.compat.v1.zeros_initializer()
     return {
-        name: tf.compat.v1.get_variable(
-            name, shape, tf.float32, zeros, trainable=False, use_resource=True
-        )
-        for name, shape in shapes.items()
+        CARRIED + name: zero_variable(CARRIED + name, (rows, *shape), saved=saved)
+        for name, shape in step_traits_of(task).carried_shapes.items()
     }
 
 
@@ -48,9 +39,8 @@ class Carried:
             own = tf.convert_to_tensor(variable)
             rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
             self._places = shard.number * rows + tf.range(rows)
-            own = (
-                own if _is_whole(variable, batch[EXAMPLE_WEIGHT]) else tf.gather(own, self._places)
-            )
+            if batch[EXAMPLE_WEIGHT].shape[0] != variable.shape[0]:
+                own = tf.gather(own, self._places)
             starts = tf.cast(batch.get(STREAM_START, False), tf.bool)
             starts = tf.reshape(starts, [-1] + [1] * (own.shape.rank - 1))
             self.before[name] = tf.ensure_shape(tf.where(starts, 0.0, own), own.shape)
@@ -60,13 +50,9 @@ class Carried:
         writes = []
         for name, variable in self._variables.items():
             value = after[name]
-            if not _is_whole(variable, value):
+            if value.shape[0] != variable.shape[0]:
                 spread = tf.math.unsorted_segment_sum(value, self._places, variable.shape[0])
                 value = self._shard.sum(spread)
             with tf.control_dependencies([self.before[name]]):
                 writes.append(variable.assign(value, read_value=False))
         return [write for write in writes if write is not None]
-
-
-def _is_whole(variable: tf.Variable, part: tf.Tensor) -> bool:
-    return part.shape[0] == variable.shape[0]

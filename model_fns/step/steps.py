@@ -31,7 +31,6 @@ from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import select_rule
 
 Variables = Mapping[str, tf.Variable]
-Scalars = dict[str, tf.Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +52,7 @@ class Trained(NamedTuple):
 
     update: tf.Operation
     step: tf.Tensor
-    scalars: Scalars
+    scalars: dict[str, tf.Tensor]
 
 
 def require_device(task: Task, recipe: Recipe) -> None:
@@ -98,11 +97,8 @@ class Trainer:
 
     def saved_variables(self) -> dict[str, tf.Variable]:
         """All that a checkpoint holds, by name: weights, slots, carried state and the step."""
-        names = [
-            *self._own,
-            *(CARRIED + name for name in self._traits.carried_shapes),
-        ]
-        saved = {name: self._variables[name] for name in names}
+        carried = [CARRIED + name for name in self._traits.carried_shapes]
+        saved = {name: self._variables[name] for name in self._own + carried}
         return saved | {"global_step": self._step} | self._slots
 
     def _learning_rate(self) -> tf.Tensor:
@@ -250,18 +246,16 @@ def predict_batch(
 
 def measured_names(task: Task) -> list[str]:
     """What an evaluation would report, found without running the network."""
+    traits = step_traits_of(task)
     with tf.Graph().as_default():
         slot = tf.compat.v1.placeholder
         weights = {name: slot(tf.float32, weight.shape) for name, weight in task.weights().items()}
-        weights |= _read(create_external_variables(step_traits_of(task).external_weights))
+        weights |= _read(create_external_variables(traits.external_weights))
         batch = {name: slot(f.dtype, (None, *f.shape)) for name, f in task.features().items()}
-        state = {
-            CARRIED + k: slot(tf.float32, (None, *x))
-            for k, x in step_traits_of(task).carried_shapes.items()
-        }
-        measures = _measure(
-            task, weights, _checked(task, batch, targets=True) | state, PassOptions()
-        )
+        shapes = traits.carried_shapes
+        state = {CARRIED + name: slot(tf.float32, (None, *shapes[name])) for name in shapes}
+        batch = _checked(task, batch, targets=True) | state
+        measures = _measure(task, weights, batch, PassOptions())
         return list(measures.finish(tf.reduce_sum(measures.by_row(), 0)))
 
 

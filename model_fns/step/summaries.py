@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from seqsmith.model_fns.core.weights import local_variable
+from seqsmith.model_fns.core.weights import zero_variable
 from seqsmith.model_fns.step.steps import Trained, is_sound
 
 DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)?|activations/.*")
@@ -81,8 +81,8 @@ class ChunkHook(tf.compat.v1.train.SessionRunHook):
         self._names = list(trained.scalars)
         self._saved = saved
         self._observer = observer
-        self._step = local_variable("reported_step", [], tf.int64)
-        self._values = local_variable("reported_scalars", [len(self._names)], tf.float32)
+        self._step = zero_variable("reported_step", [], tf.int64)
+        self._values = zero_variable("reported_scalars", [len(self._names)])
         step, values = self._step.read_value(), self._values.read_value()
         sound = is_sound(dict(zip(self._names, tf.unstack(values), strict=True)))
         latest = tf.stack(list(trained.scalars.values()))

@@ -20,8 +20,7 @@ from seqsmith.model_fns.decoding.search import DecodeConfig
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import HEADS
 from seqsmith.model_fns.objectives.losses import LossConfig
-from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
-from seqsmith.model_fns.tasks.text_pairs import TextPair
+from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, TextPair
 
 _WEIGHT = "loss_weight"
 WEIGHTLESS = "rows that add nothing to the loss"

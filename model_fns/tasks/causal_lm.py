@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -26,7 +26,6 @@ from seqsmith.model_fns.objectives.next_token import next_token_means, next_toke
 from seqsmith.model_fns.tasks.base import GeneratingTask, count_unknown, loss_weights
 
 
-@dataclass(frozen=True, kw_only=True)
 class CausalLMTask(GeneratingTask):
     stacks = ("decoder",)
     unread = ("data.pair_column",)

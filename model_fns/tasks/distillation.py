@@ -90,7 +90,8 @@ class Distillation(Wrapper):
         return replace(traits, packing_refusal=refusal)
 
     def step_traits(self) -> StepTraits:
-        traits, of_teacher = super().step_traits(), step_traits_of(self._teacher).carried_shapes
+        traits = super().step_traits()
+        of_teacher = step_traits_of(self._teacher).carried_shapes
         carried = {_SCOPE + name: shape for name, shape in of_teacher.items()}
         return replace(
             traits,

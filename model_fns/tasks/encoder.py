@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
@@ -11,10 +11,9 @@ from seqsmith.model_fns.networks.text_encoder import INPUT_NAMES, TextEncoder
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, whole_numbers
 
-_SHORTEST = 5
+_MIN_INPUT_LEN = 5
 
 
-@dataclass(frozen=True, kw_only=True)
 class EncoderTask(BuiltInTask):
     """Puts heads on `network`, whose features it takes."""
 
@@ -22,8 +21,8 @@ class EncoderTask(BuiltInTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.data.max_input_len < _SHORTEST:
-            raise InputError(f"This task needs a --max_input_len of at least {_SHORTEST}.")
+        if self.data.max_input_len < _MIN_INPUT_LEN:
+            raise InputError(f"This task needs a --max_input_len of at least {_MIN_INPUT_LEN}.")
 
     @functools.cached_property
     def network(self) -> TextEncoder:
@@ -57,9 +56,8 @@ class EncoderTask(BuiltInTask):
         ids = whole_numbers(row, "input_ids", self.vocabulary.size)
         types = whole_numbers(row, "segment_ids", max(self.model.token_types, 2))
         if not len(ids) == len(mask) == len(types) or 0 in mask[:length]:
-            raise row.error(
-                f"{', '.join(INPUT_NAMES)} must be equally long, with any padding last."
-            )
+            names = ", ".join(INPUT_NAMES)
+            raise row.error(f"{names} must be equally long, with any padding last.")
         if length > self.data.max_input_len:
             raise row.error(f"it has {length} tokens. Raise --max_input_len to that.")
         return dict(zip(INPUT_NAMES, (ids[:length], mask[:length], types[:length]), strict=True))

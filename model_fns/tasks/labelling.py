@@ -86,10 +86,6 @@ class LabellingTask(EncoderTask):
         return self.columns(self.data, self.heads)
 
     @property
-    def pooling(self) -> str:
-        return self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
-
-    @property
     def corpus_metrics(self) -> tuple[str, ...]:  # type: ignore[override]
         names = {"label": CLASSIFICATION_METRICS, "value": REGRESSION_METRICS}
         return tuple(name for target in self._columns for name in names[target])
@@ -125,10 +121,10 @@ class LabellingTask(EncoderTask):
 
     def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
         """float32: `logits`, [batch, classes], and `value`, [batch], as far as it has each."""
-        x = heads.pooled(
-            context, self.network.encode(context, batch), batch["input_mask"], self.pooling
-        )
-        x, outputs = context.dropout(x, self.model.dropout, "pooler"), {}
+        pooling = self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
+        x = heads.pooled(context, self.network.encode(context, batch), batch["input_mask"], pooling)
+        x = context.dropout(x, self.model.dropout, "pooler")
+        outputs = {}
         if "label" in self._columns:
             outputs["logits"] = heads.linear(context, x, "classifier")
         if "value" in self._columns:
@@ -137,17 +133,19 @@ class LabellingTask(EncoderTask):
         return outputs
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        outputs, weight, config = self._outputs(context, batch), loss_weights(batch), self.heads
+        outputs = self._outputs(context, batch)
+        weight = loss_weights(batch)
         means: dict[str, Mean] = {}
         if (logits := outputs.get("logits")) is not None:
             context.mark_logits(logits, mask=weight * tf.ones_like(logits[:, 0]))
             nll = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)
-            share = config.classification_weight
-            means["classification_loss"] = Loss(weight * nll, weight, coefficient=share)
+            factor = self.heads.classification_weight
+            means["classification_loss"] = Loss(weight * nll, weight, coefficient=factor)
             means["accuracy"] = Mean(tf.equal(tf.argmax(logits, -1, tf.int32), batch["label"]))
         if "value" in outputs:
-            error, share = outputs["value"] - batch["value"], config.regression_weight
-            means["regression_loss"] = Loss(weight * tf.square(error), weight, coefficient=share)
+            error = outputs["value"] - batch["value"]
+            factor = self.heads.regression_weight
+            means["regression_loss"] = Loss(weight * tf.square(error), weight, coefficient=factor)
             means["mean_absolute_error"] = Mean(tf.abs(error))
         return means
 
@@ -178,7 +176,6 @@ class LabellingTask(EncoderTask):
         return metrics | (regression_metrics(values) if values else {})
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClassificationTask(LabellingTask):
     head = "classifier/bias"
 
@@ -207,7 +204,6 @@ class ClassificationTask(LabellingTask):
         return {"log_prob": -tf.nn.sparse_softmax_cross_entropy_with_logits(batch["label"], logits)}
 
 
-@dataclass(frozen=True, kw_only=True)
 class RegressionTask(LabellingTask):
     head = "regressor/bias"
     unread = ("heads.labels", "heads.regression_column", "heads.classification_weight")

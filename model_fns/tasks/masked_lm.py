@@ -76,9 +76,8 @@ class MaskedLMTask(EncoderTask):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         if not targets:
-            network = TextEncoder(
-                self.vocabulary, self.model, self.data.max_input_len, self._with_written_masks
-            )
+            length = self.data.max_input_len
+            network = TextEncoder(self.vocabulary, self.model, length, self._with_written_masks)
             inputs = self.encode_inputs(row, network)
             masks = inputs["input_ids"].count(self.vocabulary.mask_id or -1)
             self._require_room(row, masks)

@@ -1,7 +1,6 @@
 """Pre-training a seq2seq model on plain documents, by writing back what was hidden of them."""
 
 import abc
-import functools
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,9 +16,8 @@ from seqsmith.data.settings import Section, setting
 from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.metrics.text import sentences, words
-from seqsmith.model_fns.tasks.columns import DataConfig
+from seqsmith.model_fns.tasks.columns import DataConfig, TextPair
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.text_pairs import TextPair
 
 _PEGASUS_SENTENCE_MASK = 2
 _PEGASUS_HYBRID_IDS = {"random": 5, "lead": 6, "rouge": 7}
@@ -95,7 +93,6 @@ class PretrainingTask(Seq2SeqTask):
         return 0 if is_blank else self.pretrain.copies
 
 
-@dataclass(frozen=True, kw_only=True)
 class GapSentencesTask(PretrainingTask):
     unread = (*Seq2SeqTask.unread, "pretrain.noise_density", "pretrain.mean_span")
 
@@ -117,6 +114,9 @@ class GapSentencesTask(PretrainingTask):
     def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
     ) -> tuple[list[int], list[int]]:
+        # scikit-learn takes a second to import.
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
         inputs: list[int] = []
         strategy = self.pretrain.strategy
         if strategy == "hybrid":
@@ -133,9 +133,8 @@ class GapSentencesTask(PretrainingTask):
             room -= len(ids)
         row.count("documents cut short", room < 0 or len(pieces) < len(texts))
         row.count("documents of one sentence", len(pieces) == 1)
-        counts = [
-            Counter(w for w in words(x) if w not in _stop_words()) for x in texts[: len(pieces)]
-        ]
+        texts = texts[: len(pieces)]
+        counts = [Counter(w for w in words(text) if w not in ENGLISH_STOP_WORDS) for text in texts]
         chosen = choose_sentences(counts, strategy, self.pretrain.sentence_ratio, random)
         wanted = len(chosen)
         while chosen[1:] and sum(len(pieces[n]) for n in chosen) >= self.data.max_target_len:
@@ -147,7 +146,6 @@ class GapSentencesTask(PretrainingTask):
         return inputs, [token for number in chosen for token in pieces[number]]
 
 
-@dataclass(frozen=True, kw_only=True)
 class SpanCorruptionTask(PretrainingTask):
     unread = (
         *Seq2SeqTask.unread,
@@ -185,11 +183,3 @@ class SpanCorruptionTask(PretrainingTask):
 
 def _document(row: Row, data: DataConfig) -> str:
     return row.text(data.inputs_in(row))
-
-
-@functools.cache
-def _stop_words() -> frozenset[str]:
-    # scikit-learn takes a second to import.
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    return ENGLISH_STOP_WORDS

@@ -29,8 +29,14 @@ from seqsmith.model_fns.objectives import masking
 from seqsmith.model_fns.objectives.masking import MaskingConfig
 from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
 from seqsmith.model_fns.tasks.base import GeneratingTask, count_unknown
-from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, whole_numbers
-from seqsmith.model_fns.tasks.text_pairs import has_ids, texts_of, without_padding
+from seqsmith.model_fns.tasks.columns import (
+    Content,
+    DataConfig,
+    Target,
+    has_ids,
+    whole_numbers,
+    without_padding,
+)
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +67,11 @@ class Seq2SeqTask(GeneratingTask):
 
     @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:
-        return texts_of(row, data)
+        if has_ids(row, data):
+            raise row.error("it holds token ids, not text. Name their vocabulary with --vocab.")
+        yield data.prefix + row.text(data.inputs_in(row))
+        if len(row) != 1:  # A line of plain text has no targets.
+            yield from row.texts(data.targets_in(row))
 
     @classmethod
     def holds_ids(cls, row: Row, data: DataConfig) -> bool:

@@ -79,7 +79,7 @@ def test_every_miss_and_conflict_is_listed_with_the_declaration_that_allows_it(c
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        ({"rename": ["^gpt/=>x/"]}, "matches nothing"),
+        ({"rename": ["^gpt/=>x/"]}, "matches no variable"),
         ({"rename": ["bert"]}, "REGEX=>REPLACEMENT"),
         ({"rename": ["/[ab]/=>/"]}, "gives both"),
         ({"new": ["("]}, "not a regular expression"),

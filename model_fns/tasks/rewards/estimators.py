@@ -3,13 +3,22 @@
 B batch, N = B x samples, T time, V vocabulary. Rewards are float32 [N].
 """
 
+import functools
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import padded_to, shape_of
-from seqsmith.model_fns.tasks.rewards import critic
+from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.networks.layers import project
 from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, gumbel
+
+VALUE, CONTROL_VARIATE = "critic_value", "critic_relax"
+"""The scopes of the two kinds."""
+_WIDTH = 32
+_CLUES = 4
 
 
 def reinforce(rollouts: Rollouts, advantages: tf.Tensor) -> tf.Tensor:
@@ -45,10 +54,8 @@ def relax(
     logits, grid, _ = rollouts.logits
     (rows, time), size = shape_of(rollouts.ids), logits.shape[-1]
     log_probs = tf.nn.log_softmax(tf.stop_gradient(logits))
-    chosen, states = (
-        tf.one_hot(grid.from_batch(rollouts.ids), size),
-        grid.from_batch(rollouts.states),
-    )
+    chosen = tf.one_hot(grid.from_batch(rollouts.ids), size)
+    states = grid.from_batch(rollouts.states)
     row = grid.from_batch(tf.range(rows)[:, None] + tf.zeros_like(rollouts.ids))
     in_reference = tf.reduce_max(tf.one_hot(tf.where(reference > EOS, reference, -1), size), 1)
     aligned = grid.from_batch(padded_to(reference, length)[:, :time])
@@ -65,8 +72,8 @@ def relax(
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch([free, log_probs])
         conditioned = given_choice(log_probs, "relax/conditioned")
-        baseline = critic.control_variate(context, states, conditioned, wanted)
-        difference = critic.control_variate(context, states, free, wanted) - baseline
+        baseline = _control_variate(context, states, conditioned, wanted)
+        difference = _control_variate(context, states, free, wanted) - baseline
     at_log_probs = tf.add_n(tape.gradient(difference, [free, log_probs]))
     at_log_probs += (tf.gather(rewards, row) - baseline)[..., None] * chosen
     gradient = at_log_probs - tf.exp(log_probs) * tf.reduce_sum(at_log_probs, -1, keepdims=True)
@@ -75,3 +82,44 @@ def relax(
         return tf.reduce_sum(grid.to_batch(tf.reduce_sum(x, -1)) * rollouts.real, 1)
 
     return -by_sample(tf.stop_gradient(gradient) * logits), by_sample(tf.square(gradient))
+
+
+def critic_weights(hidden: int, scope: str) -> dict[str, Weight]:
+    """Its output starts at zero, where either estimator is plain REINFORCE."""
+    weights = {
+        "state/kernel": Weight((hidden, _WIDTH), stddev=1.0),
+        "state/bias": Weight((_WIDTH,)),
+        "output/kernel": Weight((_WIDTH, 1)),
+        "output/bias": Weight(()),
+    }
+    if scope == CONTROL_VARIATE:
+        weights["clues/kernel"] = Weight((_CLUES, _WIDTH), stddev=1.0)
+        weights["log_temperature"] = Weight(())
+    return {f"{scope}/{name}": weight for name, weight in weights.items()}
+
+
+def critic_value(
+    context: Context, states: tf.Tensor, scope: str = VALUE, added: tf.Tensor | float = 0.0
+) -> tf.Tensor:
+    """The reward that is expected from the decoder's state before a token: [..., D] to [...]."""
+    weight = functools.partial(context.weight, exact=True)
+    hidden = project(tf.math.l2_normalize(states, -1), weight(f"{scope}/state/kernel"))
+    hidden = tf.tanh(hidden + weight(f"{scope}/state/bias") + added)
+    # The factor keeps Adam's first steps, which all weights take at once, from overshooting.
+    output = project(hidden, weight(f"{scope}/output/kernel"))[..., 0] * _WIDTH**-0.5
+    return output + weight(f"{scope}/output/bias")
+
+
+def _control_variate(
+    context: Context, states: tf.Tensor, noisy: tf.Tensor, wanted: Sequence[tf.Tensor]
+) -> tf.Tensor:
+    """The same, given a relaxed token too: logits with Gumbel noise, [..., V].
+
+    Args:
+        wanted: Each [..., V], marking the reference's ids, its id here, and end-of-sequence.
+    """
+    scope, weight = CONTROL_VARIATE, functools.partial(context.weight, exact=True)
+    shares = tf.nn.softmax(noisy * tf.exp(-weight(f"{scope}/log_temperature")))
+    clues = [tf.reduce_sum(shares * marks, -1) for marks in (*wanted, shares)]
+    added = project(tf.stack(clues, -1), weight(f"{scope}/clues/kernel"))
+    return critic_value(context, states, scope, added)

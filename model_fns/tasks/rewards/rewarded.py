@@ -12,7 +12,7 @@ from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to
 from seqsmith.model_fns.core.traits import ScopedAdam, StepTraits
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.tasks.rewards import critic, estimators, scores
+from seqsmith.model_fns.tasks.rewards import estimators, scores
 from seqsmith.model_fns.tasks.rewards.config import RewardConfig, RewardFunction
 from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, repeated, roll_out
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
@@ -34,13 +34,14 @@ class Rewarded(Wrapper):
     ) -> None:
         super().__init__(inner)
         self._config = config
-        self._critic = critic.CONTROL_VARIATE if config.method == "relax" else critic.VALUE
+        self._critic = estimators.CONTROL_VARIATE if config.method == "relax" else estimators.VALUE
         self._function = function or (scores.text_rouge(config) if config.over == "text" else None)
 
     def weights(self) -> Mapping[str, Weight]:
-        hidden = self.inner.model.hidden_size
-        added = critic.critic_weights(hidden, self._critic) if self._config.has_critic else {}
-        return {**self.inner.weights(), **added}
+        weights = dict(self.inner.weights())
+        if self._config.has_critic:
+            weights |= estimators.critic_weights(self.inner.model.hidden_size, self._critic)
+        return weights
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         config, share = self._config, self._config.weight
@@ -96,7 +97,7 @@ class Rewarded(Wrapper):
         """[samples, 1]; or [samples, time] from a learned value, which knows only the past."""
         baseline = self._config.baseline
         if baseline == "value":
-            return rewards[:, None] - critic.value(context, rollouts.states)
+            return rewards[:, None] - estimators.critic_value(context, rollouts.states)
         if baseline in ("none", "constant"):
             return rewards[:, None] - self._config.constant
         gains = (rewards - reward_of(rollouts.greedy))[:, None]

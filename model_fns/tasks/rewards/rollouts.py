@@ -44,10 +44,8 @@ def roll_out(
     task: Seq2SeqTask, context: Context, batch: Batch, copies: int, *, teacher_forced: bool
 ) -> Rollouts:
     # With dropout, a sample would come from another distribution than the one differentiated.
-    model, wide = (
-        dataclasses.replace(task.model, dropout=0.0),
-        forward_pass(context).with_rows_repeated(copies),
-    )
+    model = dataclasses.replace(task.model, dropout=0.0)
+    wide = forward_pass(context).with_rows_repeated(copies)
     network = Transformer(wide, model, task.data.max_input_len)
     memory = network.encode(Tokens.padded(batch["inputs"]))
 
@@ -59,10 +57,8 @@ def roll_out(
         return Output(grid.from_batch(repeated(output.by_row(), copies)), grid, segments)
 
     def decoded(memory: Output, config: DecodeConfig) -> tf.Tensor:
-        fixed, length = (
-            forward_pass(wide).frozen(),
-            task.decoding.max_decode_len or task.data.max_target_len,
-        )
+        fixed = forward_pass(wide).frozen()
+        length = task.decoding.max_decode_len or task.data.max_target_len
         memory = memory._replace(values=tf.stop_gradient(memory.values))
         decoder = IncrementalDecoder(Transformer(fixed, model), memory, beams=1, length=length)
         return generate(fixed, decoder, config, length).ids
@@ -73,10 +69,9 @@ def roll_out(
         # Drawn for the longest target, so that a row's noise is the same in any batch.
         rows, time = shape_of(segments)
         noise = wide.uniform([rows, task.data.max_target_len, logits.shape[-1]], "forced")
-        ids, greedy = (
-            segments * grid.to_batch(tf.argmax(x, -1, tf.int32))
-            for x in (logits + gumbel(grid.from_batch(noise[:, :time])), logits)
-        )
+        noisy = logits + gumbel(grid.from_batch(noise[:, :time]))
+        ids = segments * grid.to_batch(tf.argmax(noisy, -1, tf.int32))
+        greedy = segments * grid.to_batch(tf.argmax(logits, -1, tf.int32))
         is_real = segments * _until_end(ids)
     else:
         greedy = repeated(decoded(memory, DecodeConfig()), copies)
