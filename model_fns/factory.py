@@ -1,4 +1,4 @@
-"""From a task to an Estimator `model_fn`. The only place that builds a `TPUEstimatorSpec`."""
+"""Turns a task into an Estimator `model_fn`. No other module builds a `TPUEstimatorSpec`."""
 
 import logging
 import os
@@ -24,7 +24,6 @@ from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import (
     Recipe,
     Trainer,
-    Variables,
     evaluate_batch,
     predict_batch,
     require_device,
@@ -50,7 +49,7 @@ def has_estimator() -> bool:
 
 
 def require_estimator() -> Any:
-    """The module `tf.compat.v1.estimator`."""
+    """Returns the module `tf.compat.v1.estimator`, or raises if TensorFlow lacks it."""
     if not has_estimator():
         raise InputError(
             f"TensorFlow {tf.__version__} has no Estimator: use --runtime distribute, or install "
@@ -74,22 +73,29 @@ def make_model_fn(
     summary_steps: int = 1,
     include_features: bool = False,
 ) -> Callable[..., Any]:
-    """A `model_fn(features, labels, mode, params, config)` for TRAIN, EVAL and PREDICT.
+    """Returns a `model_fn(features, labels, mode, params, config)` that runs `task`.
 
     Under a `TPUEstimator` it returns a `TPUEstimatorSpec`, and under a plain `Estimator` an
-    `EstimatorSpec`. EVAL reports the task's metrics, and `exact_loss`, which unlike Estimator's
-    `loss` does not depend on the batch size. With `params["score"]` set, PREDICT scores targets.
+    `EstimatorSpec`. Targets may come in `features` or in `labels`.
+
+    TRAIN makes one update and advances the global step. EVAL reports the task's metrics and
+    `exact_loss`, which unlike Estimator's `loss` does not depend on the batch size. PREDICT runs
+    `task.predict`, or `task.score` if `params["score"]` is true. EVAL and PREDICT raise
+    `InputError` if there is no checkpoint, rather than run on random weights.
 
     Args:
-        optimizer: By default Adafactor at a constant 1e-3.
-        train_steps: The length of the run, for schedules that decay to zero.
-        init_checkpoint: A TensorFlow checkpoint, or its folder. Ignored when training resumes.
-        rename: Rules `REGEX=>REPLACEMENT` for the checkpoint's names.
-        new_variables: Regular expressions for variables that are not loaded from it.
-        precision: "float32" or "bfloat16", for computing. Weights and losses stay float32.
-        micro_batch_size: Rows that each shard computes at once. The update is the same.
-        recompute: Compute each layer's activations again in the backward pass, to save memory.
-        summary_steps: The `host_call` writes the scalars of one step in this many.
+        optimizer: The update rule and its schedule. The default is Adafactor at a constant 1e-3.
+        train_steps: The length of the run, which a schedule that decays to zero needs.
+        init_checkpoint: A TensorFlow checkpoint, or its folder, to take the initial weights from.
+            A weight that it lacks, or has in another shape, is an error. A run that resumes from
+            its own model directory does not read it again.
+        rename: Rules `REGEX=>REPLACEMENT`, applied in order to the names in `init_checkpoint`.
+        new_variables: Regular expressions for weights to initialise afresh instead of loading.
+        precision: The type to compute in, "float32" or "bfloat16". Weights and losses stay float32.
+        micro_batch_size: How many rows a shard computes at once. The update stays the same.
+        recompute: Whether the backward pass recomputes each `Context.block`, to save memory.
+        seed: Determines the initial weights, dropout and the task's other random draws.
+        summary_steps: The number of steps between the scalars written for TensorBoard.
         include_features: Whether PREDICT returns its input features too.
     """
     require_estimator()
@@ -131,7 +137,7 @@ def make_model_fn(
 
 @dataclass(frozen=True)
 class ModelFn:
-    """`build` is the `model_fn`. `warm_start` gives a model directory's plan, or None."""
+    """Provides the `model_fn` as `build`. `warm_start` returns a model directory's plan or None."""
 
     task: Task
     recipe: Recipe
@@ -172,11 +178,16 @@ class ModelFn:
             variables |= create_external_variables(external)
             shard = Shard.of_tpu_estimator() if recipe.on_tpu else Shard.of_strategy()
             if step_traits_of(self.task).carried_shapes:
-                variables |= create_carried(self.task, _rows(batch, params), saved=is_training)
+                rows = _global_rows(batch, params)
+                variables |= create_carried(self.task, rows, saved=is_training)
             if is_training:
-                parts = self._train(variables, batch, recipe, shard, model_dir)
+                step = tf.compat.v1.train.get_or_create_global_step()
+                trainer = Trainer(self.task, variables, step, recipe)
+                parts = self._training_parts(trainer, batch, shard, model_dir)
             else:
-                parts = _evaluation(evaluate_batch(self.task, variables, batch, recipe, shard))
+                parts = _evaluation_parts(
+                    evaluate_batch(self.task, variables, batch, recipe, shard)
+                )
 
         def refuse_to_start(*_: Any) -> None:
             # Without a checkpoint, Estimator would log a line and go on with random weights.
@@ -209,44 +220,36 @@ class ModelFn:
             raise InputError(f"The task has the targets {targets}, so labels must be a dict.")
         return {targets[0]: labels, **features}
 
-    def _train(
-        self,
-        variables: Variables,
-        batch: Batch,
-        recipe: Recipe,
-        shard: Shard,
-        model_dir: str | None,
+    def _training_parts(
+        self, trainer: Trainer, batch: Batch, shard: Shard, model_dir: str | None
     ) -> dict[str, Any]:
-        step = tf.compat.v1.train.get_or_create_global_step()
-        trainer = Trainer(self.task, variables, step, recipe)
-        trained = trainer.train(batch, shard)
+        result = trainer.train(batch, shard)
         saved = trainer.saved_variables()
         if model_dir:
             require_resumable(model_dir, saved)
-        hook = ChunkHook(trained, saved, self.observer)
-        loss = trained.scalars["loss"]
+        hook = ChunkHook(result, saved, self.observer)
+        loss = result.scalars["loss"]
         parts = {
             # On NaN, Estimator would raise before our hook can name the step.
             "loss": tf.where(tf.math.is_nan(loss), float("inf"), loss),
-            "train_op": tf.group(trained.update, hook.record),
+            "train_op": tf.group(result.update, hook.record),
             "training_hooks": [hook],
         }
         if model_dir:
             parts["host_call"] = summary_host_call(
-                trained, model_dir, every=self.summary_steps, train_steps=recipe.train_steps
+                result, model_dir, every=self.summary_steps, train_steps=self.recipe.train_steps
             )
         return parts
 
 
-def _rows(batch: Batch, params: Mapping[str, Any]) -> int:
-    """Of the global batch."""
+def _global_rows(batch: Batch, params: Mapping[str, Any]) -> int:
     rows = next(iter(batch.values())).shape[0]
     if rows is None:
         raise InputError("This task keeps a state for each row: batch with drop_remainder=True.")
     return rows * (params["context"].num_replicas if params.get("use_tpu") else 1)
 
 
-def _evaluation(measures: Measures) -> dict[str, Any]:
+def _evaluation_parts(measures: Measures) -> dict[str, Any]:
     def metric_fn(by_row: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Operation]]:
         sums = zero_variable("evaluation_sums", by_row.shape[1:].as_list(), tf.float64)
         update = sums.assign_add(tf.reduce_sum(tf.cast(by_row, tf.float64), 0), read_value=False)

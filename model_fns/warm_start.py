@@ -1,4 +1,4 @@
-"""Planning which variables start from which tensors of a checkpoint."""
+"""Plans which variables start from which tensors of a checkpoint."""
 
 import collections
 import itertools
@@ -30,13 +30,13 @@ _TRAINING_STATE = re.compile(
 
 @dataclass(frozen=True)
 class WarmStart:
-    """A checked plan. The step and the optimizer's slots are never part of it.
+    """Holds a checked plan, which never includes the global step or the optimizer's slots.
 
     Attributes:
-        assignment_map: From a name in the checkpoint to a name in the model.
+        assignment_map: Maps each loaded name in the checkpoint to its name in the model.
         new: Variables declared to start from their initial values.
         unused: Weights in the checkpoint that nothing loads.
-        share: Of the model's parameters, how many are loaded, 0-1.
+        share: The fraction of the model's parameters that are loaded.
     """
 
     checkpoint: str
@@ -74,7 +74,7 @@ def require_same_source(model_dir: str, source: str) -> None:
 
 
 def require_resumable(model_dir: str, saved: Iterable[str]) -> None:
-    """Estimator restores whatever it finds there, even a release, which has no slots."""
+    """Raises if the latest checkpoint lacks a variable, as a released model lacks the slots."""
     if latest := tf.train.latest_checkpoint(model_dir):
         reader = tf.compat.v1.train.NewCheckpointReader(latest)
         if missing := next((name for name in saved if not reader.has_tensor(name)), None):
@@ -85,7 +85,7 @@ def require_resumable(model_dir: str, saved: Iterable[str]) -> None:
 
 
 def checkpoint_shapes(checkpoint: str) -> dict[str, list[int]]:
-    """The shape of each tensor but the step and the optimizer's slots."""
+    """Returns the shape of each tensor except the global step and the optimizer's slots."""
     try:
         shapes = tf.compat.v1.train.NewCheckpointReader(checkpoint).get_variable_to_shape_map()
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError):
@@ -115,20 +115,20 @@ def plan_warm_start(
     """
     stored = checkpoint_shapes(checkpoint) if stored is None else stored
     wanted = {name: list(weight.shape) for name, weight in weights.items()}
-    origins = _renamed(stored, rename)
+    origins = _apply_renames(stored, rename)
     fresh = matching_names(new, wanted, "warm_start.new")
     absent = set(optional) - {name.partition("/")[0] for name in origins}
     fresh |= {name for name in wanted if name.partition("/")[0] in absent}
     loaded = {name: origins[name] for name in wanted if name in origins and name not in fresh}
-    spare = {name: stored[origin] for name, origin in origins.items() if name not in loaded}
+    unused = {name: stored[origin] for name, origin in origins.items() if name not in loaded}
     missing = {n: shape for n, shape in wanted.items() if n not in origins and n not in fresh}
     conflicts = {n: stored[origin] for n, origin in loaded.items() if stored[origin] != wanted[n]}
     if missing or conflicts:
         problems = [f"  {name} {shape}: not in the checkpoint" for name, shape in missing.items()]
         problems += [f"  {n} {wanted[n]}: the checkpoint has {s}" for n, s in conflicts.items()]
         heading = f"{len(problems)} of {len(wanted)} variables cannot be loaded from {checkpoint}:"
-        remedies = _remedies(missing, conflicts, spare, {name: wanted[name] for name in loaded})
-        raise InputError("\n".join([heading, *problems, *remedies]))
+        fixes = _suggest_fixes(missing, conflicts, unused, {name: wanted[name] for name in loaded})
+        raise InputError("\n".join([heading, *problems, *fixes]))
     if not loaded:
         raise InputError(f"warm_start.new matches every variable: none is left for {checkpoint}.")
     sizes = {name: math.prod(shape) for name, shape in wanted.items()}
@@ -136,13 +136,13 @@ def plan_warm_start(
         checkpoint,
         {origin: name for name, origin in loaded.items()},
         sorted(fresh),
-        [origins[name] for name in spare],
+        [origins[name] for name in unused],
         sum(sizes[name] for name in loaded) / sum(sizes.values()),
     )
 
 
-def _renamed(stored: Shapes, rules: Sequence[str]) -> dict[str, str]:
-    """From each name after the rules to the name in the checkpoint."""
+def _apply_renames(stored: Shapes, rules: Sequence[str]) -> dict[str, str]:
+    """Applies the rules, and maps each resulting name to the name in the checkpoint."""
     origins = {name: name for name in stored}
     for rule in rules:
         pattern, arrow, replacement = rule.partition("=>")
@@ -163,34 +163,36 @@ def _renamed(stored: Shapes, rules: Sequence[str]) -> dict[str, str]:
     return origins
 
 
-def _remedies(missing: Shapes, conflicts: Shapes, spare: Shapes, loaded: Shapes) -> list[str]:
+def _suggest_fixes(missing: Shapes, conflicts: Shapes, unused: Shapes, loaded: Shapes) -> list[str]:
+    """Returns advice for a failed warm start, with the rename rule that finds most variables."""
     votes = collections.Counter(
         rule
         for name, shape in missing.items()
-        for other, other_shape in spare.items()
+        for other, other_shape in unused.items()
         if shape == other_shape
         for rule in _rules_between(other, name)
     )
 
-    def matched(rule: str) -> set[str]:
+    def matches(rule: str) -> set[str]:
         pattern, _, replacement = rule.partition("=>")
-        return {re.sub(pattern, replacement, n) for n in [*spare, *loaded]} & {*missing, *loaded}
+        return {re.sub(pattern, replacement, n) for n in [*unused, *loaded]} & {*missing, *loaded}
 
-    remedies, left = [], [*missing, *conflicts]
+    fixes = []
+    left = [*missing, *conflicts]
     likely = sorted((rule for rule, _ in votes.most_common(_RULES_TRIED)), key=len)
-    rule = max(likely, key=lambda rule: len(matched(rule)), default=None)
-    if rule and len(matched(rule)) > len(loaded):
-        found = matched(rule) & set(missing)
-        remedies.append(f"This rule finds {len(found)} of them: --set 'warm_start.rename={rule}'")
+    rule = max(likely, key=lambda rule: len(matches(rule)), default=None)
+    if rule and len(matches(rule)) > len(loaded):
+        found = matches(rule) & set(missing)
+        fixes.append(f"This rule finds {len(found)} of them: --set 'warm_start.rename={rule}'")
         left = [name for name in left if name not in found]
     if conflicts:
-        remedies.append("Shapes differ when the model's sizes or vocabulary are not the source's.")
+        fixes.append("Shapes differ when the model's sizes or vocabulary are not the source's.")
     if left:
         patterns = json.dumps([f"^{re.escape(name)}$" for name in left])
         if len(left) > 4:
             patterns = re.escape(left[0][: _common_prefix_length(*left)]) or "REGEX"
-        remedies.append(f"If the others are meant to start anew: --set 'warm_start.new={patterns}'")
-    return remedies
+        fixes.append(f"If the others are meant to start anew: --set 'warm_start.new={patterns}'")
+    return fixes
 
 
 def _common_prefix_length(*sequences: Sequence[str]) -> int:
@@ -199,7 +201,7 @@ def _common_prefix_length(*sequences: Sequence[str]) -> int:
 
 
 def _rules_between(old: str, new: str) -> list[str]:
-    """Rules, wide and narrow, that swap the scopes in which two related names differ."""
+    """Returns rename rules, wide and narrow, that swap the scopes in which two names differ."""
     a, b = old.split("/"), new.split("/")
     tail = _common_prefix_length(a[::-1], b[::-1])
     head = _common_prefix_length(a[: len(a) - tail], b[: len(b) - tail])
@@ -215,9 +217,9 @@ def _rules_between(old: str, new: str) -> list[str]:
 def get_assignment_map_from_checkpoint(
     tvars: Iterable[tf.Variable], init_checkpoint: str
 ) -> tuple[dict[str, str], dict[str, int]]:
-    """BERT's exact-name matching, for `tf.compat.v1.train.init_from_checkpoint`.
+    """Matches variables to a checkpoint by exact name, for `init_from_checkpoint`, as BERT does.
 
-    Like BERT's it checks no shapes and accepts misses; unlike BERT's it logs a warning of them.
+    It checks no shapes and accepts missing variables. Unlike BERT's function, it warns of those.
 
     Returns:
         An ordered map from name to name, in the checkpoint's order; and a dict with the value 1

@@ -1,1 +1,1 @@
-"""What a task is, and what it is given in a forward pass."""
+"""The `Task` interface, and what a task is given in a forward pass."""

@@ -1,4 +1,4 @@
-"""What one forward pass may use: weights, the mode, random draws and tags."""
+"""The context of one forward pass: its weights, mode, random draws and logged activations."""
 
 import functools
 import math
@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.model_fns.core.draws import (
+    RandomStream,
     hashed_words,
-    mask_from_stock,
+    mask_from_pool,
+    mask_pool,
     philox_words,
-    stock_of_masks,
 )
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.shapes import shape_of
@@ -24,11 +25,10 @@ _MAX_DRAWS_PER_SITE = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class PassOptions:
-    """The options of a forward pass.
+    """Describes how one forward pass runs.
 
-    Attributes:
-        first_row: The index, in the global batch, of this batch's first row.
-        layer: Gives different random draws to layers that are traced once and share their sites.
+    `first_row` is the index of this batch's first row in the global batch. `layer` gives different
+    random draws to layers that are traced once, and so have the same site names.
     """
 
     training: bool = False
@@ -42,7 +42,7 @@ class PassOptions:
 
 
 class MarkedLogits(NamedTuple):
-    """Logits to distil. `to_batch` reshapes one value for each distribution like `mask`."""
+    """Holds logits to distil. `to_batch` reshapes their per-token losses to match `mask`."""
 
     logits: tf.Tensor
     mask: tf.Tensor
@@ -50,15 +50,17 @@ class MarkedLogits(NamedTuple):
 
 
 class Context:
-    """Gives a task its weights and its random draws during one forward pass.
+    """Gives a task its weights and its random numbers during one forward pass.
 
-    A random draw is a function of (seed, step, row of the global batch, site), so it is the same
-    however the batch is split, and after a restart. A site is a name that you choose: give each
-    place that draws a different one. A TPU draws other numbers than a CPU or GPU.
+    Seqsmith passes one to `Task.measure`, `predict` and `score`. Draw random numbers here and not
+    from `tf.random`: a draw depends only on the seed, the step, the row of the global batch and the
+    site, so it is the same however the batch is split, and after a resume. A site is a name that
+    you choose. Give each place that draws its own, or their numbers will be correlated. A TPU
+    draws different numbers from a CPU or GPU.
 
     Attributes:
-        training: Whether this pass will be followed by an update.
-        dtype: The type to compute in, float32 or bfloat16.
+        training: True in a training step; False in evaluation, prediction and a teacher's pass.
+        dtype: The type to compute in, float32 or bfloat16. Cast float features to it.
     """
 
     def __init__(self, weights: Mapping[str, tf.Tensor], options: PassOptions) -> None:
@@ -69,7 +71,7 @@ class Context:
         self._pass = ForwardPass(weights, options)
 
     def weight(self, name: str, *, exact: bool = False) -> tf.Tensor:
-        """Returns a declared weight in `dtype`, or in float32 if `exact`."""
+        """Returns a weight that `Task.weights` declares, in `dtype`, or in float32 if `exact`."""
         if name not in self._cast:
             raise InputError(f"weights() declares no {name!r}.{nearest(name, self._cast)}")
         return (self._pass.weights if exact else self._cast)[name]
@@ -77,45 +79,56 @@ class Context:
     def dropout(
         self, x: tf.Tensor, rate: float, site: str, *, shared_axes: Sequence[int] = ()
     ) -> tf.Tensor:
-        """Applies dropout to [batch, ...] in training, with one mask along `shared_axes`."""
+        """Zeroes a fraction `rate` of x, [batch, ...], and scales the rest by 1 / (1 - rate).
+
+        The mask is broadcast along `shared_axes`. Outside training, x is returned unchanged.
+        """
         if not self.training or not rate:
             return x
         rows, *shape = (1 if axis in shared_axes else n for axis, n in enumerate(shape_of(x)))
-        source = self._pass.for_all_rows()._pass if 0 in shared_axes else self._pass
+        source = forward_pass(self._pass.for_all_rows() if 0 in shared_axes else self)
         if source.options.on_tpu:
             threshold = min(round(rate * 2**16), 2**16 - 1) - 2**15
-            kept = hashed_words(*source.random_stream(site), [rows, *shape]) >= threshold * 2**16
+            kept = hashed_words(source.random_stream(site), [rows, *shape]) >= threshold * 2**16
             return x * (tf.cast(kept, x.dtype) * (1 / (1 - rate)))
         mask = source.dropout_mask([rows, math.prod(shape)], x.dtype, rate, site)
         return x * tf.reshape(mask, [rows, *shape])
 
     def uniform(self, shape: Sequence[Any], site: str, *, draw: tf.Tensor | int = 0) -> tf.Tensor:
-        """Draws float32 [batch, ...] strictly between 0 and 1. In a loop, count `draw` up."""
-        size, stream = math.prod(shape[1:]), self._pass.random_stream(site, draw)
+        """Returns float32 numbers of `shape`, [batch, ...], uniform strictly between 0 and 1.
+
+        Inside a loop, pass the iteration as `draw`, or every iteration gets the same numbers.
+        """
+        stream = self._pass.random_stream(site, draw)
         if self._pass.options.on_tpu:
-            words = hashed_words(*stream, shape)
+            words = hashed_words(stream, shape)
         else:
-            words = philox_words(*stream, shape[0], size)[:, :size]
-        # 23 bits and a half fit a float32 exactly, so nothing rounds to 1.
+            size = math.prod(shape[1:])
+            words = philox_words(stream, shape[0], size)[:, :size]
+        # A 23-bit integer plus 0.5 is exact in float32, so no result rounds to 0 or 1.
         fractions = (tf.cast(tf.bitwise.right_shift(words, 9) + 2**22, tf.float32) + 0.5) / 2**23
         return tf.reshape(fractions, shape)
 
     def tag(self, name: str, x: tf.Tensor, *, mask: tf.Tensor | None = None) -> None:
-        """Logs the mean and RMS of x, [batch, ...], in training. `mask` covers its leading axes."""
+        """Logs the mean and RMS of x, [batch, ...], under `activations/NAME`, in training only.
+
+        `mask` has the leading axes of x, such as [batch, time], and is 0 at what to leave out.
+        """
         if not self.training:
             return
         x = tf.stop_gradient(tf.cast(x, tf.float32))
         weight = tf.ones(tf.shape(x)[:1]) if mask is None else tf.cast(mask, tf.float32)
-        inner, masked = range(weight.shape.rank, x.shape.rank), range(1, weight.shape.rank)
+        inner_axes = list(range(weight.shape.rank, x.shape.rank))
+        mask_axes = list(range(1, weight.shape.rank))
         for label, values, transform in (("mean", x, None), ("rms", tf.square(x), tf.sqrt)):
             self._pass.tags[f"activations/{name}/{label}"] = Mean(
-                tf.reduce_sum(tf.reduce_mean(values, list(inner)) * weight, list(masked)),
-                tf.reduce_sum(weight, list(masked)),
+                tf.reduce_sum(tf.reduce_mean(values, inner_axes) * weight, mask_axes),
+                tf.reduce_sum(weight, mask_axes),
                 transform=transform,
             )
 
     def mark_logits(self, logits: tf.Tensor, *, mask: tf.Tensor | None = None) -> None:
-        """Marks [batch, ..., classes] as logits to distil. `mask` has all axes but the last."""
+        """Marks [batch, ..., classes] as logits to distil. `mask`, [batch, ...], weights them."""
         mask = tf.ones(shape_of(logits)[:-1]) if mask is None else tf.cast(mask, tf.float32)
         self._pass.logits.append(MarkedLogits(tf.cast(logits, tf.float32), mask, tf.identity))
 
@@ -124,8 +137,8 @@ class Context:
     ) -> tf.Tensor:
         """Returns `function(context, *inputs)`, and lets its activations be recomputed.
 
-        With `train.recompute` they are not kept for the backward pass. The function may then use
-        only `inputs` and the weights under `scope/`, and its tags are not logged.
+        With `train.recompute`, the backward pass runs the function again, to save memory. It may
+        then use only `inputs` and the weights under `scope/`, and its tags are not logged.
         """
         if not (self.training and self._pass.options.recompute):
             return function(self, *inputs)
@@ -133,12 +146,12 @@ class Context:
 
 
 class ForwardPass:
-    """The part of a `Context` that only Seqsmith's own code uses, through `forward_pass`.
+    """Holds the part of a `Context` that only Seqsmith's code uses, through `forward_pass`.
 
     Attributes:
         tags: The activation statistics that the task has logged.
-        logits: The logits that it has marked for distillation.
-        carried: The state that it passes on to the next step.
+        logits: The logits that the task has marked for distillation.
+        carried: The state that the task passes on to the next step.
     """
 
     def __init__(self, weights: Mapping[str, tf.Tensor], options: PassOptions) -> None:
@@ -148,10 +161,9 @@ class ForwardPass:
         self.logits: list[MarkedLogits] = []
         self.carried: dict[str, tf.Tensor] = {}
         self._counter = tf.cast(options.step, tf.int64) * _MAX_DRAWS_PER_SITE + options.layer
-        self._stocks: dict[Any, tf.Tensor] = {}
+        self._mask_pools: dict[Any, tf.Tensor] = {}
 
-    def random_stream(self, site: str, draw: Any = None) -> tuple[int, tf.Tensor, Any]:
-        """Returns the key, the counter and the first row that determine a draw."""
+    def random_stream(self, site: str, draw: Any = None) -> RandomStream:
         counter = self._counter if draw is None else self._counter + tf.cast(draw, tf.int64)
         return random_key(self.options.seed, site), counter, self.options.first_row
 
@@ -161,9 +173,9 @@ class ForwardPass:
         """Returns a scaled mask of `shape`, [batch, ..., width], or its vectors at `indices`."""
         # A loop's body is a graph of its own, whose tensors cannot be used outside it.
         key = tf.compat.v1.get_default_graph(), rate, dtype
-        if key not in self._stocks:
-            self._stocks[key] = stock_of_masks(*self.random_stream("stock")[:2], rate, dtype)
-        return mask_from_stock(self._stocks[key], *self.random_stream(site), shape, indices)
+        if key not in self._mask_pools:
+            self._mask_pools[key] = mask_pool(*self.random_stream("stock")[:2], rate, dtype)
+        return mask_from_pool(self._mask_pools[key], self.random_stream(site), shape, indices)
 
     def frozen(self, scope: str = "") -> Context:
         """Returns a context, without dropout or gradients, over the weights under `scope`."""

@@ -10,12 +10,16 @@ from seqsmith.data.errors import InputError
 
 @dataclass(frozen=True)
 class Mean:
-    """sum(total) / sum(weight) over every row of a step or an evaluation; 0 if the weight is 0.
+    """Reports a metric: sum(total) / sum(weight) over all rows of a step or an evaluation.
+
+    Seqsmith sums both parts over rows, micro-batches and devices and divides once, so the result
+    does not depend on the batch size. Filler rows add nothing, and a total weight of 0 gives 0.
 
     Attributes:
-        total: [batch], each row's sum.
-        weight: [batch] or a scalar: what each row counts for, such as its number of tokens.
-        transform: Applied to the quotient, as `tf.exp` is for perplexity.
+        total: Each row's sum, [batch], such as its number of correct tokens. Do not sum over rows.
+        weight: What each row counts for, [batch] or a scalar, such as its number of tokens.
+            Compute it from the batch alone, for the reason that `Loss` gives.
+        transform: A function to apply after the division, such as `tf.exp` for perplexity.
     """
 
     total: tf.Tensor
@@ -26,9 +30,17 @@ class Mean:
 
 @dataclass(frozen=True)
 class Loss(Mean):
-    """A mean that training minimises, times `coefficient`.
+    """Reports a `Mean` that training minimises. Gradients flow through `total` only.
 
-    Compute its weight from the batch alone: micro-batches need it before their forward passes.
+    Compute `weight` from the batch alone, as from a padding mask, and not from the model's output.
+    Each micro-batch's gradient is divided by the weight of the whole batch, so that weight is
+    needed first. If it depends on the model, each step costs an extra forward pass over the
+    whole batch at once, which can take the memory that micro-batches are meant to save.
+
+    Attributes:
+        coefficient: A scalar that multiplies this loss in the sum that is minimised, `loss`. The
+            value under this loss's own name is reported without it, and `transform` changes only
+            that value.
     """
 
     _: KW_ONLY
@@ -36,19 +48,24 @@ class Loss(Mean):
 
 
 class Measures:
-    """What a task measured on one batch, in a form that can be summed over anything."""
+    """Holds a task's losses and metrics for one batch, in a form that can be summed.
+
+    Attributes:
+        totals: Each mean's total, float32 [batch].
+        weights: The means' weights, float32 [batch, means].
+        next_state: The state that the task carries to the next batch, each [batch, ...].
+    """
 
     def __init__(
         self,
         means: Mapping[str, Mean],
         row_weights: tf.Tensor,
-        kept: Mapping[str, tf.Tensor] | None = None,
+        next_state: Mapping[str, tf.Tensor] | None = None,
     ) -> None:
-        """`row_weights` is float32 [batch]; a row of weight 0 adds nothing, even if it is NaN."""
+        """Weights the rows by `row_weights`, [batch]. A row of weight 0 adds nothing, even NaN."""
         _check(means, row_weights)
         self._means = dict(means)
-        self.kept = dict(kept or {})
-        """The state that the task carries to the next batch, each [batch, ...]."""
+        self.next_state = dict(next_state or {})
         self.coefficients = [m.coefficient if isinstance(m, Loss) else 0.0 for m in means.values()]
         self.losses = [i for i, mean in enumerate(means.values()) if isinstance(mean, Loss)]
 
@@ -56,17 +73,15 @@ class Measures:
             return tf.math.multiply_no_nan(tf.cast(x, tf.float32), row_weights)
 
         self.totals = [weighted(mean.total) for mean in means.values()]
-        """For each mean, float32 [batch]."""
         weights = [weighted(mean.weight) for mean in means.values()]
         self.weights = tf.stop_gradient(tf.stack(weights, 1))
-        """float32 [batch, means]."""
 
     def by_row(self) -> tf.Tensor:
-        """float32 [batch, 2, means]: totals, then weights."""
+        """Returns the totals and then the weights, as float32 [batch, 2, means]."""
         return tf.stack([tf.stack(self.totals, 1), self.weights], 1)
 
     def finish(self, sums: tf.Tensor) -> dict[str, tf.Tensor]:
-        """From `by_row` summed over all rows, [2, means], to each result and the total `loss`."""
+        """Returns each mean and the total `loss`, given `by_row` summed over rows, [2, means]."""
         quotients = tf.unstack(tf.math.divide_no_nan(sums[0], sums[1]), len(self._means))
         results = {
             name: mean.transform(value) if mean.transform else value

@@ -1,4 +1,4 @@
-"""Shapes that are static where they can be."""
+"""Tensor shapes that are static wherever they can be."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def shape_of(x: tf.Tensor) -> list[Any]:
-    """Each axis as an int if it is known, else as an int32 scalar."""
+    """Returns each axis's size: an int if it is known, or else an int32 scalar tensor."""
     if x.shape.is_fully_defined():
         return x.shape.as_list()
     sizes = tf.unstack(tf.shape(x), x.shape.rank)
@@ -14,6 +14,6 @@ def shape_of(x: tf.Tensor) -> list[Any]:
 
 
 def padded_to(x: tf.Tensor, length: int) -> tf.Tensor:
-    """[batch, time] to [batch, length], with zeros after it or else cut."""
+    """Pads x, [batch, time], with trailing zeros or truncates it, to [batch, length]."""
     x = x[:, :length]
     return tf.ensure_shape(tf.pad(x, [[0, 0], [0, length - shape_of(x)[1]]]), [x.shape[0], length])

@@ -1,4 +1,4 @@
-"""What a job must say about itself to be trained, evaluated and used."""
+"""The interface through which a model is trained, evaluated and used."""
 
 import abc
 from collections.abc import Iterable, Mapping
@@ -19,46 +19,58 @@ Prediction = Mapping[str, np.ndarray]
 
 
 class Task(abc.ABC):
-    """Features, weights, and functions of the two. It sees no optimizer, checkpoint or device.
+    """Defines a model: its features, its weights, and the losses and outputs computed from them.
 
-    Only `features`, `weights` and `measure` are required.
+    A subclass must implement `features`, `weights` and `measure`. It sees no optimizer, checkpoint
+    or device, so the same task runs in both runtimes and on a TPU.
+
+    `measure`, `predict` and `score` are traced into a graph, perhaps more than once. They get a
+    `batch` of tensors, [batch, ...], by feature name, and must read weights from the `context`,
+    create no variables, and treat each row independently, since a batch may be split or filled up.
+    `encode`, `decode` and `compare` are ordinary Python, and run on the host.
     """
 
     corpus_metrics: tuple[str, ...] = ()
-    """The names of what `compare` returns. If there are any, evaluation also predicts."""
+    """The names of the metrics that `compare` returns. With any, evaluation also runs `predict`."""
 
     @abc.abstractmethod
     def features(self) -> Mapping[str, Feature]:
-        """The arrays that make up one example."""
+        """Returns the type and shape of each array in one example, by name."""
 
     @abc.abstractmethod
     def weights(self) -> Mapping[str, Weight]:
-        """The model's variables, under their checkpoint names."""
+        """Returns the model's weights, by the names that they have in a checkpoint."""
 
     @abc.abstractmethod
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        """Losses and metrics by name. Training minimises the sum of the `Loss` entries."""
+        """Returns a batch's losses and metrics by name. Training minimises the `Loss` entries.
+
+        Their sum is reported as `loss`, so only a task's single `Loss` may have that name.
+        """
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        """Outputs for a batch without its targets. Each has the batch as its first axis."""
+        """Returns outputs by name, each [batch, ...], for a batch without its target features."""
         raise InputError(f"{type(self).__name__} cannot predict: it has no predict() method.")
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        """Like `predict`, but about the given targets."""
+        """Returns scores of the batch's targets by name, each [batch, ...], such as `log_prob`."""
         raise InputError(f"{type(self).__name__} cannot score: it has no score() method.")
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
-        """A row's features, on the host. By default, the columns of the same names."""
+        """Returns a row's features by name. By default, they are the columns of the same names.
+
+        `targets` is False for prediction, when the row may lack the target features.
+        """
         return {name: row[name] for name in needed_features(self, targets=targets)}
 
     def decode(self, prediction: Prediction) -> dict[str, Any]:
-        """One row of `predict`'s output as JSON values, on the host."""
+        """Converts one row of `predict`'s outputs, as NumPy arrays, to JSON values."""
         return {name: value.tolist() for name, value in prediction.items()}
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
-        """The `corpus_metrics`, from every row and its decoded prediction, on the host."""
+        """Returns the `corpus_metrics`, such as BLEU, given each row and its decoded prediction."""
         return {}
 
     def teacher(self) -> "Task":
-        """The task whose weights a teacher's checkpoint holds, if this one is distilled."""
+        """Returns the task that runs the teacher in distillation. Override it for a larger one."""
         return self

@@ -11,7 +11,7 @@ from seqsmith.model_fns.core.weights import ExternalWeights
 
 
 class ScopedAdam(NamedTuple):
-    """A separate Adam optimizer for the weights under `scope`."""
+    """Asks for a separate Adam optimizer for the weights under `scope`."""
 
     scope: str
     learning_rate: float
@@ -19,7 +19,7 @@ class ScopedAdam(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class StepTraits:
-    """What a step does for a task besides following its gradient. A user's task has the defaults.
+    """Lists what a step does for a task besides the update. A user's task has the defaults.
 
     Attributes:
         external_weights: Weights that `measure` reads besides its own, such as a teacher's.
@@ -44,7 +44,7 @@ class StepTraits:
 
 
 class TaskWithTraits(Task, HasDataTraits):
-    """The base of Seqsmith's own tasks. It keeps the traits out of the public class `Task`."""
+    """Adds the traits to Seqsmith's own tasks, and so keeps them out of the public `Task`."""
 
     @abc.abstractmethod
     def step_traits(self) -> StepTraits: ...

@@ -13,12 +13,21 @@ import tensorflow as tf
 from seqsmith.data.errors import InputError
 
 CARRIED = "carried_state/"
-"""Starts the name of what a task carries between steps: in a batch, and in a checkpoint."""
+"""The name prefix, in a batch and in a checkpoint, of state that is carried between steps."""
 
 
 @dataclass(frozen=True)
 class Weight:
-    """A float32 variable's shape, and the distribution that it starts from: zeros by default."""
+    """Declares a float32 variable and its initial distribution. `Weight(shape)` starts at zero.
+
+    Seqsmith creates the variable, and a task reads it with `Context.weight`. Unless a checkpoint
+    supplies it, its initial value depends only on this declaration, its name and the run's seed.
+
+    Attributes:
+        mean: The mean of the initial values. If `stddev` is 0, they all equal it.
+        stddev: Their standard deviation, for either distribution.
+        uniform: Whether they are drawn from a uniform distribution, instead of a normal one.
+    """
 
     shape: tuple[int, ...]
     _: KW_ONLY
@@ -28,13 +37,13 @@ class Weight:
 
     @classmethod
     def glorot(cls, inputs: int, outputs: int) -> "Weight":
-        """An [inputs, outputs] kernel, uniform with variance 2 / (inputs + outputs)."""
+        """Returns an [inputs, outputs] kernel, uniform with variance 2 / (inputs + outputs)."""
         return cls((inputs, outputs), stddev=math.sqrt(2 / (inputs + outputs)), uniform=True)
 
 
 @dataclass(frozen=True)
 class ExternalWeights:
-    """Weights that are never trained or saved, but read from `checkpoint` at every start.
+    """Declares weights that are never trained or saved, but read from `checkpoint` at each start.
 
     A task finds each under `scope` followed by its name in the checkpoint.
     """
@@ -45,7 +54,7 @@ class ExternalWeights:
 
 
 def random_key(seed: int, name: str) -> int:
-    """63 bits that depend on the seed and the name alone."""
+    """Returns 63 random bits that depend only on the seed and the name."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8], "big") >> 1
 
 
@@ -78,10 +87,9 @@ def create_variables(
     freeze: Sequence[str] = (),
     loaded: Container[str] = (),
 ) -> dict[str, tf.Variable]:
-    """One variable for each weight. Its first value is a function of (seed, name).
+    """Creates a variable for each weight, whose initial value depends on the seed and its name.
 
-    Args:
-        loaded: Those that the caller will fill from a checkpoint. No time is spent drawing them.
+    The caller will fill those named in `loaded` from a checkpoint, so they get no random values.
     """
     frozen = frozen_names(weights, freeze)
     variables = {}
@@ -95,7 +103,7 @@ def create_variables(
 
 
 def create_external_variables(external: ExternalWeights | None) -> dict[str, tf.Variable]:
-    """Zeros for the runtime to fill. In a graph they are local, so that no saver sees them."""
+    """Creates zero variables for the runtime to fill. In a graph, no saver sees them."""
     if external is None:
         return {}
     shapes = {external.scope + name: weight.shape for name, weight in external.weights.items()}
@@ -114,12 +122,13 @@ def zero_variable(
 
 
 def first_value(weight: Weight, seed: int, name: str, *_: Any, **__: Any) -> tf.Tensor:
-    """Passes over the further arguments that TensorFlow gives an initializer."""
-    shape, mean = tf.constant(weight.shape, tf.int32), float(weight.mean)
+    """Returns a weight's initial value, ignoring what else TensorFlow passes to an initializer."""
+    shape = tf.constant(weight.shape, tf.int32)
+    mean = float(weight.mean)
     if not weight.stddev:
         return tf.fill(shape, mean)
     key = tf.constant([random_key(seed, name), 0], tf.int64)
     if weight.uniform:
-        reach = math.sqrt(3) * weight.stddev
-        return tf.random.stateless_uniform(shape, key, mean - reach, mean + reach)
+        limit = math.sqrt(3) * weight.stddev
+        return tf.random.stateless_uniform(shape, key, mean - limit, mean + limit)
     return tf.random.stateless_normal(shape, key, mean, weight.stddev)

@@ -1,4 +1,4 @@
-"""One replica among the others, under `tf.distribute` or under TPUEstimator."""
+"""One data-parallel replica, under `tf.distribute` or under TPUEstimator."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from seqsmith.optimizers.rule import sum_over_replicas
 
 
 class Shard(NamedTuple):
-    """This replica among the others: its number, a sum over all, and what the optimizer needs."""
+    """Holds a replica's index, a function that sums over replicas, and one to wrap an optimizer."""
 
     number: tf.Tensor | int
     sum: Callable[[tf.Tensor], tf.Tensor]
@@ -19,7 +19,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def of_strategy(cls) -> "Shard":
-        """Under `tf.distribute`, where optimizers sum by themselves; or the only replica."""
+        """Returns the current or only replica of `tf.distribute`, whose optimizers do the sum."""
         number = tf.distribute.get_replica_context().replica_id_in_sync_group
         return cls(number, lambda x: sum_over_replicas([x])[0], lambda optimizer: optimizer)
 

@@ -22,7 +22,7 @@ from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED, create_external_variables
-from seqsmith.model_fns.step.carried import Carried
+from seqsmith.model_fns.step.carried import CarriedState
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.optimizers.clipping import ClippingOptimizer, tensor_norms
 from seqsmith.optimizers.config import OptimizerConfig
@@ -35,7 +35,7 @@ Variables = Mapping[str, tf.Variable]
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """All about a step but its task and its batch. `optimizer` has its defaults filled in."""
+    """Holds a step's settings, apart from its task. `optimizer` has its defaults filled in."""
 
     optimizer: OptimizerConfig
     train_steps: int | None = None
@@ -47,8 +47,8 @@ class Recipe:
     on_tpu: bool = False
 
 
-class Trained(NamedTuple):
-    """`step` (int64) counts the updates before this one; the float32 scalars describe this one."""
+class StepResult(NamedTuple):
+    """Holds an update, the int64 count of the updates before it, and its float32 scalars."""
 
     update: tf.Operation
     step: tf.Tensor
@@ -61,7 +61,7 @@ def require_device(task: Task, recipe: Recipe) -> None:
 
 
 def is_sound(scalars: Mapping[str, Any]) -> tf.Tensor:
-    """Whether a step's loss and gradient were finite."""
+    """Returns whether a step's loss and gradient were finite."""
     return tf.math.is_finite(scalars["loss"]) & tf.math.is_finite(scalars["gradient_norm"])
 
 
@@ -72,7 +72,7 @@ class Trainer:
         self._task = task
         self._traits = traits = step_traits_of(task)
         self._variables = variables
-        self._own = list(task.weights())
+        self._weight_names = list(task.weights())
         self._trainable = [name for name, variable in variables.items() if variable.trainable]
         self._step = step
         self._recipe = recipe
@@ -96,22 +96,22 @@ class Trainer:
             self._slots |= create_slots(rule, name, variables[name])
 
     def saved_variables(self) -> dict[str, tf.Variable]:
-        """All that a checkpoint holds, by name: weights, slots, carried state and the step."""
+        """Returns what a checkpoint holds, by name: weights, slots, carried state and the step."""
         carried = [CARRIED + name for name in self._traits.carried_shapes]
-        saved = {name: self._variables[name] for name in self._own + carried}
+        saved = {name: self._variables[name] for name in self._weight_names + carried}
         return saved | {"global_step": self._step} | self._slots
 
     def _learning_rate(self) -> tf.Tensor:
         recipe = self._recipe
         return learning_rate_at(read_step(self._step), recipe.optimizer, recipe.train_steps)
 
-    def train(self, batch: Batch, shard: Shard) -> Trained:
+    def train(self, batch: Batch, shard: Shard) -> StepResult:
         """Makes one update from this shard's part of the global batch."""
         recipe = self._recipe
-        batch = _checked(self._task, batch, targets=True)
-        carried = Carried(self._variables, batch, shard)
-        batch |= carried.before
-        weights, step = _read(self._variables), read_step(self._step)
+        batch = _prepare_batch(self._task, batch, targets=True)
+        carried = CarriedState(self._variables, batch, shard)
+        batch |= carried.previous
+        weights, step = _read_weights(self._variables), read_step(self._step)
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
         options = PassOptions(
             training=True,
@@ -127,9 +127,9 @@ class Trainer:
             measures, gradients = self._differentiate(
                 weights, batch, options, lambda m: shard.sum(tf.reduce_sum(m.weights, 0))
             )
-            sums, kept = tf.reduce_sum(measures.by_row(), 0), measures.kept
+            sums, state = tf.reduce_sum(measures.by_row(), 0), measures.next_state
         else:
-            measures, gradients, sums, kept = self._accumulate(weights, batch, options, shard, size)
+            measures, gradients, sums, state = self._accumulate(weights, batch, options, shard)
 
         padded = [name for name, feature in self._task.features().items() if feature.padded]
         tokens = sum(
@@ -139,11 +139,12 @@ class Trainer:
         scalars = measures.finish(shard.sum(sums))
         scalars["tokens"] = shard.sum(tf.cast(tokens, tf.float32))
         scalars["learning_rate"] = self._learning_rate()
-        scalars["parameter_norm"] = tf.norm(tensor_norms([weights[name] for name in self._own]))
-        # Or else a summary may be labelled with the step after the update.
-        with tf.control_dependencies([step, *scalars.values(), *carried.keep(kept)]):
+        norms = tensor_norms([weights[name] for name in self._weight_names])
+        scalars["parameter_norm"] = tf.norm(norms)
+        # Without this order, a summary could be labelled with the step after the update.
+        with tf.control_dependencies([step, *scalars.values(), *carried.store(state)]):
             update = self._apply(gradients, shard)
-        return Trained(update, step, scalars | self._optimizer.norms)
+        return StepResult(update, step, scalars | self._optimizer.norms)
 
     def _apply(self, gradients: list[tf.Tensor], shard: Shard) -> tf.Operation:
         pairs: dict[ClippingOptimizer, list[Any]] = {self._optimizer: []}
@@ -161,15 +162,15 @@ class Trainer:
         weights: Mapping[str, tf.Tensor],
         batch: Batch,
         options: PassOptions,
-        global_weights: Callable[[Measures], tf.Tensor],
+        denominators: Callable[[Measures], tf.Tensor],
     ) -> tuple[Measures, list[tf.Tensor]]:
-        """These rows' share of the gradient: each loss's total over its global weight."""
+        """Returns these rows' measures and gradients, each loss divided by its global weight."""
         sources = [weights[name] for name in self._trainable]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             measures = _measure(self._task, weights, batch, options)
             totals = [tf.reduce_sum(measures.totals[i]) for i in measures.losses]
-        factors = tf.math.divide_no_nan(measures.coefficients, global_weights(measures))
+        factors = tf.math.divide_no_nan(measures.coefficients, denominators(measures))
         gradients = tape.gradient(totals, sources, [factors[i] for i in measures.losses])
         if all(gradient is None for gradient in gradients):
             raise InputError("The loss depends on no trainable weight. Check measure() and freeze.")
@@ -179,54 +180,51 @@ class Trainer:
         ]
 
     def _accumulate(
-        self,
-        weights: Mapping[str, tf.Tensor],
-        batch: Batch,
-        options: PassOptions,
-        shard: Shard,
-        size: int,
+        self, weights: Mapping[str, tf.Tensor], batch: Batch, options: PassOptions, shard: Shard
     ) -> tuple[Measures, list[tf.Tensor], tf.Tensor, dict[str, tf.Tensor]]:
-        """The gradient, the summed measures and the next state, from `size` rows at a time."""
+        """Returns the measures, gradients, summed measures and next state, over micro-batches."""
+        size = self._recipe.micro_batch_size
         rows = shape_of(batch[EXAMPLE_WEIGHT])[0]
-        # Only this pass's weights are used, so the graph is pruned of its network.
+        # Only the denominators of this pass are used, so its network is pruned from the graph.
         whole = _measure(self._task, weights, batch, replace(options, recompute=False))
-        global_weights = shard.sum(tf.reduce_sum(whole.weights, 0))
+        denominators = shard.sum(tf.reduce_sum(whole.weights, 0))
 
         def add(start: tf.Tensor, totals: Any) -> tuple[Any, ...]:
             indices = start + tf.range(size)
             part = {name: tf.gather(x, tf.minimum(indices, rows - 1)) for name, x in batch.items()}
             part[EXAMPLE_WEIGHT] *= tf.cast(indices < rows, tf.float32)
-            placed = replace(options, first_row=options.first_row + start)
-            measures, more = self._differentiate(weights, part, placed, lambda _: global_weights)
-            places = tf.where(indices < rows, indices, -1)
-            kept = {
-                k: tf.math.unsorted_segment_sum(x, places, rows) for k, x in measures.kept.items()
+            shifted = replace(options, first_row=options.first_row + start)
+            measures, grads = self._differentiate(weights, part, shifted, lambda _: denominators)
+            positions = tf.where(indices < rows, indices, -1)
+            state = {
+                name: tf.math.unsorted_segment_sum(x, positions, rows)
+                for name, x in measures.next_state.items()
             }
-            added = more, tf.reduce_sum(measures.by_row(), 0), kept
+            added = grads, tf.reduce_sum(measures.by_row(), 0), state
             return start + size, tf.nest.map_structure(
                 lambda a, b: tf.ensure_shape(a + b, a.shape), totals, added
             )
 
         zeros = [tf.zeros_like(weights[name]) for name in self._trainable]
-        state = {name: tf.zeros_like(batch[name]) for name in whole.kept}
-        _, (gradients, sums, kept) = tf.while_loop(
+        zero_state = {name: tf.zeros_like(batch[name]) for name in whole.next_state}
+        _, (gradients, sums, state) = tf.while_loop(
             lambda start, *_: start < rows,
             add,
-            (0, (zeros, tf.zeros([2, len(whole.totals)]), state)),
+            (0, (zeros, tf.zeros([2, len(whole.totals)]), zero_state)),
             parallel_iterations=1,
         )
-        return whole, gradients, sums, kept
+        return whole, gradients, sums, state
 
 
 def evaluate_batch(
     task: Task, variables: Variables, batch: Batch, recipe: Recipe, shard: Shard
 ) -> Measures:
-    batch = _checked(task, batch, targets=True)
-    carried = Carried(variables, batch, shard)
-    # With one seed for all runs, any two evaluations draw alike, and can be compared.
-    options = replace(_inference(batch, recipe), seed=0)
-    measures = _measure(task, _read(variables), batch | carried.before, options)
-    with tf.control_dependencies(carried.keep(measures.kept)):
+    batch = _prepare_batch(task, batch, targets=True)
+    carried = CarriedState(variables, batch, shard)
+    # A fixed seed gives all evaluations the same random draws, so that they can be compared.
+    options = replace(_inference_options(batch, recipe), seed=0)
+    measures = _measure(task, _read_weights(variables), batch | carried.previous, options)
+    with tf.control_dependencies(carried.store(measures.next_state)):
         measures.weights = tf.identity(measures.weights)
     return measures
 
@@ -234,9 +232,9 @@ def evaluate_batch(
 def predict_batch(
     task: Task, variables: Variables, batch: Batch, recipe: Recipe, *, score: bool
 ) -> dict[str, tf.Tensor]:
-    """The task's predictions, or its scores of the batch's targets."""
-    batch = _checked(task, batch, targets=score)
-    context = Context(_read(variables), _inference(batch, recipe))
+    """Returns the task's predictions or, with `score`, its scores of the batch's targets."""
+    batch = _prepare_batch(task, batch, targets=score)
+    context = Context(_read_weights(variables), _inference_options(batch, recipe))
     outputs = dict((task.score if score else task.predict)(context, batch))
     for name, output in outputs.items():
         if not output.shape[:1].is_compatible_with(batch[EXAMPLE_WEIGHT].shape):
@@ -245,22 +243,22 @@ def predict_batch(
 
 
 def measured_names(task: Task) -> list[str]:
-    """What an evaluation would report, found without running the network."""
+    """Returns the names that an evaluation would report, without running the network."""
     traits = step_traits_of(task)
     with tf.Graph().as_default():
-        slot = tf.compat.v1.placeholder
-        weights = {name: slot(tf.float32, weight.shape) for name, weight in task.weights().items()}
-        weights |= _read(create_external_variables(traits.external_weights))
-        batch = {name: slot(f.dtype, (None, *f.shape)) for name, f in task.features().items()}
+        stub = tf.compat.v1.placeholder
+        weights = {name: stub(tf.float32, weight.shape) for name, weight in task.weights().items()}
+        weights |= _read_weights(create_external_variables(traits.external_weights))
+        batch = {name: stub(f.dtype, (None, *f.shape)) for name, f in task.features().items()}
         shapes = traits.carried_shapes
-        state = {CARRIED + name: slot(tf.float32, (None, *shapes[name])) for name in shapes}
-        batch = _checked(task, batch, targets=True) | state
+        state = {CARRIED + name: stub(tf.float32, (None, *shapes[name])) for name in shapes}
+        batch = _prepare_batch(task, batch, targets=True) | state
         measures = _measure(task, weights, batch, PassOptions())
         return list(measures.finish(tf.reduce_sum(measures.by_row(), 0)))
 
 
-def _checked(task: Task, batch: Batch, *, targets: bool) -> dict[str, tf.Tensor]:
-    """The declared features, the rows' weights, and any indices and segments of the rows."""
+def _prepare_batch(task: Task, batch: Batch, *, targets: bool) -> dict[str, tf.Tensor]:
+    """Checks a batch, and returns its features, row weights, and any indices and segment ids."""
     features = needed_features(task, targets=targets)
     given = check_batch(batch, features)
     known = [*features, *map(segments_of, features), EXAMPLE_INDEX, STREAM_START]
@@ -269,11 +267,11 @@ def _checked(task: Task, batch: Batch, *, targets: bool) -> dict[str, tf.Tensor]
     return checked | {EXAMPLE_WEIGHT: ones * tf.cast(given.get(EXAMPLE_WEIGHT, 1), tf.float32)}
 
 
-def _read(variables: Variables) -> dict[str, tf.Tensor]:
+def _read_weights(variables: Variables) -> dict[str, tf.Tensor]:
     return {k: tf.convert_to_tensor(x) for k, x in variables.items() if not k.startswith(CARRIED)}
 
 
-def _inference(batch: Batch, recipe: Recipe) -> PassOptions:
+def _inference_options(batch: Batch, recipe: Recipe) -> PassOptions:
     first_row = batch[EXAMPLE_INDEX][0] if EXAMPLE_INDEX in batch else 0
     return PassOptions(
         precision=recipe.eval_precision, on_tpu=recipe.on_tpu, seed=recipe.seed, first_row=first_row
@@ -284,8 +282,9 @@ def _measure(
     task: Task, weights: Mapping[str, tf.Tensor], batch: Batch, options: PassOptions
 ) -> Measures:
     context = Context(weights, options)
-    means, recorded = task.measure(context, batch), forward_pass(context)
-    kept = {
+    means = task.measure(context, batch)
+    recorded = forward_pass(context)
+    state = {
         CARRIED + k: tf.stop_gradient(tf.cast(x, tf.float32)) for k, x in recorded.carried.items()
     }
-    return Measures({**means, **recorded.tags}, batch[EXAMPLE_WEIGHT], kept)
+    return Measures({**means, **recorded.tags}, batch[EXAMPLE_WEIGHT], state)

@@ -1,4 +1,4 @@
-"""Getting a training step's scalars out of the device: to TensorBoard, and to the host program."""
+"""Reports a training step's scalars to TensorBoard and to the host program."""
 
 import math
 import re
@@ -9,22 +9,22 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.model_fns.core.weights import zero_variable
-from seqsmith.model_fns.step.steps import Trained, is_sound
+from seqsmith.model_fns.step.steps import StepResult, is_sound
 
 DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)?|activations/.*")
 """The names of a step's scalars that are not its task's losses and metrics."""
 
 
 class NonFiniteError(FloatingPointError):
-    """Training met a loss, gradient or weight that is NaN or infinite."""
+    """Raised when a loss, gradient or weight is NaN or infinite."""
 
 
 class Chunk(NamedTuple):
-    """What the host knows after one or more updates.
+    """Describes training to the host, after one or more updates.
 
     Attributes:
-        step: The last of those updates, counted from 0; or the first that was not finite.
-        scalars: Of that update.
+        step: The index, from 0, of the last update, or of the first that was not finite.
+        scalars: The losses, metrics and diagnostics of that update.
         snapshot: Fetches everything that a checkpoint holds, by name.
     """
 
@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
 
 
 Observer = Callable[[Chunk], bool]
-"""Called between chunks of steps. Returns whether training must stop."""
+"""A function that is called between chunks of steps, and returns whether training must stop."""
 
 
 def require_finite(chunk: Chunk) -> None:
@@ -52,20 +52,21 @@ def write_scalars(writer: Any, step: Any, scalars: Mapping[str, Any]) -> list[tf
 
 
 def summary_host_call(
-    trained: Trained, model_dir: str, *, every: int, train_steps: int | None
+    result: StepResult, model_dir: str, *, every: int, train_steps: int | None
 ) -> tuple[Callable[..., Any], list[tf.Tensor]]:
-    """A `host_call` that writes the scalars of every `every`-th step, and of the last."""
-    names = list(trained.scalars)
+    """Returns a `host_call` that writes the scalars of every `every`-th step and the last."""
+    names = list(result.scalars)
 
     def write(steps: tf.Tensor, values: tf.Tensor) -> list[tf.Tensor]:
         # There is a row for each shard, and all rows are equal.
-        step, scalars = steps[0], dict(zip(names, tf.unstack(values[0]), strict=True))
+        step = steps[0]
+        scalars = dict(zip(names, tf.unstack(values[0]), strict=True))
         due = tf.equal(step % every, 0) | tf.equal(step + 1, train_steps or 0)
         writer = tf.summary.create_file_writer(model_dir)
         with tf.summary.record_if(due), tf.name_scope(""):
             return write_scalars(writer, step, scalars)
 
-    return write, [trained.step[None], tf.stack(list(trained.scalars.values()))[None]]
+    return write, [result.step[None], tf.stack(list(result.scalars.values()))[None]]
 
 
 class ChunkHook(tf.compat.v1.train.SessionRunHook):
@@ -76,19 +77,19 @@ class ChunkHook(tf.compat.v1.train.SessionRunHook):
     """
 
     def __init__(
-        self, trained: Trained, saved: Mapping[str, tf.Variable], observer: Observer | None
+        self, result: StepResult, saved: Mapping[str, tf.Variable], observer: Observer | None
     ) -> None:
-        self._names = list(trained.scalars)
+        self._names = list(result.scalars)
         self._saved = saved
         self._observer = observer
         self._step = zero_variable("reported_step", [], tf.int64)
         self._values = zero_variable("reported_scalars", [len(self._names)])
         step, values = self._step.read_value(), self._values.read_value()
-        sound = is_sound(dict(zip(self._names, tf.unstack(values), strict=True)))
-        latest = tf.stack(list(trained.scalars.values()))
+        finite = is_sound(dict(zip(self._names, tf.unstack(values), strict=True)))
+        latest = tf.stack(list(result.scalars.values()))
         self.record = tf.group(
-            self._step.assign(tf.where(sound, trained.step, step)),
-            self._values.assign(tf.where(sound, latest, values)),
+            self._step.assign(tf.where(finite, result.step, step)),
+            self._values.assign(tf.where(finite, latest, values)),
         )
 
     def after_run(self, run_context: Any, run_values: Any) -> None:

@@ -1,4 +1,4 @@
-"""What the built-in tasks share."""
+"""The base classes of the built-in tasks."""
 
 import dataclasses
 import typing
@@ -27,13 +27,13 @@ WEIGHTLESS = "rows that add nothing to the loss"
 
 
 class Footprint(NamedTuple):
-    """What the estimate of memory must know about a task, beyond the sizes of its network.
+    """Tells the memory estimate about a task, beyond the sizes of its network.
 
     Attributes:
         has_attention: False for an LSTM.
         cached_tokens: How many tokens before its block each token of a stream attends to.
         generates: Whether its decoder, if it has one, predicts by generating text.
-        masked_tokens: From a row's length to the number of tokens whose logits an encoder computes.
+        masked_tokens: Returns, for a row's length, at how many tokens an encoder computes logits.
     """
 
     has_attention: bool = True
@@ -44,10 +44,10 @@ class Footprint(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInTask(TaskWithTraits):
-    """A task that the commands know by name. Each field is filled with the section of its type.
+    """Defines a task that the commands know by name. Each field gets the section of its type.
 
-    A subclass sets `stacks`, and may declare a `Section` of its own as a further field. The methods
-    here answer the questions of the commands, and their defaults suit a task with one input text.
+    A subclass sets `stacks`. To add a `Section` of its own as a field, it repeats the decorator.
+    The commands call the methods here, whose defaults suit a task with one input text.
 
     Attributes:
         stacks: The stacks of the Transformer that it runs: "encoder", "decoder" or both.
@@ -56,9 +56,9 @@ class BuiltInTask(TaskWithTraits):
         batch_size: Its default batch size, if that is not the usual one.
         rate_from_scratch: Its default learning rate with BERT's optimizer and no checkpoint.
         head: A weight that shows that an encoder's checkpoint was trained for this task.
-        fine_tunes_as: The default task when its checkpoints are trained further, if another.
+        fine_tunes_as: The task that fine-tunes its checkpoints by default, if not this one.
         is_text_to_text: Whether it reads a text and writes one, as `pair` describes them.
-        truncates: Whether it cuts a long row at `data.max_input_len`.
+        truncates: Whether it truncates a long row at `data.max_input_len`.
     """
 
     vocabulary: Vocabulary
@@ -152,7 +152,7 @@ class BuiltInTask(TaskWithTraits):
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratingTask(BuiltInTask):
-    """Trains a decoder on the next token, and predicts by writing text."""
+    """Trains a decoder on the next token, and predicts by generating text."""
 
     loss: LossConfig
     decoding: DecodeConfig
@@ -169,7 +169,7 @@ class GeneratingTask(BuiltInTask):
 
 
 def loss_weights(batch: Batch) -> tf.Tensor | float:
-    """[batch], from `data.weight_column`; or 1."""
+    """Returns each row's loss factor from `data.weight_column`, [batch], or 1 without one."""
     return batch.get(_WEIGHT, 1.0)
 
 

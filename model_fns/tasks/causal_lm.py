@@ -1,7 +1,7 @@
 """Left-to-right modelling of separate sequences, such as proteins, by a decoder alone.
 
-`inputs` is int32 [batch, time]: ids, end-of-sequence unless they were cut short, then zeros. To
-`predict`, it is a prompt, which has no end.
+`inputs` is int32 [batch, time]: ids, end-of-sequence unless they were truncated, then zeros. For
+`predict`, it is a prompt, which has no end-of-sequence.
 """
 
 from collections.abc import Mapping
@@ -38,7 +38,8 @@ class CausalLMTask(GeneratingTask):
         return transformer_weights(self.model)
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
-        ids, limit = self.vocabulary.encode(*self.texts(row, self.data)), self.data.max_input_len
+        ids = self.vocabulary.encode(*self.texts(row, self.data))
+        limit = self.data.max_input_len
         count_unknown(row, ids, self.vocabulary)
         if targets:
             row.count("inputs truncated", len(ids) >= limit)
@@ -60,8 +61,10 @@ class CausalLMTask(GeneratingTask):
         return next_token_scores(Transformer(context, self.model).decode(tokens, None), tokens.ids)
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        config, length, prompt = self.decoding, self.data.max_input_len, batch["inputs"]
-        network, rows = Transformer(context, self.model), shape_of(prompt)[0]
+        config, length = self.decoding, self.data.max_input_len
+        network = Transformer(context, self.model)
+        prompt = batch["inputs"]
+        rows = shape_of(prompt)[0]
         decoder = IncrementalDecoder(network, rows, beams=config.beam_size, length=length)
         most = min(config.max_decode_len or length, length)
         return continued(context, decoder, prompt, config, most=most, length=length)

@@ -1,4 +1,4 @@
-"""Which columns of a row a built-in task reads, before any vocabulary is applied."""
+"""Which columns a built-in task reads, and how it reads them as text or as token ids."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Content = str | tuple[int, ...]
 
 
 class Target(NamedTuple):
-    """What kind of target a task learns, and a function that reads one from (row, column)."""
+    """Names the kind of target that a task learns, with a function of (row, column) to read one."""
 
     kind: Literal["text", "label", "number", "token labels"]
     read: Callable[[Row, str], Content | float]
@@ -28,16 +28,16 @@ class DataConfig(Section):
 
     inputs_column: str = setting("inputs", "Column of the text to read. A list is joined.")
     targets_column: str = setting(
-        "targets", "Column of the label, or of the text to write, where a list is references."
+        "targets", "Column of the label or the target text. A list is several references."
     )
     pair_column: str | None = setting(None, "Column of a second text, for an encoder's tasks.")
     weight_column: str | None = setting(None, "Column of a factor for each example's loss.")
-    prefix: str = setting("", "Put before every input, such as 'summarize: '.")
+    prefix: str = setting("", "Text put before every input, such as 'summarize: '.")
     max_input_len: int = setting(512, "Tokens kept of an input.", least=2, most=MAX_LENGTH)
     max_target_len: int = setting(128, "Tokens kept of a target.", least=2, most=MAX_LENGTH)
 
     def inputs_in(self, row: Row) -> str:
-        """What this row calls the column of inputs. Plain text files have no header."""
+        """Returns this row's name for the input column. Plain text files have no header."""
         return column_in(row, self.inputs_column, 0)
 
     def targets_in(self, row: Row) -> str:
@@ -45,6 +45,7 @@ class DataConfig(Section):
 
 
 def whole_numbers(row: Row, column: str, below: int) -> list[int]:
+    """Returns a column as a list of integers, and checks that each is from 0 to `below` - 1."""
     value = row[column]
     items = list(value) if isinstance(value, list | tuple) else [value]
     if stray := [x for x in items if not (isinstance(x, int) and 0 <= x < below)]:
@@ -56,7 +57,7 @@ def whole_numbers(row: Row, column: str, below: int) -> list[int]:
 
 
 class TextPair:
-    """Ids are given without end-of-sequence, and the input's text without the prefix."""
+    """Reads a row's input and targets as text (no prefix) or as ids (no end-of-sequence)."""
 
     def __init__(self, row: Row, config: DataConfig, vocabulary: Vocabulary) -> None:
         self._row = row
@@ -81,7 +82,7 @@ class TextPair:
         return self._vocabulary.encode(self._prefix + self.input_text())
 
     def target_ids(self) -> list[int]:
-        """Of the first reference."""
+        """Returns the ids of the first reference."""
         if self._has_ids:
             return self._ids(self._targets)
         return self._vocabulary.encode(self.references()[0])

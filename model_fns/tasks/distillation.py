@@ -26,24 +26,24 @@ class DistillConfig(Section):
     section = "distill"
 
     teacher: str | None = setting(None, "A model directory, checkpoint, folder or hf:OWNER/NAME.")
-    teacher_config: str | None = setting(None, "As warm_start.model_config, for the teacher.")
+    teacher_config: str | None = setting(None, "The teacher's JSON, like warm_start.model_config.")
     teacher_vocab: str | None = setting(None, "The teacher's vocabulary, if it has none beside it.")
     task_balance: float = setting(
-        0.5, "The share of the task's own loss. The rest is the teacher's.", least=0, most=1
+        0.5, "Weight of the task's own loss. Distillation gets 1 minus this.", least=0, most=1
     )
     temperature: float = setting(2.0, "Divides both models' logits.", least=0.01, most=100)
 
 
-def divergence(student: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
-    """KL(teacher || student) of the softened logits: [..., classes] twice, to [...]."""
-    wanted = tf.nn.log_softmax(tf.stop_gradient(teacher) / temperature)
-    shares = tf.exp(wanted)
-    entropy = -tf.reduce_sum(tf.math.multiply_no_nan(wanted, shares), -1)
-    return tf.nn.softmax_cross_entropy_with_logits(shares, student / temperature) - entropy
+def kl_divergence(student: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
+    """Returns KL(teacher || student), [...], from logits [..., classes] at a temperature."""
+    log_probs = tf.nn.log_softmax(tf.stop_gradient(teacher) / temperature)
+    probs = tf.exp(log_probs)
+    entropy = -tf.reduce_sum(tf.math.multiply_no_nan(log_probs, probs), -1)
+    return tf.nn.softmax_cross_entropy_with_logits(probs, student / temperature) - entropy
 
 
 class Distillation(Wrapper):
-    """The student, with one more loss. Its checkpoints and predictions are the student's alone."""
+    """Adds a distillation loss. Checkpoints and predictions are those of the student alone."""
 
     def __init__(
         self, student: Task, teacher: Task, checkpoint: str, config: DistillConfig
@@ -64,23 +64,23 @@ class Distillation(Wrapper):
         self._teacher.measure(teacher_context, {**batch, **state})
         student.carried.update({_SCOPE + name: x for name, x in teacher.carried.items()})
         widths = [marked.logits.shape[-1] for marked in student.logits]
-        theirs = [marked.logits.shape[-1] for marked in teacher.logits]
+        teacher_widths = [marked.logits.shape[-1] for marked in teacher.logits]
         if not widths:
             raise InputError(
                 f"{type(self.inner).__name__} has no logits to distil. "
                 "A regressor has none; a task of your own must call context.mark_logits()."
             )
-        if widths != theirs:
+        if widths != teacher_widths:
             raise InputError(
-                f"The student has logits over {widths} classes, and the teacher over {theirs}. "
-                "Give both the same labels, or the same model.vocab_size."
+                f"The student has logits over {widths} classes, and the teacher over "
+                f"{teacher_widths}. Give both the same labels, or the same model.vocab_size."
             )
         total = weight = 0.0
-        for (logits, mask, to_batch), wanted in zip(student.logits, teacher.logits, strict=True):
-            inner = list(range(1, mask.shape.rank))
-            gaps = to_batch(divergence(logits, wanted.logits, temperature))
-            total += tf.reduce_sum(gaps * mask, inner)
-            weight += tf.reduce_sum(mask, inner)
+        for (logits, mask, to_batch), target in zip(student.logits, teacher.logits, strict=True):
+            axes = list(range(1, mask.shape.rank))
+            kl = to_batch(kl_divergence(logits, target.logits, temperature))
+            total += tf.reduce_sum(kl * mask, axes)
+            weight += tf.reduce_sum(mask, axes)
         soft = Loss(total, weight, coefficient=(1 - balance) * temperature**2)
         return means | {"distillation_loss": soft}
 

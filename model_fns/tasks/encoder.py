@@ -1,4 +1,4 @@
-"""What the tasks of an encoder share: reading a text, a pair or a record of BERT's."""
+"""The base of the encoder tasks, which read a text, a pair of texts or a BERT record."""
 
 import functools
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MIN_INPUT_LEN = 5
 
 
 class EncoderTask(BuiltInTask):
-    """Puts heads on `network`, whose features it takes."""
+    """Puts heads on the encoder `network`, and uses that encoder's features."""
 
     stacks = ("encoder",)
 

@@ -37,13 +37,13 @@ from seqsmith.model_fns.tasks.labels import (
 
 @dataclass(frozen=True, kw_only=True)
 class LabellingTask(EncoderTask):
-    """`label` is int32 [batch], an index into `heads.labels`; `value` is float32 [batch]."""
+    """Learns `label`, int32 [batch] indices of `heads.labels`, and/or `value`, float32 [batch]."""
 
     heads: HeadsConfig
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
-        """From `label`, `value` or both to the column that holds it."""
+        """Returns the column of each target that the task has: `label`, `value` or both."""
         raise NotImplementedError
 
     @classmethod
@@ -60,9 +60,10 @@ class LabellingTask(EncoderTask):
 
     def stale_heads(self, before: Mapping[str, Any]) -> list[str]:
         # Even in the same shape, a head for other classes or other units would only mislead.
-        stale, scale = [], (self.heads.value_mean, self.heads.value_scale)
+        stale = []
         if "label" in self._columns and self.heads.labels != before.get("heads.labels"):
             stale.append("classifier")
+        scale = self.heads.value_mean, self.heads.value_scale
         old_scale = before.get("heads.value_mean"), before.get("heads.value_scale")
         if "value" in self._columns and scale != old_scale:
             stale.append("regressor")
@@ -120,7 +121,7 @@ class LabellingTask(EncoderTask):
         return targets
 
     def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
-        """float32: `logits`, [batch, classes], and `value`, [batch], as far as it has each."""
+        """Returns the heads' float32 outputs: `logits`, [batch, classes], and `value`, [batch]."""
         pooling = self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
         x = heads.pooled(context, self.network.encode(context, batch), batch["input_mask"], pooling)
         x = context.dropout(x, self.model.dropout, "pooler")
@@ -159,19 +160,19 @@ class LabellingTask(EncoderTask):
     def decode(self, prediction: Prediction) -> dict[str, Any]:
         if "label" not in prediction:
             return {"prediction": float(prediction["value"])}
-        shares = dict(zip(self.heads.labels, prediction["probabilities"].tolist(), strict=True))
-        result = {"prediction": self.heads.labels[prediction["label"]], "probabilities": shares}
+        probs = dict(zip(self.heads.labels, prediction["probabilities"].tolist(), strict=True))
+        result = {"prediction": self.heads.labels[prediction["label"]], "probabilities": probs}
         return result | ({"value": float(prediction["value"])} if "value" in prediction else {})
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         classes, values = [], []
         for row, result in results:
-            wanted = self._targets(row)
-            if "label" in wanted:
+            expected = self._targets(row)
+            if "label" in expected:
                 predicted = self.heads.indices[normalized_label(result["prediction"])]
-                classes.append((int(wanted["label"]), predicted))
-            if "value" in wanted:
-                values.append((wanted["value"], result.get("value", result["prediction"])))
+                classes.append((int(expected["label"]), predicted))
+            if "value" in expected:
+                values.append((expected["value"], result.get("value", result["prediction"])))
         metrics = classification_metrics(classes, len(self.heads.labels)) if classes else {}
         return metrics | (regression_metrics(values) if values else {})
 

@@ -14,7 +14,7 @@ from seqsmith.data.settings import Section, Settings, setting
 log = logging.getLogger(__name__)
 
 MAX_LABELS = 100_000
-# Spreadsheets and pandas turn a whole number into this.
+# Spreadsheets and pandas write the whole number 1 as 1.0 or 1,00.
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
 
 
@@ -25,18 +25,20 @@ class HeadsConfig(Section):
     section = "heads"
 
     labels: tuple[str, ...] = setting((), "The classes. Default: the training data's, sorted.")
-    regression_column: str | None = setting(None, "Numbers that a classifier predicts as well.")
+    regression_column: str | None = setting(None, "Column of numbers to predict beside a class.")
     classification_weight: float = setting(1.0, "Multiplies the cross-entropy.", least=0)
     regression_weight: float = setting(1.0, "Multiplies the squared error.", least=0)
     value_mean: float | None = setting(
         None, "Added to the regression head's output. Default: the training data's mean."
     )
     value_scale: float | None = setting(
-        None, "Multiplies it first. Default: their standard deviation.", least=1e-30
+        None,
+        "Multiplies that head's output first. Default: the data's standard deviation.",
+        least=1e-30,
     )
     pooling: str | None = setting(
         None,
-        "What stands for a text. Default: its first token if that is [CLS], else their mean.",
+        "How token vectors are pooled. Default: first if the text starts with [CLS], else mean.",
         choices=("first", "mean"),
     )
 
@@ -46,7 +48,6 @@ class HeadsConfig(Section):
             raise InputError('heads.labels needs two or more different names, as ["no","yes"].')
 
     def index_of(self, row: Row, column: str) -> int:
-        """Of the row's label among `labels`."""
         label = label_of(row, column)
         if label not in self.indices:
             raise row.error(
@@ -64,11 +65,12 @@ def normalized_label(label: str) -> str:
     label = " ".join(label.split())
     if label.lower() in ("true", "false"):
         return label.lower()
-    return whole[1] or whole[2] if (whole := _WHOLE.fullmatch(label)) else label
+    whole = _WHOLE.fullmatch(label)
+    return (whole[1] or whole[2]) if whole else label
 
 
 def label_of(row: Row, column: str) -> str:
-    """A name, a number or a truth value, as text."""
+    """Returns the row's label, which may be a name, a number or a boolean, as normalised text."""
     value = row[column]
     label, *others = [str(value)] if isinstance(value, bool) else row.texts(column)
     if others or not label.strip():
@@ -104,13 +106,15 @@ def target_statistics(data: Data, column: str, inherited: HeadsConfig) -> Settin
 
     They are left out if the checkpoint's are close, so that its regression head is kept.
     """
-    # Welford's method loses nothing to a large mean.
+    # Welford's method stays accurate when the mean is large.
     count, mean, squares = 0, 0.0, 0.0
     for value in map_rows(lambda row: row.number(column_in(row, column, 1)), data):
-        before, count = mean, count + 1
+        before = mean
+        count += 1
         mean += (value - before) / count
         squares += (value - before) * (value - mean)
-    scale, old = math.sqrt(squares / (count or 1)) or 1.0, inherited.value_scale
+    scale = math.sqrt(squares / (count or 1)) or 1.0
+    old = inherited.value_scale
     if old and abs(mean - (inherited.value_mean or 0)) < old and old / 2 < scale < 2 * old:
         return {}
     return {"heads.value_mean": mean, "heads.value_scale": scale}

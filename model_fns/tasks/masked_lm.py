@@ -1,7 +1,7 @@
-"""Masked language modelling, with BERT's next-sentence loss. B batch, T time, P predictions.
+"""Masked language modelling, with BERT's next-sentence loss.
 
-A row that brings `masked_lm_positions`, `masked_lm_ids` and `masked_lm_weights`, as BERT's records
-do, keeps its masks. Any other is given new ones.
+A row that has `masked_lm_positions`, `masked_lm_ids` and `masked_lm_weights`, as BERT's records
+do, keeps its masks. Any other row gets random masks.
 """
 
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ from seqsmith.model_fns.tasks.columns import whole_numbers
 from seqsmith.model_fns.tasks.encoder import EncoderTask
 
 NEXT_SENTENCE = "next_sentence_labels"
-_GIVEN = {"masked_lm_positions": "int32", "masked_lm_ids": "int32", "masked_lm_weights": "float32"}
+_STORED = {"masked_lm_positions": "int32", "masked_lm_ids": "int32", "masked_lm_weights": "float32"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class MaskedLMTask(EncoderTask):
         masking.require_mask_token(self.vocabulary)
 
     @property
-    def most_masks(self) -> int:
+    def max_masks(self) -> int:
         return self.masking.predictions(self.data.max_input_len)
 
     @classmethod
@@ -56,12 +56,12 @@ class MaskedLMTask(EncoderTask):
         return {"masking.next_sentence": has_labels and (training or config.masking.next_sentence)}
 
     def footprint(self) -> Footprint:
-        return Footprint(masked_tokens=lambda n: min(self.masking.rate * n, self.most_masks))
+        return Footprint(masked_tokens=lambda n: min(self.masking.rate * n, self.max_masks))
 
     def features(self) -> Mapping[str, Feature]:
         features = self.network.features() | {
-            name: Feature(dtype, (self.most_masks,), padded=True, target=True)
-            for name, dtype in _GIVEN.items()
+            name: Feature(dtype, (self.max_masks,), padded=True, target=True)
+            for name, dtype in _STORED.items()
         }
         if self.masking.next_sentence:
             features[NEXT_SENTENCE] = Feature("int32", (1,), target=True)
@@ -77,14 +77,14 @@ class MaskedLMTask(EncoderTask):
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         if not targets:
             length = self.data.max_input_len
-            network = TextEncoder(self.vocabulary, self.model, length, self._with_written_masks)
+            network = TextEncoder(self.vocabulary, self.model, length, self._encode_with_masks)
             inputs = self.encode_inputs(row, network)
             masks = inputs["input_ids"].count(self.vocabulary.mask_id or -1)
             self._require_room(row, masks)
             row.count("inputs without [MASK]", not masks)
             return inputs
         inputs = self.encode_inputs(row)
-        encoded = {**inputs, **self._given_masks(row, len(inputs["input_ids"]))}
+        encoded = {**inputs, **self._read_masks(row, len(inputs["input_ids"]))}
         if self.masking.next_sentence:
             encoded[NEXT_SENTENCE] = whole_numbers(row, NEXT_SENTENCE, 2)
         return {**encoded, **self.encode_weight(row)}
@@ -92,33 +92,33 @@ class MaskedLMTask(EncoderTask):
     def data_traits(self) -> DataTraits:
         return replace(super().data_traits(), scored_text="inputs")
 
-    def _with_written_masks(self, text: str) -> list[int]:
-        parts = map(self.vocabulary.encode, text.split("[MASK]"))
-        return [i for part in parts for i in (self.vocabulary.mask_id or 0, *part)][1:]
+    def _encode_with_masks(self, text: str) -> list[int]:
+        ids, *parts = map(self.vocabulary.encode, text.split("[MASK]"))
+        return ids + [i for part in parts for i in (self.vocabulary.mask_id or 0, *part)]
 
-    def _given_masks(self, row: Row, length: int) -> dict[str, list[Any]]:
+    def _read_masks(self, row: Row, length: int) -> dict[str, list[Any]]:
         if "masked_lm_positions" not in row:
-            return {name: [] for name in _GIVEN}
+            return {name: [] for name in _STORED}
         positions = whole_numbers(row, "masked_lm_positions", length)
         labels = whole_numbers(row, "masked_lm_ids", self.vocabulary.size)
         weights = row["masked_lm_weights"]
         weights = weights if isinstance(weights, list | tuple) else [weights]
         if not len(positions) == len(labels) == len(weights):
-            raise row.error(f"{', '.join(_GIVEN)} must be equally long.")
+            raise row.error(f"{', '.join(_STORED)} must be equally long.")
         kept = [index for index, weight in enumerate(weights) if weight != 0]
         self._require_room(row, len(kept))
         columns = ([x[index] for index in kept] for x in (positions, labels, weights))
-        return dict(zip(_GIVEN, columns, strict=True))
+        return dict(zip(_STORED, columns, strict=True))
 
     def _require_room(self, row: Row, masks: int) -> None:
-        if masks > self.most_masks:
+        if masks > self.max_masks:
             raise row.error(f"it has {masks} masks. Pass --set masking.max_predictions={masks}.")
 
-    def _given(self, batch: Batch) -> Masked:
-        return Masked(batch["input_ids"], *(padded_to(batch[n], self.most_masks) for n in _GIVEN))
+    def _stored_masks(self, batch: Batch) -> Masked:
+        return Masked(batch["input_ids"], *(padded_to(batch[n], self.max_masks) for n in _STORED))
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        given, real = self._given(batch), batch["input_mask"]
+        given, real = self._stored_masks(batch), batch["input_mask"]
         drawn = masking.draw_masks(
             context, given.ids, real, self.vocabulary, self.masking, self.data.max_input_len
         )
@@ -132,26 +132,27 @@ class MaskedLMTask(EncoderTask):
         if self.masking.next_sentence:
             pooled = heads.pooled(context, encoded, real, "first")
             logits = heads.linear(context, pooled, "next_sentence")
-            wanted = batch[NEXT_SENTENCE][:, 0]
-            nll = tf.nn.sparse_softmax_cross_entropy_with_logits(wanted, logits)
+            labels = batch[NEXT_SENTENCE][:, 0]
+            nll = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
             means["next_sentence_loss"] = Loss(factors * nll)
-            means["next_sentence_accuracy"] = Mean(tf.equal(tf.argmax(logits, 1, tf.int32), wanted))
+            means["next_sentence_accuracy"] = Mean(tf.equal(tf.argmax(logits, 1, tf.int32), labels))
         return means
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        """For each [MASK] in order, [B, P]: the likeliest id and its probability; then zeros."""
+        """Returns the likeliest id at each [MASK] and its probability, [batch, masks], 0-padded."""
         is_mask = tf.cast(tf.equal(batch["input_ids"], self.vocabulary.mask_id), tf.int32)
         length = self.data.max_input_len
         ranks = padded_to(is_mask, length) * tf.range(length, 0, -1)
-        ranks, positions = tf.math.top_k(ranks, self.most_masks)
-        used, encoded = tf.sign(ranks), self.network.encode(context, batch)
+        ranks, positions = tf.math.top_k(ranks, self.max_masks)
+        used = tf.sign(ranks)
+        encoded = self.network.encode(context, batch)
         logits, grid, _ = heads.masked_lm_logits(
             context, self.model, encoded, positions * used, used
         )
-        shares = grid.to_batch(tf.reduce_max(tf.nn.softmax(logits), -1))
+        probs = grid.to_batch(tf.reduce_max(tf.nn.softmax(logits), -1))
         return {
             "ids": used * grid.to_batch(tf.argmax(logits, -1, tf.int32)),
-            "probabilities": tf.cast(used, tf.float32) * shares,
+            "probabilities": tf.cast(used, tf.float32) * probs,
         }
 
     def decode(self, prediction: Prediction) -> dict[str, Any]:
@@ -162,23 +163,23 @@ class MaskedLMTask(EncoderTask):
         }
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        """The pseudo-log-likelihood: each token masked in turn, so one pass for each place."""
-        given, real = self._given(batch), batch["input_mask"]
+        """Returns the pseudo-log-likelihood, masking each position in turn in a pass of its own."""
+        given, real = self._stored_masks(batch), batch["input_mask"]
         rows, time = shape_of(real)
         hits = tf.equal(given.positions[..., None], tf.range(time)) & (given.weights > 0)[..., None]
-        hidden = tf.reduce_max(tf.where(hits, given.labels[..., None], -1), 1)
-        ids = tf.where(hidden >= 0, hidden, given.ids)
+        originals = tf.reduce_max(tf.where(hits, given.labels[..., None], -1), 1)
+        ids = tf.where(originals >= 0, originals, given.ids)
         scored = tf.cast(masking.is_maskable(ids, real, self.vocabulary), tf.int32)
 
         def add(t: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            place = tf.fill([rows, 1], t)
-            used, wanted = (tf.gather(x, place, batch_dims=1) for x in (scored, ids))
+            position = tf.fill([rows, 1], t)
+            used, labels = (tf.gather(x, position, batch_dims=1) for x in (scored, ids))
             shown = tf.where(tf.equal(tf.range(time), t), self.vocabulary.mask_id, ids)
             # Rows that have ended count as padding, which a CPU skips.
             inputs = {**batch, "input_ids": shown, "input_mask": real * used}
             encoded = self.network.encode(context, inputs)
-            logits, grid, _ = heads.masked_lm_logits(context, self.model, encoded, place, used)
-            nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(wanted)))
+            logits, grid, _ = heads.masked_lm_logits(context, self.model, encoded, position, used)
+            nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(labels)))
             total -= losses.sum_where(tf.cast(used, tf.float32), nll)
             return t + 1, tf.ensure_shape(total, real.shape[:1])
 

@@ -1,4 +1,4 @@
-"""Pre-training a seq2seq model on plain documents, by writing back what was hidden of them."""
+"""Pre-training of a seq2seq model on plain documents, by generating their masked parts."""
 
 import abc
 import zlib
@@ -25,25 +25,25 @@ _PEGASUS_HYBRID_IDS = {"random": 5, "lead": 6, "rouge": 7}
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainConfig(Section):
-    """What `--task gap_sentences` and `--task span_corruption` hide of a document."""
+    """What `--task gap_sentences` and `--task span_corruption` mask in a document."""
 
     section = "pretrain"
 
     copies: int = setting(
-        1, "Training examples of each document, each with draws of its own.", least=1, most=1000
+        1, "Training examples per document, each masked differently.", least=1, most=1000
     )
     strategy: str = setting(
         "dynamic_rouge", "How gap sentences are chosen.", choices=(*STRATEGIES, "hybrid")
     )
-    sentence_ratio: float = setting(0.45, "The share of sentences chosen.", least=0, most=1)
-    keep_rate: float = setting(0.1, "How often a chosen one stays in the input.", least=0, most=1)
-    noise_density: float = setting(0.15, "The share of tokens in spans.", least=0.001, most=0.99)
-    mean_span: float = setting(3.0, "Tokens in a span.", least=1)
+    sentence_ratio: float = setting(0.45, "Fraction of sentences chosen.", least=0, most=1)
+    keep_rate: float = setting(0.1, "Chance that a gap sentence stays unmasked.", least=0, most=1)
+    noise_density: float = setting(0.15, "Fraction of tokens in spans.", least=0.001, most=0.99)
+    mean_span: float = setting(3.0, "Mean number of tokens in a span.", least=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainingTask(Seq2SeqTask):
-    """Its draws depend on the text and the copy alone. `predict` reads a text as it is given."""
+    """Masks a document by draws seeded by its text and copy number. `predict` masks nothing."""
 
     pretrain: PretrainConfig
 
@@ -65,7 +65,7 @@ class PretrainingTask(Seq2SeqTask):
     def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
     ) -> tuple[list[int], list[int]]:
-        """The input's ids, at most `room`, and the target's. Neither has end-of-sequence."""
+        """Returns the input's ids, at most `room`, and the target's, without end-of-sequence."""
 
     def pair(self, row: Row) -> TextPair:
         # NumPy promises that this generator's stream never changes, which resuming relies on.
@@ -122,8 +122,9 @@ class GapSentencesTask(PretrainingTask):
         if strategy == "hybrid":
             strategy = str(random.choice(list(_PEGASUS_HYBRID_IDS)))
             inputs += [_PEGASUS_HYBRID_IDS[strategy]] if self.vocabulary.shift else []
-        # Only what fits is chosen from, so no target lacks its gap.
-        texts, room = sentences(_document(row, self.data)), room - len(inputs)
+        # Only sentences that fit the input are candidates, so every target sentence has its gap.
+        texts = sentences(_document(row, self.data))
+        room -= len(inputs)
         pieces: list[list[int]] = []
         for text in texts:
             ids = self.vocabulary.encode(text)
@@ -137,7 +138,7 @@ class GapSentencesTask(PretrainingTask):
         counts = [Counter(w for w in words(text) if w not in ENGLISH_STOP_WORDS) for text in texts]
         chosen = choose_sentences(counts, strategy, self.pretrain.sentence_ratio, random)
         wanted = len(chosen)
-        while chosen[1:] and sum(len(pieces[n]) for n in chosen) >= self.data.max_target_len:
+        while len(chosen) > 1 and sum(len(pieces[n]) for n in chosen) >= self.data.max_target_len:
             del chosen[random.randint(len(chosen))]
         row.count("documents with fewer gaps, to fit --max_target_len", len(chosen) < wanted)
         for number, ids in enumerate(pieces):

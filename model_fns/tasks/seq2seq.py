@@ -1,4 +1,4 @@
-"""Text to text.
+"""The text-to-text task of an encoder and a decoder.
 
 `inputs` and `targets` are int32 [batch, time]: token ids, then end-of-sequence (1), then padding
 (0); BigBird's inputs have no end-of-sequence. A packed row has several examples, one after another.
@@ -109,20 +109,21 @@ class Seq2SeqTask(GeneratingTask):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         pair = self.pair(row)
-        texts, whole = {"inputs": pair.input_text()}, {"inputs": pair.input_ids()}
+        texts = {"inputs": pair.input_text()}
+        full_ids = {"inputs": pair.input_ids()}
         if targets:
             texts["targets"], *others = pair.references()
-            whole["targets"] = pair.target_ids()
+            full_ids["targets"] = pair.target_ids()
             row.count("rows with several references", bool(others))
             row.count("targets equal to inputs", texts["targets"] == texts["inputs"])
         encoded = {}
-        for name, ids in whole.items():
+        for name, ids in full_ids.items():
             end = [] if name == "inputs" and self.vocabulary.is_bigbird else [EOS]
             limit = self.data.max_input_len if name == "inputs" else self.data.max_target_len
             encoded[name] = ids[: limit - len(end)] + end
             row.count(f"{name} truncated", len(ids) + len(end) > limit)
             row.count(f"{name} empty", not texts[name].strip())
-        count_unknown(row, [i for ids in whole.values() for i in ids], self.vocabulary)
+        count_unknown(row, [i for ids in full_ids.values() for i in ids], self.vocabulary)
         return encoded
 
     def data_traits(self) -> DataTraits:
@@ -140,7 +141,7 @@ class Seq2SeqTask(GeneratingTask):
         return means | added
 
     def _masked_lm(self, context: Context, inputs: Tokens) -> dict[str, Mean]:
-        """A pass of the encoder of its own, so that the decoder still sees the whole input."""
+        """Returns the masked-LM loss from a separate pass, so the decoder sees unmasked inputs."""
         config, length = self.masking, self.data.max_input_len
         masked = masking.draw_masks(
             context, inputs.ids, inputs.segments, self.vocabulary, config, length
@@ -163,10 +164,10 @@ class Seq2SeqTask(GeneratingTask):
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
         metrics = TextMetrics()
         for number, (row, result) in enumerate(results):
-            wanted = self.pair(row).references()
-            metrics.add(result["prediction"], wanted, cut_off=result["cut_off"])
+            text, references = result["prediction"], self.pair(row).references()
+            metrics.add(text, references, cut_off=result["cut_off"])
             if number < _SAMPLES_SHOWN:
-                log.info("  predicted %.300r\n  reference %.300r", result["prediction"], wanted[0])
+                log.info("  predicted %.300r\n  reference %.300r", text, references[0])
         return metrics.results()
 
     def _logits(self, context: Context, batch: Batch) -> Output:

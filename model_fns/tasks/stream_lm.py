@@ -1,8 +1,8 @@
 """Language modelling over a corpus that runs on from row to row.
 
-`inputs` and `targets` are int32 [batch, time]. Each line is read as end-of-sequence and then its
-ids, and its targets are its ids and then end-of-sequence; or else its labels. A target of 0 counts
-for nothing. `score` and `predict` take each row alone.
+`inputs` and `targets` are int32 [batch, time]. A line's inputs are end-of-sequence and then its
+ids. Its targets are its ids and then end-of-sequence, or its labels if it has any. A target of 0
+is ignored. `score` and `predict` read each row alone, without carried state.
 """
 
 import functools
@@ -81,7 +81,8 @@ class StreamLMTask(GeneratingTask):
     def data_defaults(
         cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
     ) -> Settings:
-        first, has_labels = next(read_rows(data), None), bool(config.lm.labels)
+        first = next(read_rows(data), None)
+        has_labels = bool(config.lm.labels)
         if first is None:
             return {"lm.labels": has_labels}
         has_header = state_of(first).has_header
@@ -96,7 +97,7 @@ class StreamLMTask(GeneratingTask):
         return {"lm.labels": has_labels}
 
     def input_length(self, inputs: Sequence[Content], tokens: int) -> int:
-        return len(self._joined(lines_of(f"{self.data.prefix}{inputs[0]}")))
+        return len(self._encode_lines(lines_of(f"{self.data.prefix}{inputs[0]}")))
 
     def footprint(self) -> Footprint:
         return Footprint(self.lm.network != "lstm", self.lm.span, generates=not self.lm.labels)
@@ -114,20 +115,21 @@ class StreamLMTask(GeneratingTask):
 
     def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
         lines = lines_of(self.data.prefix + row.text(self.data.inputs_in(row)))
-        inputs = self._joined(lines)
+        inputs = self._encode_lines(lines)
         count_unknown(row, inputs, self.vocabulary)
         if not targets:
             return {"inputs": inputs}
-        wanted = self._labels(row, inputs) if self.lm.labels else [*inputs[1:], EOS]
-        # Spread over the tokens, so that a block has its share wherever it is cut.
-        each = sum(len(line) + 1 for line in lines) / len(inputs)
-        return {"inputs": inputs, "targets": wanted, "characters": [each] * len(inputs)}
+        target_ids = self._labels(row, inputs) if self.lm.labels else [*inputs[1:], EOS]
+        # Characters are spread evenly over the tokens, since a block may end anywhere in the row.
+        per_token = sum(len(line) + 1 for line in lines) / len(inputs)
+        return {"inputs": inputs, "targets": target_ids, "characters": [per_token] * len(inputs)}
 
-    def _joined(self, lines: list[str]) -> list[int]:
+    def _encode_lines(self, lines: list[str]) -> list[int]:
         return [token for line in lines for token in (EOS, *self.vocabulary.encode(line))]
 
     def _labels(self, row: Row, inputs: list[int]) -> list[int]:
-        labels = self._joined(lines := lines_of(row.text(self.data.targets_in(row))))
+        lines = lines_of(row.text(self.data.targets_in(row)))
+        labels = self._encode_lines(lines)
         if [token == EOS for token in labels] != [token == EOS for token in inputs]:
             raise row.error(
                 f"it has {len(inputs) - 1} tokens and {len(labels) - 1} labels. Give one label "
@@ -138,42 +140,42 @@ class StreamLMTask(GeneratingTask):
                 "a label is not in the vocabulary. Fix it; or build a vocabulary with `seqsmith "
                 "data vocab --task lm`, and move the model to it with `seqsmith checkpoint remap`."
             )
-        omitted = set(self._joined(list(self.lm.omit_labels))) | {EOS}
+        omitted = set(self._encode_lines(list(self.lm.omit_labels))) | {EOS}
         row.count(WEIGHTLESS, omitted.issuperset(labels))
         return [PAD if label in omitted else label for label in labels]
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         state = {name: batch[CARRIED + name] for name in self.network.state_shapes()}
-        values, after, own = self.network.read(context, batch["inputs"], state)
-        forward_pass(context).carried.update(after)
+        values, next_state, extra = self.network.read(context, batch["inputs"], state)
+        forward_pass(context).carried.update(next_state)
         output = self._logits(context, values, batch["targets"])
         means = next_token_means(context, output, Tokens.padded(batch["targets"]), self.loss)
-        result = {"lm_loss" if own else "loss": means["loss"], "perplexity": means["perplexity"]}
+        result = {"lm_loss" if extra else "loss": means["loss"], "perplexity": means["perplexity"]}
         if self.lm.labels:
-            right = means["token_accuracy"]
-            result["error_rate"] = Mean(right.weight - right.total, right.weight)
+            correct = means["token_accuracy"]
+            result["error_rate"] = Mean(correct.weight - correct.total, correct.weight)
         else:
             bits = means["perplexity"].total / math.log(2)
             result["bits_per_character"] = Mean(bits, tf.reduce_sum(batch["characters"], 1))
-        return {**result, **own}
+        return {**result, **extra}
 
-    def _logits(self, context: Context, values: tf.Tensor, wanted: tf.Tensor) -> Output:
-        """Where `wanted`, [batch, time], is not 0."""
-        segments = Tokens.padded(wanted).segments
+    def _logits(self, context: Context, values: tf.Tensor, target_ids: tf.Tensor) -> Output:
+        """Returns the logits at the positions where `target_ids`, [batch, time], is not 0."""
+        segments = Tokens.padded(target_ids).segments
         grid = grid_of(context, 1, segments)
         return Output(self.network.logits(context, grid.from_batch(values)), grid, segments)
 
-    def _alone(self, context: Context, inputs: tf.Tensor) -> tf.Tensor:
+    def _read_alone(self, context: Context, inputs: tf.Tensor) -> tf.Tensor:
         return self.network.read(context, inputs, self.network.start(inputs)).values
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
-        output = self._logits(context, self._alone(context, batch["inputs"]), batch["targets"])
+        output = self._logits(context, self._read_alone(context, batch["inputs"]), batch["targets"])
         return next_token_scores(output, batch["targets"])
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         inputs, config = batch["inputs"], self.decoding
         if self.lm.labels:
-            logits = self.network.logits(context, self._alone(context, inputs))
+            logits = self.network.logits(context, self._read_alone(context, inputs))
             return {"ids": tf.where(inputs > EOS, tf.argmax(logits, -1, tf.int32), -1)}
         decoder = Continuation(context, self.network, inputs, config.beam_size)
         length = config.max_decode_len or self.data.max_target_len

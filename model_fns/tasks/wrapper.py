@@ -18,20 +18,20 @@ from seqsmith.model_fns.tasks.base import BuiltInTask
 
 
 class Wrapper(TaskWithTraits):
-    """Leaves everything but `measure` to `inner`."""
+    """Forwards every method except `measure` to the task `inner`."""
 
     def __init__(self, inner: Task) -> None:
         self.inner = inner
         self.corpus_metrics = inner.corpus_metrics
 
     def measure_inner(
-        self, context: Context, batch: Batch, share: tf.Tensor | float
+        self, context: Context, batch: Batch, factor: tf.Tensor | float
     ) -> dict[str, Mean]:
-        """`inner`'s measures, with each of its losses scaled by `share`."""
+        """Returns the inner task's losses and metrics, with each loss scaled by `factor`."""
         means: dict[str, Mean] = {}
         for name, mean in self.inner.measure(context, batch).items():
             if isinstance(mean, Loss):
-                mean = replace(mean, coefficient=share * mean.coefficient)
+                mean = replace(mean, coefficient=factor * mean.coefficient)
             means["task_loss" if name == "loss" else name] = mean
         return means
 
@@ -63,15 +63,15 @@ class Wrapper(TaskWithTraits):
         return step_traits_of(self.inner)
 
 
-def _unwrapped(task: Task) -> Task:
-    return _unwrapped(task.inner) if isinstance(task, Wrapper) else task
+def _innermost(task: Task) -> Task:
+    return _innermost(task.inner) if isinstance(task, Wrapper) else task
 
 
 def built_in_of(task: Task) -> BuiltInTask | None:
     """Returns the built-in task inside any wrappers, or None for a user's task."""
-    inner = _unwrapped(task)
+    inner = _innermost(task)
     return inner if isinstance(inner, BuiltInTask) else None
 
 
 def can_predict(task: Task) -> bool:
-    return type(_unwrapped(task)).predict is not Task.predict
+    return type(_innermost(task)).predict is not Task.predict

@@ -7,49 +7,51 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
 
 RewardFunction = Callable[[str, str], float]
-"""(prediction, reference) to a finite number. More is better."""
+"""A function of (prediction, reference) that returns a finite number. Higher is better."""
 OWN = "own"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RewardConfig(Section):
-    """Fine-tuning a seq2seq model on a reward for whole outputs. Never inherited."""
+    """Fine-tuning a seq2seq model on a reward for whole outputs. No checkpoint passes it on."""
 
     section = "reward"
 
     metric: str | None = setting(
         None,
-        "Turns it on. own records that --reward_function was given.",
+        "The reward to train on, if any. own records that --reward_function was given.",
         choices=("rouge1", "rouge2", "rougeL", OWN),
     )
-    measure: str = setting("f", "Of that ROUGE, on 0-1.", choices=("f", "precision", "recall"))
+    measure: str = setting("f", "The ROUGE score, on 0-1.", choices=("f", "precision", "recall"))
     over: str = setting(
         "ids",
-        "ids runs in the graph. text has evaluation's stemmed words, and needs the host.",
+        "ids compares token ids in the graph. text compares stemmed words, on the host.",
         choices=("ids", "text"),
     )
     method: str = setting("reinforce", "The estimator.", choices=("reinforce", "risk", "relax"))
     baseline: str = setting(
         "greedy",
-        "What reinforce takes off the reward. hinge is greedy, but never pushes a sample down.",
+        "What reinforce subtracts from the reward. hinge is greedy without negative advantages.",
         choices=("none", "constant", "greedy", "hinge", "value"),
     )
     constant: float = setting(0.0, "The constant baseline.")
     samples: int | None = setting(
-        None, "For each row. Default: 4 for risk, else 1.", least=1, most=64
+        None, "Samples per row. Default: 4 for risk, else 1.", least=1, most=64
     )
     sampler: str = setting(
         "decoder",
         "teacher_forced draws each token after the reference's, with no decoding loop.",
         choices=("decoder", "teacher_forced"),
     )
-    sharpness: float = setting(0.1, "risk weighs candidates by this power of p.", least=1e-6)
+    sharpness: float = setting(
+        0.1, "risk weights samples by probability to this power.", least=1e-6
+    )
     weight: float = setting(
-        1.0, "The reward's share. The rest is cross-entropy's.", least=0, most=1
+        1.0, "Weight of the reward loss. Cross-entropy gets 1 minus this.", least=0, most=1
     )
     mix: str = setting(
         "weight",
-        "switch trains on one of the two at each step, with weight as the reward's chance.",
+        "weight sums the two losses. switch picks one per step, the reward with chance weight.",
         choices=("weight", "switch"),
     )
     critic_rate: float = setting(
@@ -74,6 +76,7 @@ class RewardConfig(Section):
 
     @property
     def count(self) -> int:
+        """Returns the number of samples for each row."""
         return self.samples or (4 if self.method == "risk" else 1)
 
     @property

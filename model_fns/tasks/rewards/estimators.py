@@ -1,6 +1,6 @@
-"""Surrogates whose gradients estimate that of minus the expected reward.
+"""Surrogate losses whose gradients estimate that of minus the expected reward, and their critic.
 
-B batch, N = B x samples, T time, V vocabulary. Rewards are float32 [N].
+B is the batch, N = B x samples, T time, D hidden and V the vocabulary. Rewards are float32 [N].
 """
 
 import functools
@@ -16,64 +16,69 @@ from seqsmith.model_fns.networks.layers import project
 from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, gumbel
 
 VALUE, CONTROL_VARIATE = "critic_value", "critic_relax"
-"""The scopes of the two kinds."""
+"""The scopes of the two kinds of critic, a small network that learns to lower the variance."""
 _WIDTH = 32
-_CLUES = 4
+_OVERLAPS = 4
 
 
 def reinforce(rollouts: Rollouts, advantages: tf.Tensor) -> tf.Tensor:
-    """[N], from advantages of [N, T] or [N, 1] (Williams, 1992)."""
+    """Returns REINFORCE's loss, [N], from advantages of [N, T] or [N, 1] (Williams, 1992)."""
     return -tf.reduce_sum(tf.stop_gradient(advantages) * rollouts.log_probs, 1)
 
 
 def expected_risk(
     rollouts: Rollouts, rewards: tf.Tensor, copies: int, sharpness: float
 ) -> tf.Tensor:
-    """[B]: 1 - reward over each row's distinct samples (Shen et al., 2016, arXiv:1512.02433)."""
+    """Returns the expectation of 1 - reward over each row's distinct samples, [B].
+
+    This is minimum risk training (Shen et al., 2016, arXiv:1512.02433).
+    """
     ids = tf.reshape(rollouts.ids, [-1, copies, shape_of(rollouts.ids)[1]])
-    same, order = tf.reduce_all(tf.equal(ids[:, None], ids[:, :, None]), -1), tf.range(copies)
+    same = tf.reduce_all(tf.equal(ids[:, None], ids[:, :, None]), -1)
+    order = tf.range(copies)
     is_repeat = tf.reduce_any(same & (order[:, None] > order), -1)
     scores = sharpness * tf.reshape(tf.reduce_sum(rollouts.log_probs, 1), [-1, copies])
-    shares = tf.nn.softmax(tf.where(is_repeat, -1e30, scores))
-    return tf.reduce_sum(shares * (1 - tf.reshape(rewards, [-1, copies])), 1)
+    probs = tf.nn.softmax(tf.where(is_repeat, -1e30, scores))
+    return tf.reduce_sum(probs * (1 - tf.reshape(rewards, [-1, copies])), 1)
 
 
 def relax(
     context: Context, rollouts: Rollouts, rewards: tf.Tensor, reference: tf.Tensor, length: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The surrogate, and the squared norm of its gradient at the logits. Each is [N].
+    """Returns RELAX's surrogate and the squared norm of its gradient at the logits, each [N].
 
     Grathwohl et al., 2018, arXiv:1711.00123, in its form for a series of actions: each token has a
     control variate that sees only its own noise and the past, so the estimate stays unbiased. The
     mean gradient does not depend on the critic, so lowering the norm lowers the variance.
 
     Args:
-        reference: int32 [N, any time].
-        length: At least T, and the same for every batch.
+        reference: The reference's ids, int32 [N, any length].
+        length: The length that noise is drawn for: at least T, and the same for every batch.
     """
     logits, grid, _ = rollouts.logits
-    (rows, time), size = shape_of(rollouts.ids), logits.shape[-1]
+    rows, time = shape_of(rollouts.ids)
+    size = logits.shape[-1]
     log_probs = tf.nn.log_softmax(tf.stop_gradient(logits))
     chosen = tf.one_hot(grid.from_batch(rollouts.ids), size)
     states = grid.from_batch(rollouts.states)
     row = grid.from_batch(tf.range(rows)[:, None] + tf.zeros_like(rollouts.ids))
     in_reference = tf.reduce_max(tf.one_hot(tf.where(reference > EOS, reference, -1), size), 1)
     aligned = grid.from_batch(padded_to(reference, length)[:, :time])
-    wanted = tf.gather(in_reference, row), tf.one_hot(aligned, size), tf.one_hot(EOS, size)
+    markers = tf.gather(in_reference, row), tf.one_hot(aligned, size), tf.one_hot(EOS, size)
 
-    def given_choice(log_probs: tf.Tensor, site: str) -> tf.Tensor:
-        """Logits with Gumbel noise, drawn such that the chosen token's is the largest."""
+    def noisy_logits(log_probs: tf.Tensor, site: str) -> tf.Tensor:
+        """Returns logits plus Gumbel noise, drawn such that the chosen token's is the largest."""
         noise = gumbel(grid.from_batch(context.uniform([rows, length, size], site)[:, :time]))
         top = tf.reduce_sum(noise * chosen, -1, keepdims=True)
         return tf.where(chosen > 0, top, top - tf.nn.softplus(top - noise - log_probs))
 
     # The noise that made the choice has this distribution too, so it need not have been kept.
-    free = given_choice(log_probs, "relax/free")
+    free = noisy_logits(log_probs, "relax/free")
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch([free, log_probs])
-        conditioned = given_choice(log_probs, "relax/conditioned")
-        baseline = _control_variate(context, states, conditioned, wanted)
-        difference = _control_variate(context, states, free, wanted) - baseline
+        conditioned = noisy_logits(log_probs, "relax/conditioned")
+        baseline = _control_variate(context, states, conditioned, markers)
+        difference = _control_variate(context, states, free, markers) - baseline
     at_log_probs = tf.add_n(tape.gradient(difference, [free, log_probs]))
     at_log_probs += (tf.gather(rewards, row) - baseline)[..., None] * chosen
     gradient = at_log_probs - tf.exp(log_probs) * tf.reduce_sum(at_log_probs, -1, keepdims=True)
@@ -85,7 +90,7 @@ def relax(
 
 
 def critic_weights(hidden: int, scope: str) -> dict[str, Weight]:
-    """Its output starts at zero, where either estimator is plain REINFORCE."""
+    """Returns the critic's weights. Its output starts at 0, which gives plain REINFORCE."""
     weights = {
         "state/kernel": Weight((hidden, _WIDTH), stddev=1.0),
         "state/bias": Weight((_WIDTH,)),
@@ -93,7 +98,7 @@ def critic_weights(hidden: int, scope: str) -> dict[str, Weight]:
         "output/bias": Weight(()),
     }
     if scope == CONTROL_VARIATE:
-        weights["clues/kernel"] = Weight((_CLUES, _WIDTH), stddev=1.0)
+        weights["clues/kernel"] = Weight((_OVERLAPS, _WIDTH), stddev=1.0)
         weights["log_temperature"] = Weight(())
     return {f"{scope}/{name}": weight for name, weight in weights.items()}
 
@@ -101,7 +106,7 @@ def critic_weights(hidden: int, scope: str) -> dict[str, Weight]:
 def critic_value(
     context: Context, states: tf.Tensor, scope: str = VALUE, added: tf.Tensor | float = 0.0
 ) -> tf.Tensor:
-    """The reward that is expected from the decoder's state before a token: [..., D] to [...]."""
+    """Returns the expected reward, [...], from the decoder's states before a token, [..., D]."""
     weight = functools.partial(context.weight, exact=True)
     hidden = project(tf.math.l2_normalize(states, -1), weight(f"{scope}/state/kernel"))
     hidden = tf.tanh(hidden + weight(f"{scope}/state/bias") + added)
@@ -111,15 +116,14 @@ def critic_value(
 
 
 def _control_variate(
-    context: Context, states: tf.Tensor, noisy: tf.Tensor, wanted: Sequence[tf.Tensor]
+    context: Context, states: tf.Tensor, noisy: tf.Tensor, markers: Sequence[tf.Tensor]
 ) -> tf.Tensor:
-    """The same, given a relaxed token too: logits with Gumbel noise, [..., V].
+    """Returns the expected reward, [...], given also a relaxed token: `noisy` logits, [..., V].
 
-    Args:
-        wanted: Each [..., V], marking the reference's ids, its id here, and end-of-sequence.
+    The `markers`, each [..., V], are 1 at the reference's ids, its id here, and end-of-sequence.
     """
-    scope, weight = CONTROL_VARIATE, functools.partial(context.weight, exact=True)
-    shares = tf.nn.softmax(noisy * tf.exp(-weight(f"{scope}/log_temperature")))
-    clues = [tf.reduce_sum(shares * marks, -1) for marks in (*wanted, shares)]
-    added = project(tf.stack(clues, -1), weight(f"{scope}/clues/kernel"))
-    return critic_value(context, states, scope, added)
+    weight = functools.partial(context.weight, exact=True)
+    probs = tf.nn.softmax(noisy * tf.exp(-weight(f"{CONTROL_VARIATE}/log_temperature")))
+    overlaps = [tf.reduce_sum(probs * marks, -1) for marks in (*markers, probs)]
+    added = project(tf.stack(overlaps, -1), weight(f"{CONTROL_VARIATE}/clues/kernel"))
+    return critic_value(context, states, CONTROL_VARIATE, added)

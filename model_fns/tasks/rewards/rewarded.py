@@ -1,6 +1,6 @@
 """A seq2seq model trained on a reward, alone or mixed with cross-entropy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import tensorflow as tf
@@ -14,7 +14,7 @@ from seqsmith.model_fns.core.traits import ScopedAdam, StepTraits
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.tasks.rewards import estimators, scores
 from seqsmith.model_fns.tasks.rewards.config import RewardConfig, RewardFunction
-from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, repeated, roll_out
+from seqsmith.model_fns.tasks.rewards.rollouts import Rollouts, repeat_rows, roll_out
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 from seqsmith.model_fns.tasks.wrapper import Wrapper
 
@@ -25,7 +25,7 @@ _NEEDS_THE_HOST = (
 
 
 class Rewarded(Wrapper):
-    """`reward_loss` reads as 1 - reward, and has the gradients of the estimator and the critic."""
+    """Adds `reward_loss`, which equals 1 - reward but has the estimator and critic gradients."""
 
     inner: Seq2SeqTask
 
@@ -44,63 +44,61 @@ class Rewarded(Wrapper):
         return weights
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
-        config, share = self._config, self._config.weight
+        config, factor = self._config, self._config.weight
         if context.training and config.mix == "switch":
             draw = forward_pass(context).for_all_rows().uniform([1], "switch")[0]
-            share = tf.cast(draw < share, tf.float32)
+            factor = tf.cast(draw < factor, tf.float32)
         means: dict[str, Mean] = {}
         if config.weight < 1 or not context.training:
-            means = self.measure_inner(context, batch, 1 - share)
-        return means | self._on_reward(context, batch, share)
+            means = self.measure_inner(context, batch, 1 - factor)
+        return means | self._reward_means(context, batch, factor)
 
-    def _on_reward(self, context: Context, batch: Batch, share: tf.Tensor) -> dict[str, Mean]:
-        config, copies, data = self._config, self._config.count, self.inner.data
+    def _reward_means(self, context: Context, batch: Batch, factor: tf.Tensor) -> dict[str, Mean]:
+        config, data = self._config, self.inner.data
+        copies = config.count
         is_forced = config.sampler == "teacher_forced"
         rollouts = roll_out(self.inner, context, batch, copies, teacher_forced=is_forced)
-        reference = repeated(padded_to(batch["targets"], data.max_target_len), copies)
-
-        def reward_of(ids: tf.Tensor) -> tf.Tensor:
-            if self._function:
-                return scores.on_host(self._function, self.inner.vocabulary, ids, reference)
-            return scores.token_rouge(ids, reference, str(config.metric), config.measure)
+        reference = repeat_rows(padded_to(batch["targets"], data.max_target_len), copies)
 
         def by_row(x: tf.Tensor) -> tf.Tensor:
             return tf.reduce_mean(tf.reshape(x, [-1, copies]), 1)
 
-        rewards, error = tf.stop_gradient(reward_of(rollouts.ids)), None
+        rewards = tf.stop_gradient(self._reward(rollouts.ids, reference))
+        error = None
         loss = 1 - by_row(rewards)
         if config.method == "risk":
             loss = estimators.expected_risk(rollouts, rewards, copies, config.sharpness)
         elif context.training:
             if config.method == "relax":
-                length = rollouts.ids.shape[1] if not is_forced else data.max_target_len
-                wide = forward_pass(context).with_rows_repeated(copies)
-                surrogate, error = estimators.relax(wide, rollouts, rewards, reference, length)
+                length = data.max_target_len if is_forced else rollouts.ids.shape[1]
+                repeated = forward_pass(context).with_rows_repeated(copies)
+                surrogate, error = estimators.relax(repeated, rollouts, rewards, reference, length)
             else:
-                advantages = self._advantages(context, rollouts, rewards, reward_of)
+                advantages = self._advantages(context, rollouts, rewards, reference)
                 surrogate = estimators.reinforce(rollouts, advantages)
                 if config.has_critic:
                     error = tf.reduce_sum(tf.square(advantages) * rollouts.real, 1)
-            # The two reach different weights.
+            # The surrogate trains only the model, and the error only the critic.
             surrogate += 0.0 if error is None else error
             loss += by_row(surrogate - tf.stop_gradient(surrogate))
-        means = {"reward_loss": Loss(loss, coefficient=share), "reward": Mean(by_row(rewards))}
+        means = {"reward_loss": Loss(loss, coefficient=factor), "reward": Mean(by_row(rewards))}
         return means if error is None else means | {"critic_loss": Mean(by_row(error))}
 
+    def _reward(self, ids: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:
+        if self._function:
+            return scores.on_host(self._function, self.inner.vocabulary, ids, reference)
+        return scores.token_rouge(ids, reference, str(self._config.metric), self._config.measure)
+
     def _advantages(
-        self,
-        context: Context,
-        rollouts: Rollouts,
-        rewards: tf.Tensor,
-        reward_of: Callable[[tf.Tensor], tf.Tensor],
+        self, context: Context, rollouts: Rollouts, rewards: tf.Tensor, reference: tf.Tensor
     ) -> tf.Tensor:
-        """[samples, 1]; or [samples, time] from a learned value, which knows only the past."""
+        """Returns reward minus baseline: [samples, 1], or [samples, time] for a learned value."""
         baseline = self._config.baseline
         if baseline == "value":
             return rewards[:, None] - estimators.critic_value(context, rollouts.states)
         if baseline in ("none", "constant"):
             return rewards[:, None] - self._config.constant
-        gains = (rewards - reward_of(rollouts.greedy))[:, None]
+        gains = (rewards - self._reward(rollouts.greedy, reference))[:, None]
         return tf.nn.relu(gains) if baseline == "hinge" else gains
 
     def data_traits(self) -> DataTraits:
@@ -108,7 +106,8 @@ class Rewarded(Wrapper):
         return replace(super().data_traits(), packing_refusal=refusal)
 
     def step_traits(self) -> StepTraits:
-        traits, adam = super().step_traits(), ScopedAdam(self._critic, self._config.critic_rate)
+        traits = super().step_traits()
+        adam = ScopedAdam(self._critic, self._config.critic_rate)
         return replace(
             traits,
             optional_scopes=(*traits.optional_scopes, self._critic),

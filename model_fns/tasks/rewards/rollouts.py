@@ -1,6 +1,6 @@
 """Samples of a seq2seq model, with their log-probabilities.
 
-B batch, N = B x samples with each row's side by side, T time, D hidden, V vocabulary.
+B is the batch, N = B x samples with each row's samples adjacent, T time and D hidden.
 """
 
 import dataclasses
@@ -21,18 +21,18 @@ from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
 
 
 class Rollouts(NamedTuple):
-    """Gradients reach the model through `log_probs` and `logits`."""
+    """Holds the samples. Gradients reach the model through `log_probs` and `logits`."""
 
     ids: tf.Tensor  # [N, T], zeros after end-of-sequence
-    real: tf.Tensor  # float32 [N, T], 1 up to and with end-of-sequence
+    real: tf.Tensor  # float32 [N, T], 1 up to and including end-of-sequence
     log_probs: tf.Tensor  # [N, T], 0 where not real
-    states: tf.Tensor  # float32 [N, T, D], the decoder's, before each token
+    states: tf.Tensor  # float32 [N, T, D], the decoder's output before each token
     logits: Output
-    greedy: tf.Tensor  # [N, T]
+    greedy: tf.Tensor  # [N, T], the ids of greedy decoding
 
 
-def repeated(x: tf.Tensor, copies: int) -> tf.Tensor:
-    """[B, ...] to [B x copies, ...]."""
+def repeat_rows(x: tf.Tensor, copies: int) -> tf.Tensor:
+    """Repeats each row of x, [B, ...], and returns [B x copies, ...]."""
     return x if copies == 1 else tf.gather(x, tf.range(shape_of(x)[0] * copies) // copies)
 
 
@@ -45,38 +45,38 @@ def roll_out(
 ) -> Rollouts:
     # With dropout, a sample would come from another distribution than the one differentiated.
     model = dataclasses.replace(task.model, dropout=0.0)
-    wide = forward_pass(context).with_rows_repeated(copies)
-    network = Transformer(wide, model, task.data.max_input_len)
+    per_sample = forward_pass(context).with_rows_repeated(copies)
+    network = Transformer(per_sample, model, task.data.max_input_len)
     memory = network.encode(Tokens.padded(batch["inputs"]))
 
-    def widened(output: Output) -> Output:
+    def repeat_output(output: Output) -> Output:
         if copies == 1:
             return output
-        segments = repeated(output.segments, copies)
-        grid = grid_of(wide, model.num_heads, segments)
-        return Output(grid.from_batch(repeated(output.by_row(), copies)), grid, segments)
+        segments = repeat_rows(output.segments, copies)
+        grid = grid_of(per_sample, model.num_heads, segments)
+        return Output(grid.from_batch(repeat_rows(output.by_row(), copies)), grid, segments)
 
-    def decoded(memory: Output, config: DecodeConfig) -> tf.Tensor:
-        fixed = forward_pass(wide).frozen()
+    def decode(memory: Output, config: DecodeConfig) -> tf.Tensor:
+        frozen = forward_pass(per_sample).frozen()
         length = task.decoding.max_decode_len or task.data.max_target_len
         memory = memory._replace(values=tf.stop_gradient(memory.values))
-        decoder = IncrementalDecoder(Transformer(fixed, model), memory, beams=1, length=length)
-        return generate(fixed, decoder, config, length).ids
+        decoder = IncrementalDecoder(Transformer(frozen, model), memory, beams=1, length=length)
+        return generate(frozen, decoder, config, length).ids
 
     if teacher_forced:
-        states = widened(network.decoder_states(Tokens.padded(batch["targets"]), memory))
+        states = repeat_output(network.decoder_states(Tokens.padded(batch["targets"]), memory))
         logits, grid, segments = output = network.logits(states)
         # Drawn for the longest target, so that a row's noise is the same in any batch.
         rows, time = shape_of(segments)
-        noise = wide.uniform([rows, task.data.max_target_len, logits.shape[-1]], "forced")
+        noise = per_sample.uniform([rows, task.data.max_target_len, logits.shape[-1]], "forced")
         noisy = logits + gumbel(grid.from_batch(noise[:, :time]))
         ids = segments * grid.to_batch(tf.argmax(noisy, -1, tf.int32))
         greedy = segments * grid.to_batch(tf.argmax(logits, -1, tf.int32))
         is_real = segments * _until_end(ids)
     else:
-        greedy = repeated(decoded(memory, DecodeConfig()), copies)
-        memory = widened(memory)
-        ids = decoded(memory, DecodeConfig(temperature=1.0))
+        greedy = repeat_rows(decode(memory, DecodeConfig()), copies)
+        memory = repeat_output(memory)
+        ids = decode(memory, DecodeConfig(temperature=1.0))
         # The padding id can be sampled too, so only end-of-sequence ends a sample.
         is_real = _until_end(ids)
         states = network.decoder_states(Tokens.padded(ids)._replace(segments=is_real), memory)
