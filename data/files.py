@@ -1,6 +1,7 @@
 """Reads and writes files through `tf.io.gfile`, so that `gs://` works like a local path."""
 
 import contextlib
+import fnmatch
 import gzip
 import hashlib
 import io
@@ -9,7 +10,7 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import tensorflow as tf
@@ -33,6 +34,13 @@ def list_names(folder: str) -> list[str]:
     if not tf.io.gfile.isdir(folder):
         return []
     return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
+
+
+def matching_paths(folder: str, patterns: Iterable[str]) -> list[str]:
+    """Returns the paths of the files in a folder whose names match any of the shell patterns."""
+    names = list_names(folder)
+    found = {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
+    return [os.path.join(folder, name) for name in sorted(found)]
 
 
 def cache_root() -> str:

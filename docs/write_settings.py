@@ -6,12 +6,14 @@ import pathlib
 from typing import Any
 
 from seqsmith.pipeline.cli.flags import TRAIN_FLAGS, without
-from seqsmith.pipeline.cli.pegasus_flags import OF_TRAIN
+from seqsmith.pipeline.cli.pegasus_flags import PEGASUS_TRAIN_FLAGS
 from seqsmith.pipeline.config.sections import SECTIONS
 
 PAGE = pathlib.Path(__file__).with_name("settings.md")
 # PEGASUS's flags are left out, because they also choose its schedule.
-_FLAGS = {flag.key: f"`--{name}`" for name, flag in without(TRAIN_FLAGS, *OF_TRAIN).items()}
+_FLAGS = {
+    flag.key: f"`--{name}`" for name, flag in without(TRAIN_FLAGS, *PEGASUS_TRAIN_FLAGS).items()
+}
 _LIMITS = {"least": "at least", "most": "at most", "below": "below"}
 
 

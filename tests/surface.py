@@ -27,7 +27,7 @@ from seqsmith.optimizers.config import DEFAULT_RATES, SCHEDULES
 from seqsmith.optimizers.rule import create_slots
 from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.cli.entry import COMMANDS
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.config.sections import SECTIONS, TASKS
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
@@ -123,7 +123,7 @@ def lines():
     yield from (f"{kind} {name}" for kind, names in choices.items() for name in names)
     variables = set()
     for task, settings, rows in JOBS.values():
-        job = with_reward(resolve_job(typed(settings), task, None, rows, training=True))
+        job = with_reward(resolve_job(parse_settings(settings), task, None, rows, training=True))
         saved = [
             *job.task.weights(),
             *(CARRIED + name for name in step_traits_of(job.task).carried_shapes),

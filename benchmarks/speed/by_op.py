@@ -23,7 +23,7 @@ from seqsmith.pipeline.config.parsing import parse_assignments
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.grappler import session_config
-from seqsmith.pipeline.training.prepare import complete
+from seqsmith.pipeline.training.prepare import finalize_settings
 
 v1 = tf.compat.v1
 _STEPS, _UNSTEADY_STEPS = 8, 2
@@ -54,7 +54,7 @@ def part_of(node: v1.NodeDef) -> str:
 
 def main(mode: str, model: str, path: str, *assignments: str) -> None:
     given = {"warm_start.checkpoint": model, **parse_assignments(assignments)}
-    job = complete(new_job(given, None, path), 1)
+    job = finalize_settings(new_job(given, None, path), 1)
     ours, serial = (session_config(job.config.runtime) for _ in range(2))
     # One op at a time, so that their times add up.
     serial.inter_op_parallelism_threads, serial.use_per_session_threads = 1, True

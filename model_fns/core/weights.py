@@ -95,7 +95,7 @@ def create_variables(
     variables = {}
     for name, weight in weights.items():
         start = Weight(weight.shape) if name in loaded else weight
-        initial = functools.partial(first_value, start, seed, name)
+        initial = functools.partial(initial_value, start, seed, name)
         variables[name] = tf.compat.v1.get_variable(
             name, weight.shape, tf.float32, initial, trainable=name not in frozen, use_resource=True
         )
@@ -121,7 +121,7 @@ def zero_variable(
     )
 
 
-def first_value(weight: Weight, seed: int, name: str, *_: Any, **__: Any) -> tf.Tensor:
+def initial_value(weight: Weight, seed: int, name: str, *_: Any, **__: Any) -> tf.Tensor:
     """Returns a weight's initial value, ignoring what else TensorFlow passes to an initializer."""
     shape = tf.constant(weight.shape, tf.int32)
     mean = float(weight.mean)

@@ -45,7 +45,7 @@ def _lengths(prompt: tf.Tensor) -> tf.Tensor:
     return tf.math.count_nonzero(prompt, 1, dtype=tf.int32)
 
 
-def continued(
+def continue_prompt(
     context: Context,
     decoder: Decoder,
     prompt: tf.Tensor,

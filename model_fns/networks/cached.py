@@ -15,11 +15,11 @@ from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.networks.grid import TokenLayout
 from seqsmith.model_fns.networks.layers import Layers, attention_weights, project
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.positions import mask_bias
-from seqsmith.model_fns.networks.recurrent import BlockOutput, Recurrent, State
+from seqsmith.model_fns.networks.recurrent import BlockOutput, State, StreamNetwork
+from seqsmith.model_fns.networks.token_layout import TokenLayout
 
 _RELATIVE_KEYS = "decoder/relative_keys"
 _INITIAL_LIFETIME = 0.1
@@ -31,7 +31,7 @@ class _Spans(NamedTuple):
     penalty: tf.Tensor  # [B]
 
 
-class CachedTransformer(Recurrent):
+class CachedTransformer(StreamNetwork):
     """A decoder in which each token attends to the C tokens before it, but not to itself."""
 
     @property

@@ -5,9 +5,9 @@ import tensorflow as tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.layers import ACTIVATIONS, Layers, project
 from seqsmith.model_fns.networks.layout import norm_weights
+from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import Output
 
 # The scopes of the heads' weights.
@@ -31,7 +31,7 @@ def masked_lm_weights(config: ModelConfig) -> dict[str, Weight]:
     return weights | {"masked_lm/output_bias": Weight((config.vocab_size or 0,))}
 
 
-def every_head(config: ModelConfig, classes: int) -> dict[str, Weight]:
+def all_head_weights(config: ModelConfig, classes: int) -> dict[str, Weight]:
     weights = pooler_weights(config) | masked_lm_weights(config)
     for scope, outputs in (("classifier", classes), ("regressor", 1), ("next_sentence", 2)):
         weights |= linear_weights(config, scope, outputs)
@@ -44,7 +44,7 @@ def linear(context: Context, x: tf.Tensor, scope: str) -> tf.Tensor:
     return tf.matmul(x, kernel) + bias
 
 
-def pooled(context: Context, states: tf.Tensor, mask: tf.Tensor, pooling: str) -> tf.Tensor:
+def pool(context: Context, states: tf.Tensor, mask: tf.Tensor, pooling: str) -> tf.Tensor:
     """Pools [B, S, D] to float32 [B, D], from the "first" token or the "mean" under the mask."""
     states = tf.cast(states, tf.float32)
     if pooling == "first":
@@ -59,7 +59,7 @@ def masked_lm_logits(
     context: Context, config: ModelConfig, states: tf.Tensor, positions: tf.Tensor, used: tf.Tensor
 ) -> Output:
     """Returns float32 logits at `positions` where `used` is 1. Both of those are int32 [B, P]."""
-    layout = grid_of(context, 1, used)
+    layout = choose_layout(context, 1, used)
     layers = Layers(context, config, layout)
     x = layout.from_batch(tf.gather(states, positions, batch_dims=1))
     x = ACTIVATIONS[config.activation](layers.dense(x, "masked_lm/dense", biased=True))

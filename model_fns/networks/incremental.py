@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from seqsmith.model_fns.core.context import on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
-from seqsmith.model_fns.networks.grid import TokenLayout
 from seqsmith.model_fns.networks.layers import KeysValues, Layers, attention_weights
 from seqsmith.model_fns.networks.positions import mask_bias
+from seqsmith.model_fns.networks.token_layout import TokenLayout
 from seqsmith.model_fns.networks.transformer import Output, Transformer
 
 

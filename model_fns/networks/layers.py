@@ -9,7 +9,7 @@ import tensorflow as tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.grid import TokenLayout
+from seqsmith.model_fns.networks.token_layout import TokenLayout
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "relu": tf.nn.relu,

@@ -6,13 +6,13 @@ from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.layers import project
 from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.networks.recurrent import BlockOutput, Recurrent, State
+from seqsmith.model_fns.networks.recurrent import BlockOutput, State, StreamNetwork
 
 # The forget gate starts mostly open, so that a new cell remembers.
 _FORGET_BIAS = 1.0
 
 
-class Lstm(Recurrent):
+class Lstm(StreamNetwork):
     """An LSTM. Its gates are input, forget, candidate, output. Its state is (output, cell)."""
 
     def weights(self) -> dict[str, Weight]:

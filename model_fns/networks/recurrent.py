@@ -63,7 +63,7 @@ class BlockOutput(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recurrent(abc.ABC):
+class StreamNetwork(abc.ABC):
     """A network whose output does not depend on how its tokens are split into blocks."""
 
     model: ModelConfig
@@ -106,10 +106,12 @@ class _Beams(NamedTuple):
     network: State  # Each [B, K, ...]
 
 
-class Continuation:
+class StreamDecoder:
     """A `Decoder` that continues a prompt, int32 [B, T], of at least one id and then padding."""
 
-    def __init__(self, context: Context, network: Recurrent, prompt: tf.Tensor, beams: int) -> None:
+    def __init__(
+        self, context: Context, network: StreamNetwork, prompt: tf.Tensor, beams: int
+    ) -> None:
         self._context, self._network, self._beams = context, network, beams
         last = tf.maximum(tf.math.count_nonzero(prompt, 1, dtype=tf.int32) - 1, 0)
         state = network.read(context, prompt, network.start(prompt), last).state

@@ -12,7 +12,6 @@ from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.grid import TokenLayout, grid_of
 from seqsmith.model_fns.networks.layers import Layers, project
 from seqsmith.model_fns.networks.positions import (
     mask_bias,
@@ -20,6 +19,7 @@ from seqsmith.model_fns.networks.positions import (
     same_segment,
     sinusoids,
 )
+from seqsmith.model_fns.networks.token_layout import TokenLayout, choose_layout
 
 START_IDS = {"pad": 0, "zeros": 0, "bos": 2}
 
@@ -138,7 +138,7 @@ class Transformer:
 
     def _run_stack(self, stack: str, tokens: Tokens, memory: Output | None = None) -> Output:
         config, segments = self.config, tokens.segments
-        layout = grid_of(self.context, config.num_heads, segments)
+        layout = choose_layout(self.context, config.num_heads, segments)
         layers = Layers(self.context, config, layout)
         ids, positions = layout.from_batch(tokens.ids), layout.from_batch(tokens.positions)
         types = 0 if tokens.types is None else layout.from_batch(tokens.types)

@@ -123,15 +123,15 @@ def masked_lm_means(
     *,
     coefficient: float = 1.0,
     factors: tf.Tensor | float = 1.0,
-    offer: bool = False,
+    mark_logits: bool = False,
 ) -> dict[str, Mean]:
     """Returns the masked-LM loss, accuracy and perplexity.
 
-    `factors`, [B], scale each row's loss but not its count. `offer` marks the logits to distil.
+    `factors`, [B], scale each row's loss but not its count. `mark_logits` is for distillation.
     """
     used = tf.cast(masked.weights > 0, tf.int32)
     logits, layout, _ = masked_lm_logits(context, model, states, masked.positions, used)
-    if offer:
+    if mark_logits:
         forward_pass(context).logits.append(MarkedLogits(logits, masked.weights, layout.to_batch))
     nll = layout.to_batch(losses.negative_log_likelihood(logits, layout.from_batch(masked.labels)))
     is_correct = tf.equal(layout.to_batch(tf.argmax(logits, -1, tf.int32)), masked.labels)

@@ -60,7 +60,7 @@ def require_device(task: Task, recipe: Recipe) -> None:
         raise InputError(f"This cannot run on a TPU: {reason}.")
 
 
-def is_sound(scalars: Mapping[str, Any]) -> tf.Tensor:
+def is_finite_step(scalars: Mapping[str, Any]) -> tf.Tensor:
     """Returns whether a step's loss and gradient were finite."""
     return tf.math.is_finite(scalars["loss"]) & tf.math.is_finite(scalars["gradient_norm"])
 

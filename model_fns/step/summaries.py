@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.model_fns.core.weights import zero_variable
-from seqsmith.model_fns.step.steps import StepResult, is_sound
+from seqsmith.model_fns.step.steps import StepResult, is_finite_step
 
 DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)?|activations/.*")
 """The names of a step's scalars that are not its task's losses and metrics."""
@@ -85,7 +85,7 @@ class ChunkHook(tf.compat.v1.train.SessionRunHook):
         self._step = zero_variable("reported_step", [], tf.int64)
         self._values = zero_variable("reported_scalars", [len(self._names)])
         step, values = self._step.read_value(), self._values.read_value()
-        finite = is_sound(dict(zip(self._names, tf.unstack(values), strict=True)))
+        finite = is_finite_step(dict(zip(self._names, tf.unstack(values), strict=True)))
         latest = tf.stack(list(result.scalars.values()))
         self.record = tf.group(
             self._step.assign(tf.where(finite, result.step, step)),

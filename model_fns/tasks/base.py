@@ -1,6 +1,7 @@
 """The base classes of the built-in tasks."""
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from seqsmith.model_fns.objectives.losses import LossConfig
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, TextPair
 
 _WEIGHT = "loss_weight"
-WEIGHTLESS = "rows that add nothing to the loss"
+ZERO_WEIGHT_ROWS = "rows that add nothing to the loss"
 
 
 class Footprint(NamedTuple):
@@ -79,6 +80,7 @@ class BuiltInTask(TaskWithTraits):
         self.model.require_positions("data.max_input_len", self.data.max_input_len)
 
     @classmethod
+    @functools.cache
     def sections(cls) -> dict[str, type[Section]]:
         """Returns the type of each field that holds a section of settings."""
         types = typing.get_type_hints(cls)
@@ -146,7 +148,7 @@ class BuiltInTask(TaskWithTraits):
         if not self.data.weight_column:
             return {}
         weight = row.number(self.data.weight_column)
-        row.count(WEIGHTLESS, not weight)
+        row.count(ZERO_WEIGHT_ROWS, not weight)
         return {_WEIGHT: weight}
 
 

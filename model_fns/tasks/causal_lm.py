@@ -18,7 +18,7 @@ from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.decoding.prompting import continued
+from seqsmith.model_fns.decoding.prompting import continue_prompt
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
@@ -67,4 +67,4 @@ class CausalLMTask(GeneratingTask):
         rows = shape_of(prompt)[0]
         decoder = IncrementalDecoder(network, rows, beams=config.beam_size, length=length)
         most = min(config.max_decode_len or length, length)
-        return continued(context, decoder, prompt, config, most=most, length=length)
+        return continue_prompt(context, decoder, prompt, config, most=most, length=length)

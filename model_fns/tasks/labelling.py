@@ -123,7 +123,7 @@ class LabellingTask(EncoderTask):
     def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
         """Returns the heads' float32 outputs: `logits`, [batch, classes], and `value`, [batch]."""
         pooling = self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
-        x = heads.pooled(context, self.network.encode(context, batch), batch["input_mask"], pooling)
+        x = heads.pool(context, self.network.encode(context, batch), batch["input_mask"], pooling)
         x = context.dropout(x, self.model.dropout, "pooler")
         outputs = {}
         if "label" in self._columns:

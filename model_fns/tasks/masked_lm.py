@@ -127,10 +127,10 @@ class MaskedLMTask(EncoderTask):
         encoded = self.network.encode(context, {**batch, "input_ids": masked.ids})
         factors = loss_weights(batch)
         means = masking.masked_lm_means(
-            context, self.model, encoded, masked, factors=factors, offer=True
+            context, self.model, encoded, masked, factors=factors, mark_logits=True
         )
         if self.masking.next_sentence:
-            pooled = heads.pooled(context, encoded, real, "first")
+            pooled = heads.pool(context, encoded, real, "first")
             logits = heads.linear(context, pooled, "next_sentence")
             labels = batch[NEXT_SENTENCE][:, 0]
             nll = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
@@ -146,12 +146,12 @@ class MaskedLMTask(EncoderTask):
         ranks, positions = tf.math.top_k(ranks, self.max_masks)
         used = tf.sign(ranks)
         encoded = self.network.encode(context, batch)
-        logits, grid, _ = heads.masked_lm_logits(
+        logits, layout, _ = heads.masked_lm_logits(
             context, self.model, encoded, positions * used, used
         )
-        probs = grid.to_batch(tf.reduce_max(tf.nn.softmax(logits), -1))
+        probs = layout.to_batch(tf.reduce_max(tf.nn.softmax(logits), -1))
         return {
-            "ids": used * grid.to_batch(tf.argmax(logits, -1, tf.int32)),
+            "ids": used * layout.to_batch(tf.argmax(logits, -1, tf.int32)),
             "probabilities": tf.cast(used, tf.float32) * probs,
         }
 
@@ -178,8 +178,8 @@ class MaskedLMTask(EncoderTask):
             # Rows that have ended count as padding, which a CPU skips.
             inputs = {**batch, "input_ids": shown, "input_mask": real * used}
             encoded = self.network.encode(context, inputs)
-            logits, grid, _ = heads.masked_lm_logits(context, self.model, encoded, position, used)
-            nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(labels)))
+            logits, layout, _ = heads.masked_lm_logits(context, self.model, encoded, position, used)
+            nll = layout.to_batch(losses.negative_log_likelihood(logits, layout.from_batch(labels)))
             total -= losses.sum_where(tf.cast(used, tf.float32), nll)
             return t + 1, tf.ensure_shape(total, real.shape[:1])
 

@@ -28,12 +28,12 @@ from seqsmith.model_fns.core.traits import StepTraits
 from seqsmith.model_fns.core.weights import CARRIED, Weight
 from seqsmith.model_fns.decoding.search import generate
 from seqsmith.model_fns.networks.cached import CachedTransformer
-from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.lstm import Lstm
-from seqsmith.model_fns.networks.recurrent import Continuation, Recurrent, StreamConfig
+from seqsmith.model_fns.networks.recurrent import StreamConfig, StreamDecoder, StreamNetwork
+from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import Output, Tokens
 from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
-from seqsmith.model_fns.tasks.base import WEIGHTLESS, Footprint, GeneratingTask, count_unknown
+from seqsmith.model_fns.tasks.base import ZERO_WEIGHT_ROWS, Footprint, GeneratingTask, count_unknown
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
 
 _OF_OTHER_NETWORKS = (
@@ -64,7 +64,7 @@ class StreamLMTask(GeneratingTask):
                 raise InputError(f"lm.omit_labels: {label!r} is not one token of the vocabulary.")
 
     @functools.cached_property
-    def network(self) -> Recurrent:
+    def network(self) -> StreamNetwork:
         return (Lstm if self.lm.network == "lstm" else CachedTransformer)(self.model, self.lm)
 
     @classmethod
@@ -141,7 +141,7 @@ class StreamLMTask(GeneratingTask):
                 "data vocab --task lm`, and move the model to it with `seqsmith checkpoint remap`."
             )
         omitted = set(self._encode_lines(list(self.lm.omit_labels))) | {EOS}
-        row.count(WEIGHTLESS, omitted.issuperset(labels))
+        row.count(ZERO_WEIGHT_ROWS, omitted.issuperset(labels))
         return [PAD if label in omitted else label for label in labels]
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
@@ -162,8 +162,8 @@ class StreamLMTask(GeneratingTask):
     def _logits(self, context: Context, values: tf.Tensor, target_ids: tf.Tensor) -> Output:
         """Returns the logits at the positions where `target_ids`, [batch, time], is not 0."""
         segments = Tokens.padded(target_ids).segments
-        grid = grid_of(context, 1, segments)
-        return Output(self.network.logits(context, grid.from_batch(values)), grid, segments)
+        layout = choose_layout(context, 1, segments)
+        return Output(self.network.logits(context, layout.from_batch(values)), layout, segments)
 
     def _read_alone(self, context: Context, inputs: tf.Tensor) -> tf.Tensor:
         return self.network.read(context, inputs, self.network.start(inputs)).values
@@ -177,7 +177,7 @@ class StreamLMTask(GeneratingTask):
         if self.lm.labels:
             logits = self.network.logits(context, self._read_alone(context, inputs))
             return {"ids": tf.where(inputs > EOS, tf.argmax(logits, -1, tf.int32), -1)}
-        decoder = Continuation(context, self.network, inputs, config.beam_size)
+        decoder = StreamDecoder(context, self.network, inputs, config.beam_size)
         length = config.max_decode_len or self.data.max_target_len
         return generate(context, decoder, config, length)._asdict()
 

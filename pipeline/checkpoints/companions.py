@@ -1,6 +1,5 @@
 """The config and the vocabulary that lie beside a foreign checkpoint."""
 
-import fnmatch
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
-from seqsmith.pipeline.config.parsing import settings_of, typed
+from seqsmith.pipeline.config.parsing import parse_settings, settings_of
 from seqsmith.pipeline.config.sections import Config
 
 CONFIG_FILES = ("*config.json", "*.config", "hparams.json")
@@ -38,7 +37,7 @@ class Companions:
         """Returns the config's values as settings. `keys` maps its keys to our `section.key`."""
         given = {ours: self.values.get(key) for key, ours in keys.items()}
         try:
-            return typed({key: value for key, value in given.items() if value is not None})
+            return parse_settings({key: value for key, value in given.items() if value is not None})
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
 
@@ -81,5 +80,5 @@ def config_values(config: Config, keys: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _only_match(folder: str, *patterns: str) -> str | None:
-    found = {name for p in patterns for name in fnmatch.filter(files.list_names(folder), p)}
-    return os.path.join(folder, found.pop()) if len(found) == 1 else None
+    found = files.matching_paths(folder, patterns)
+    return found[0] if len(found) == 1 else None

@@ -14,7 +14,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.heads import every_head
+from seqsmith.model_fns.networks.heads import all_head_weights
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
@@ -84,7 +84,7 @@ def conversion_table(shapes: Shapes, naming: Naming, settings: Settings) -> Tabl
     """Returns the transform of each weight of the network that the foreign tensors supply."""
     # The names do not depend on the number of heads, which may be unknown.
     model = section_of(ModelConfig, settings | {"model.num_heads": 1})
-    heads = {} if model.num_decoder_layers else every_head(model, 2)
+    heads = {} if model.num_decoder_layers else all_head_weights(model, 2)
     table = {}
     for name in transformer_weights(model) | heads:
         transform = naming.transform(name)

@@ -19,7 +19,7 @@ from seqsmith.data.settings import Settings
 from seqsmith.model_fns.step.summaries import NonFiniteError
 from seqsmith.model_fns.warm_start import REPORT
 from seqsmith.pipeline.checkpoints import history, tensors
-from seqsmith.pipeline.config.parsing import build_config, nested, typed
+from seqsmith.pipeline.config.parsing import build_config, nest_by_section, parse_settings
 from seqsmith.pipeline.json_lines import to_json
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class ModelDir:
         kinds = {"task": str, "config": dict, "fingerprints": dict, "origins": dict}
         if not all(isinstance(stored.get(key), kind) for key, kind in kinds.items()):
             raise InputError(f"{path} is damaged: it must hold {', '.join(kinds)}.")
-        settings = typed(stored["config"]) | {"train.model_dir": self.path}
+        settings = parse_settings(stored["config"]) | {"train.model_dir": self.path}
         if settings.get("vocab.file"):
             settings["vocab.file"] = self.file(VOCABULARY)
         return Manifest(stored["task"], settings, stored["fingerprints"], stored["origins"])
@@ -164,7 +164,7 @@ class ModelDir:
             files.write_atomically(self.file(VOCABULARY), vocabulary)
             settings["vocab.file"] = VOCABULARY
         stored = {"format_version": FORMAT_VERSION, "task": manifest.task}
-        stored |= {"config": nested(settings), "fingerprints": manifest.fingerprints}
+        stored |= {"config": nest_by_section(settings), "fingerprints": manifest.fingerprints}
         files.write_json(self.file(MANIFEST), stored | {"origins": manifest.origins})
 
     def rewind(self, step: int) -> None:

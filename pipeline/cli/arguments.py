@@ -10,7 +10,7 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.flags import Command
-from seqsmith.pipeline.config.parsing import parse_assignments, read_settings_file, typed
+from seqsmith.pipeline.config.parsing import parse_assignments, parse_settings, read_settings_file
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
@@ -31,7 +31,9 @@ class Arguments:
         training = "train_data" in command.flags
         layers = {
             Layer.PARAM_OVERRIDES: pegasus_flags.override_settings(values, training=training),
-            Layer.FLAG: typed({keys[name]: x for name, x in values.items() if name in keys}),
+            Layer.FLAG: parse_settings(
+                {keys[name]: x for name, x in values.items() if name in keys}
+            ),
             Layer.SET: parse_assignments(values.get("set", ())),
             Layer.CONFIG_FILE: read_settings_file(values["config"]) if "config" in values else {},
         }

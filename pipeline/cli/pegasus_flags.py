@@ -7,11 +7,11 @@ from typing import Any
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints.families.pegasus import KEEPS_NEWLINES, PARAMETERS, SAMPLING
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 
 log = logging.getLogger(__name__)
 
-OF_TRAIN = ("param_overrides", "train_init_checkpoint", "train_warmup_steps")
+PEGASUS_TRAIN_FLAGS = ("param_overrides", "train_init_checkpoint", "train_warmup_steps")
 _SHARED = PARAMETERS | SAMPLING | {"vocab_filename": "vocab.file"}
 _TRAINING = {
     "train_pattern": "train.data",
@@ -41,7 +41,9 @@ def override_settings(values: Mapping[str, Any], *, training: bool) -> Settings:
     """Returns the settings in `--param_overrides`. Like PEGASUS, skips the other command's."""
     overrides = parse_overrides(values.get("param_overrides", ""))
     keys = _SHARED | (_TRAINING if training else _EVALUATION)
-    settings = typed({keys[name]: value for name, value in overrides.items() if name in keys})
+    settings = parse_settings(
+        {keys[name]: value for name, value in overrides.items() if name in keys}
+    )
     if kind := overrides.get("encoder_type"):
         if kind not in KEEPS_NEWLINES:
             choices = " or ".join(KEEPS_NEWLINES)
@@ -54,7 +56,7 @@ def override_settings(values: Mapping[str, Any], *, training: bool) -> Settings:
 
 def default_settings(values: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
     """Returns the defaults of PEGASUS's train.py, if any of its flags was given."""
-    if not values.keys() & OF_TRAIN:
+    if not values.keys() & PEGASUS_TRAIN_FLAGS:
         return {}
     has_network = any(map(given.get, ("warm_start.checkpoint", "distill.teacher")))
     has_sizes = "hidden_size" in parse_overrides(values.get("param_overrides", ""))

@@ -44,7 +44,7 @@ SETTING_TYPES: dict[str, Any] = {
 }
 
 
-def typed(settings: Mapping[str, Any] | None) -> Settings:
+def parse_settings(settings: Mapping[str, Any] | None) -> Settings:
     """Flattens sections, refuses unknown keys, and converts each value to its setting's type."""
     result = {}
     for key, value in _flatten(settings or {}):
@@ -101,7 +101,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip() or key.strip() in SECTIONS:
             raise InputError(f"--set {assignment}: write it as section.key=value.")
-        ((key, value),) = typed({key.strip(): text}).items()
+        ((key, value),) = parse_settings({key.strip(): text}).items()
         result[key] = result.get(key, ()) + value if isinstance(value, tuple) else value
     return result
 
@@ -145,19 +145,21 @@ def read_settings_file(path: str) -> Settings:
     if not isinstance(content or {}, Mapping):
         raise InputError(f"{path} must hold sections, such as `train:`, each with its keys.")
     try:
-        return typed(content)
+        return parse_settings(content)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def only(settings: Mapping[str, Any], sections: Iterable[str]) -> Settings:
+def select_sections(settings: Mapping[str, Any], sections: Iterable[str]) -> Settings:
     return {key: value for key, value in settings.items() if key.partition(".")[0] in sections}
 
 
 def section_of(kind: type[SectionType], settings: Mapping[str, Any]) -> SectionType:
     """Builds one section of a `Config`. Keys that `settings` lacks take their defaults."""
     name = next(name for name, other in SECTIONS.items() if other is kind)
-    values = {key.partition(".")[2]: value for key, value in only(settings, [name]).items()}
+    values = {
+        key.partition(".")[2]: value for key, value in select_sections(settings, [name]).items()
+    }
     try:
         return kind(**values)
     except ValueError as error:
@@ -172,7 +174,7 @@ def settings_of(config: Config) -> Settings:
     return dict(_flatten({name: dataclasses.asdict(x) for name, x in vars(config).items()}))
 
 
-def nested(settings: Mapping[str, Any]) -> dict[str, Settings]:
+def nest_by_section(settings: Mapping[str, Any]) -> dict[str, Settings]:
     sections: dict[str, Settings] = {}
     for key, value in settings.items():
         section, _, name = key.partition(".")

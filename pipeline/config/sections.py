@@ -90,7 +90,9 @@ class WarmStartConfig(Section):
     )
     preset: str | None = setting(None, "A network to train from scratch.", choices=tuple(PRESETS))
     model_config: str | None = setting(None, "A JSON config with the original project's keys.")
-    rename: tuple[str, ...] = setting((), "Rules REGEX=>REPLACEMENT for the checkpoint's names.")
+    rename: tuple[str, ...] = setting(
+        (), "Rules REGEX=>REPLACEMENT for the checkpoint's names, after their conversion to ours."
+    )
     new: tuple[str, ...] = setting((), "Regular expressions for variables that are not loaded.")
     encoder_layers: int | None = setting(None, "Evenly spaced encoder layers to keep.", least=1)
     decoder_layers: int | None = setting(None, "Evenly spaced decoder layers to keep.", least=1)

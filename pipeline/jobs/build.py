@@ -7,7 +7,7 @@ from typing import Any
 from seqsmith.data.readers import Data
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.model_fns.tasks.distillation import DistillConfig
-from seqsmith.pipeline.config.parsing import only, section_of, typed
+from seqsmith.pipeline.config.parsing import parse_settings, section_of, select_sections
 from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
@@ -34,7 +34,9 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     teacher = open_teacher(section_of(DistillConfig, given), {**source.settings, **given}, task)
     assert teacher.source is not None
     # Teacher and student share each batch, so it must be encoded as the teacher's data was.
-    inherited = only(teacher.source.settings, ["data", "decode"]) | {"data.weight_column": None}
+    inherited = select_sections(teacher.source.settings, ["data", "decode"]) | {
+        "data.weight_column": None
+    }
     inherited["heads.labels"] = teacher.config.heads.labels
     inherited["heads.regression_column"] = teacher.config.heads.regression_column
     given = given.add(Layer.TEACHER, inherited)
@@ -54,7 +56,9 @@ def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data |
     original, source = teacher.manifest().settings, teacher.source
     inherited = LayeredSettings({Layer.TEACHER: original})
     if preset := section_of(WarmStartConfig, given).preset:
-        network = {"lm.network": "transformer"} | only(typed(PRESETS[preset]), ["model", "lm"])
+        network = {"lm.network": "transformer"} | select_sections(
+            parse_settings(PRESETS[preset]), ["model", "lm"]
+        )
         kept = inherited.select(lambda k: k == "model.vocab_size" or not k.startswith("model."))
         inherited, source = kept.add(Layer.PRESET, network), None
     elif changed := [key for key in _WIDTHS if given.get(key, original[key]) != original[key]]:

@@ -13,7 +13,7 @@ from seqsmith.pipeline.config.catalog import TASK_CLASSES
 _IMPORT_PATH = re.compile(r"\w[\w.]*:")
 
 
-def imported(flag: str, name: str) -> Any:
+def import_object(flag: str, name: str) -> Any:
     """Imports and returns `module:name`, or None if the module has no such name."""
     if not _IMPORT_PATH.match(name):
         raise InputError(f"{flag} {name}: write it as module:name.")
@@ -33,7 +33,7 @@ def import_task(name: str) -> Task:
             f"There is no task {name!r}. Use {', '.join(TASK_CLASSES)}, or your own as "
             f"module:Class.{nearest(name, TASK_CLASSES)}"
         )
-    kind = imported("--task", name)
+    kind = import_object("--task", name)
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         module, _, class_name = name.partition(":")
         raise InputError(f"--task {name}: {module} has no subclass of Task named {class_name}.")

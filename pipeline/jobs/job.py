@@ -19,7 +19,7 @@ from seqsmith.model_fns.tasks.wrapper import built_in_of
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
 from seqsmith.pipeline.checkpoints.model_dir import Manifest
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import only, settings_of
+from seqsmith.pipeline.config.parsing import select_sections, settings_of
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, Config, WarmStartConfig
 from seqsmith.pipeline.jobs import shrinking
 from seqsmith.pipeline.jobs.precedence import LayeredSettings
@@ -96,7 +96,7 @@ class Job:
         if self.vocabulary:
             sections += TASK_SECTIONS
             fingerprints["vocab.file"] = self.vocabulary.fingerprint
-        settings = only(settings_of(self.config), sections)
+        settings = select_sections(settings_of(self.config), sections)
         return Manifest(self.task_name, settings, fingerprints, self.settings.origins(settings))
 
 

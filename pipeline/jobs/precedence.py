@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from seqsmith.data.settings import Settings
-from seqsmith.pipeline.config.parsing import DEFAULTS, typed
+from seqsmith.pipeline.config.parsing import DEFAULTS, parse_settings
 
 
 class Layer(enum.Enum):
@@ -95,4 +95,4 @@ def given_settings(settings: Mapping[str, Any] | None) -> LayeredSettings:
     """Returns the `settings` argument of a function as layers. Commands pass layers already."""
     if isinstance(settings, LayeredSettings):
         return settings
-    return LayeredSettings({Layer.PYTHON: typed(settings)})
+    return LayeredSettings({Layer.PYTHON: parse_settings(settings)})

@@ -11,7 +11,12 @@ from seqsmith.model_fns.networks.config import NOT_SEQ2SEQ, PRESETS
 from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.catalog import DEFAULT_TASK
-from seqsmith.pipeline.config.parsing import build_config, only, section_of, typed
+from seqsmith.pipeline.config.parsing import (
+    build_config,
+    parse_settings,
+    section_of,
+    select_sections,
+)
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs import shrinking
 from seqsmith.pipeline.jobs.imports import import_task
@@ -52,7 +57,7 @@ def resolve_job(
     if not isinstance(own, Task):
         raise InputError(f"The task must be an instance of seqsmith.model_fns.Task, not {own!r}.")
     network_keys = (f"warm_start.{key}" for key in ("preset", "encoder_layers", "decoder_layers"))
-    if unused := [*only(given, TASK_SECTIONS), *filter(given.get, network_keys)]:
+    if unused := [*select_sections(given, TASK_SECTIONS), *filter(given.get, network_keys)]:
         raise InputError(f"{', '.join(unused)}: only for built-in tasks. Set it in your own class.")
     name = f"{type(own).__module__}:{type(own).__qualname__}"
     return Job(own, name, build_config(given), given, source)
@@ -123,4 +128,4 @@ def network_settings(
             "Give --init_checkpoint to fine-tune, or --preset to train from scratch: "
             f"{', '.join(PRESETS)}."
         )
-    return LayeredSettings({Layer.PRESET: typed(PRESETS[preset])})
+    return LayeredSettings({Layer.PRESET: parse_settings(PRESETS[preset])})

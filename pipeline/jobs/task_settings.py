@@ -8,7 +8,7 @@ from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.config.parsing import DEFAULTS, build_config, only, section_of
+from seqsmith.pipeline.config.parsing import DEFAULTS, build_config, section_of, select_sections
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, TASKS, Config
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
@@ -43,8 +43,10 @@ def settings_for_task(
 ) -> LayeredSettings:
     """Returns the given settings, the inherited ones that suit the task, and its own defaults."""
     kind = TASKS[name]
-    read = only(DEFAULTS, ["vocab", *(section.section for section in kind.sections().values())])
-    dropped = (only(DEFAULTS, TASK_SECTIONS).keys() - read.keys()) | set(kind.unread)
+    read = select_sections(
+        DEFAULTS, ["vocab", *(section.section for section in kind.sections().values())]
+    )
+    dropped = (select_sections(DEFAULTS, TASK_SECTIONS).keys() - read.keys()) | set(kind.unread)
     for key, value in given.items():
         if key in dropped and value != DEFAULTS[key]:
             raise InputError(f"{key} means nothing to --task {name}. Leave it out.")

@@ -13,10 +13,14 @@ from seqsmith.data.features import Batch
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import step_traits_of
-from seqsmith.model_fns.core.weights import create_external_variables, create_variables, first_value
+from seqsmith.model_fns.core.weights import (
+    create_external_variables,
+    create_variables,
+    initial_value,
+)
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
-from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, is_sound, predict_batch
+from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, is_finite_step, predict_batch
 from seqsmith.model_fns.step.summaries import Chunk, Observer, require_finite
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.tensors import read_tensors
@@ -174,7 +178,7 @@ class DistributeRuntime(Runtime):
             _restore(plan.checkpoint, {old: variables[new] for old, new in names.items()})
         for name, weight in self.job.task.weights().items():
             if name not in names.values():
-                variables[name].assign(first_value(weight, self._recipe.seed, name))
+                variables[name].assign(initial_value(weight, self._recipe.seed, name))
 
     def _take_step(self, batches: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Trains on a batch. Returns the step before the update, and the scalars as one vector."""
@@ -193,7 +197,7 @@ class DistributeRuntime(Runtime):
 
         def advance(done: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, ...]:
             step, values = self._take_step(batches)
-            sound = is_sound(dict(zip(self._scalar_names, tf.unstack(values), strict=True)))
+            sound = is_finite_step(dict(zip(self._scalar_names, tf.unstack(values), strict=True)))
             return tf.where(sound, done + 1, count), step, values
 
         scalar = tf.TensorShape([])

@@ -23,7 +23,7 @@ from seqsmith.pipeline.runtimes.engine import eval_batch_size
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
-from seqsmith.pipeline.training.prepare import check_choices, complete, encode_for
+from seqsmith.pipeline.training.prepare import check_choices, encode_for, finalize_settings
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ def tpu_job(
     for source, training in ((held_out, False), (data, True)):
         if source:
             count = encode_for(job, source, training=training).count
-    return complete(job, count), unchecked
+    return finalize_settings(job, count), unchecked
 
 
 def _compile(program: bytes, label: str, accelerator: Accelerator) -> compiler.Memory:

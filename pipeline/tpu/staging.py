@@ -1,6 +1,5 @@
 """Staging the local files that a job's settings name, and pointing the settings at the copies."""
 
-import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -123,9 +122,9 @@ class Staging:
         if source.format == "huggingface":
             # The files decide the folder's name in the bucket, by which a resumed run knows it.
             patterns = [*_COMPANIONS, *FOLDER_FILES, "*.safetensors", *extra_files()]
-            return self._stage_files(_find_files(prefix, patterns))
+            return self._stage_files(files.matching_paths(prefix, patterns))
         paths = checkpoint_files(prefix)
-        paths += _find_files(os.path.dirname(prefix), [*_COMPANIONS, *extra_files()])
+        paths += files.matching_paths(os.path.dirname(prefix), [*_COMPANIONS, *extra_files()])
         # Wherever it was found here, on the TPU it lies beside the checkpoint.
         vocabulary = source.settings.get("vocab.file")
         if vocabulary and files.is_local(vocabulary):
@@ -152,8 +151,3 @@ def _require_file(path: str) -> Path:
     if not found.is_file():
         raise InputError(f"{path} does not exist, or is no plain file. Check the path.")
     return found
-
-
-def _find_files(folder: str, patterns: Iterable[str]) -> list[str]:
-    names = files.list_names(folder)
-    return [os.path.join(folder, n) for p in patterns for n in fnmatch.filter(names, p)]

@@ -18,7 +18,7 @@ from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import frozen_names
 from seqsmith.model_fns.step.steps import measured_names
-from seqsmith.model_fns.tasks.base import WEIGHTLESS
+from seqsmith.model_fns.tasks.base import ZERO_WEIGHT_ROWS
 from seqsmith.model_fns.tasks.rewards.config import RewardFunction
 from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start, require_same_source
 from seqsmith.optimizers.config import with_defaults
@@ -28,7 +28,7 @@ from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_so
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
-from seqsmith.pipeline.config.parsing import only, section_of
+from seqsmith.pipeline.config.parsing import section_of, select_sections
 from seqsmith.pipeline.config.sections import RuntimeConfig, WarmStartConfig
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
@@ -116,7 +116,7 @@ def _train_in(
     if saved:
         if init_checkpoint := settings.get("warm_start.checkpoint"):
             require_same_source(folder.path, init_checkpoint)
-        settings = settings.add(Layer.SAVED_RUN, only(saved.settings, _RUN_SECTIONS))
+        settings = settings.add(Layer.SAVED_RUN, select_sections(saved.settings, _RUN_SECTIONS))
     train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
@@ -132,7 +132,7 @@ def _train_in(
     check_choices(job, has_eval_data=eval_data is not None)
 
     examples = encode_for(job, train_data, training=True)
-    job = complete(job, examples.count)
+    job = finalize_settings(job, examples.count)
     manifest = job.manifest(*_RUN_SECTIONS)
     manifest.fingerprints["train.data"] = examples.digest
     validation = None
@@ -209,7 +209,7 @@ def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     packed = training and job.config.train.pack
     examples = encode_cached(job.task, data, training=training, packed=packed, root=root)
     log_summary(examples, data)
-    if examples.rates.get(WEIGHTLESS) == 1:
+    if examples.rates.get(ZERO_WEIGHT_ROWS) == 1:
         raise InputError(
             f"No row of {readers.source_name(data)} adds anything to the loss. Check "
             "--weight_column, or lm.omit_labels."
@@ -217,7 +217,7 @@ def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     return examples
 
 
-def complete(job: Job, rows: int) -> Job:
+def finalize_settings(job: Job, rows: int) -> Job:
     """Decides the settings that depend on the number of training rows, or on the machine."""
     train, optimizer = job.config.train, job.config.optimizer
     passes = (train.epochs or _DEFAULT_EPOCHS) * rows / train.batch_size

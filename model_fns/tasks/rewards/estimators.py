@@ -55,20 +55,20 @@ def relax(
         reference: The reference's ids, int32 [N, any length].
         length: The length that noise is drawn for: at least T, and the same for every batch.
     """
-    logits, grid, _ = rollouts.logits
+    logits, layout, _ = rollouts.logits
     rows, time = shape_of(rollouts.ids)
     size = logits.shape[-1]
     log_probs = tf.nn.log_softmax(tf.stop_gradient(logits))
-    chosen = tf.one_hot(grid.from_batch(rollouts.ids), size)
-    states = grid.from_batch(rollouts.states)
-    row = grid.from_batch(tf.range(rows)[:, None] + tf.zeros_like(rollouts.ids))
+    chosen = tf.one_hot(layout.from_batch(rollouts.ids), size)
+    states = layout.from_batch(rollouts.states)
+    row = layout.from_batch(tf.range(rows)[:, None] + tf.zeros_like(rollouts.ids))
     in_reference = tf.reduce_max(tf.one_hot(tf.where(reference > EOS, reference, -1), size), 1)
-    aligned = grid.from_batch(padded_to(reference, length)[:, :time])
+    aligned = layout.from_batch(padded_to(reference, length)[:, :time])
     markers = tf.gather(in_reference, row), tf.one_hot(aligned, size), tf.one_hot(EOS, size)
 
     def noisy_logits(log_probs: tf.Tensor, site: str) -> tf.Tensor:
         """Returns logits plus Gumbel noise, drawn such that the chosen token's is the largest."""
-        noise = gumbel(grid.from_batch(context.uniform([rows, length, size], site)[:, :time]))
+        noise = gumbel(layout.from_batch(context.uniform([rows, length, size], site)[:, :time]))
         top = tf.reduce_sum(noise * chosen, -1, keepdims=True)
         return tf.where(chosen > 0, top, top - tf.nn.softplus(top - noise - log_probs))
 
@@ -84,7 +84,7 @@ def relax(
     gradient = at_log_probs - tf.exp(log_probs) * tf.reduce_sum(at_log_probs, -1, keepdims=True)
 
     def by_sample(x: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(grid.to_batch(tf.reduce_sum(x, -1)) * rollouts.real, 1)
+        return tf.reduce_sum(layout.to_batch(tf.reduce_sum(x, -1)) * rollouts.real, 1)
 
     return -by_sample(tf.stop_gradient(gradient) * logits), by_sample(tf.square(gradient))
 

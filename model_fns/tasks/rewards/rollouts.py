@@ -13,8 +13,8 @@ from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.decoding.search import DecodeConfig, generate
-from seqsmith.model_fns.networks.grid import grid_of
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
+from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 from seqsmith.model_fns.objectives import losses
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
@@ -53,8 +53,8 @@ def roll_out(
         if copies == 1:
             return output
         segments = repeat_rows(output.segments, copies)
-        grid = grid_of(per_sample, model.num_heads, segments)
-        return Output(grid.from_batch(repeat_rows(output.by_row(), copies)), grid, segments)
+        layout = choose_layout(per_sample, model.num_heads, segments)
+        return Output(layout.from_batch(repeat_rows(output.by_row(), copies)), layout, segments)
 
     def decode(memory: Output, config: DecodeConfig) -> tf.Tensor:
         frozen = forward_pass(per_sample).frozen()
@@ -65,13 +65,13 @@ def roll_out(
 
     if teacher_forced:
         states = repeat_output(network.decoder_states(Tokens.padded(batch["targets"]), memory))
-        logits, grid, segments = output = network.logits(states)
+        logits, layout, segments = output = network.logits(states)
         # Drawn for the longest target, so that a row's noise is the same in any batch.
         rows, time = shape_of(segments)
         noise = per_sample.uniform([rows, task.data.max_target_len, logits.shape[-1]], "forced")
-        noisy = logits + gumbel(grid.from_batch(noise[:, :time]))
-        ids = segments * grid.to_batch(tf.argmax(noisy, -1, tf.int32))
-        greedy = segments * grid.to_batch(tf.argmax(logits, -1, tf.int32))
+        noisy = logits + gumbel(layout.from_batch(noise[:, :time]))
+        ids = segments * layout.to_batch(tf.argmax(noisy, -1, tf.int32))
+        greedy = segments * layout.to_batch(tf.argmax(logits, -1, tf.int32))
         is_real = segments * _until_end(ids)
     else:
         greedy = repeat_rows(decode(memory, DecodeConfig()), copies)
@@ -80,9 +80,9 @@ def roll_out(
         # The padding id can be sampled too, so only end-of-sequence ends a sample.
         is_real = _until_end(ids)
         states = network.decoder_states(Tokens.padded(ids)._replace(segments=is_real), memory)
-        logits, grid, _ = output = network.logits(states)
+        logits, layout, _ = output = network.logits(states)
     real = tf.cast(is_real, tf.float32)
-    nll = grid.to_batch(losses.negative_log_likelihood(logits, grid.from_batch(ids)))
+    nll = layout.to_batch(losses.negative_log_likelihood(logits, layout.from_batch(ids)))
     before = tf.stop_gradient(tf.cast(states.by_row(), tf.float32))
     return Rollouts(ids * is_real, real, -nll * real, before, output, greedy)
 

@@ -17,7 +17,7 @@ from seqsmith.pipeline.checkpoints.huggingface import tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
 from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors, Transform, Transpose
-from seqsmith.pipeline.config.parsing import nested, typed
+from seqsmith.pipeline.config.parsing import nest_by_section, parse_settings
 from seqsmith.pipeline.config.sections import Config
 
 _WORDS = "embeddings/word_embeddings"
@@ -112,7 +112,9 @@ def encoder_sizes(store: Store, scope: str) -> Settings:
 
 
 def _encoder_settings(model: Mapping[str, object]) -> Settings:
-    settings = typed({"model": {**BERT, **model, "num_decoder_layers": 0}, "vocab.layout": "plain"})
+    settings = parse_settings(
+        {"model": {**BERT, **model, "num_decoder_layers": 0}, "vocab.layout": "plain"}
+    )
     settings["data.max_input_len"] = min(settings["model.max_positions"], _LONGEST_BY_DEFAULT)
     return settings
 
@@ -147,12 +149,12 @@ class TransformersBert(Format):
 
     def read(self, store: Store, config: Companions) -> Import:
         config.require(_SUPPORTED)
-        given = nested(config.settings(_CONFIG_KEYS)).get("model", {})
+        given = nest_by_section(config.settings(_CONFIG_KEYS)).get("model", {})
         settings = _encoder_settings(_DEFAULTS | {"num_encoder_layers": 12} | given)
         settings["model.activation"] = config.choose("hidden_act", ACTIVATIONS, "gelu_exact")
         if path := tokenizer_json.find_wordpiece(config.folder):
             lowercase = tokenizer_json.read_options(config.folder).get("do_lower_case")
-            settings |= typed({"vocab.file": path, "vocab.lowercase": lowercase})
+            settings |= parse_settings({"vocab.file": path, "vocab.lowercase": lowercase})
 
         head = None
         # A classifier of tokens, or of several labels at once, has the same tensor names as ours.
@@ -163,7 +165,7 @@ class TransformersBert(Format):
             id2label = config.values.get("id2label")
             if classes > 1 and isinstance(id2label, dict):
                 labels = [id2label.get(str(n), str(n)) for n in range(classes)]
-                settings |= typed({"heads.labels": labels})
+                settings |= parse_settings({"heads.labels": labels})
         prefix = "bert/" if any(name.startswith("bert.") for name in store.shapes) else ""
         has_gamma = any(name.endswith(".gamma") for name in store.shapes)
         naming = _transformers_naming(prefix, head, has_gamma=has_gamma)

@@ -8,7 +8,7 @@ from seqsmith.pipeline.checkpoints.companions import SENTENCEPIECE, Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
 from seqsmith.pipeline.checkpoints.families import bert
 from seqsmith.pipeline.checkpoints.protocol import Format, Import
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 
 _PARAMETERS = bert.PARAMETERS | {
     "use_bias": "model.attention_bias",
@@ -57,7 +57,7 @@ class BigBird(Format):
         depth = store.count_layers(rf"^{re.escape(scope)}decoder/layer_(\d+)/")
         model["num_decoder_layers"] = model["num_encoder_layers"] if is_coupled else depth
         model["activation"] = "relu" if is_pre_norm else "gelu"
-        settings = typed({"model": model, "vocab.layout": "bigbird"})
+        settings = parse_settings({"model": model, "vocab.layout": "bigbird"})
         settings["loss.smoothing_over"] = "others"
         settings["model.num_heads"] = _RELEASED_HEADS.get(settings["model.hidden_size"])
         # A config without substitute_newline drops line breaks. With no config, it is unknown.

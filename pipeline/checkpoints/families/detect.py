@@ -24,7 +24,7 @@ from seqsmith.pipeline.checkpoints.tensors import (
     require_readable_path,
     stored_step,
 )
-from seqsmith.pipeline.config.parsing import only
+from seqsmith.pipeline.config.parsing import select_sections
 from seqsmith.pipeline.config.sections import TASK_SECTIONS
 
 # Modules that follow checkpoints/protocol.py. The first format that fits a checkpoint is used.
@@ -159,7 +159,7 @@ def own_source(prefix: str, manifest: Manifest) -> Source:
         format="seqsmith",
         location=prefix,
         shapes=checkpoint_shapes(prefix),
-        settings=only(manifest.settings, TASK_SECTIONS),
+        settings=select_sections(manifest.settings, TASK_SECTIONS),
         task=manifest.task,
         owns_vocabulary=True,
         fingerprint=manifest.fingerprints.get("vocab.file"),

@@ -16,7 +16,7 @@ from seqsmith.pipeline.checkpoints.huggingface import seq2seq, tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
 from seqsmith.pipeline.checkpoints.transforms import Tensors
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.config.sections import Config
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class Pegasus(Format):
         sizes["filter_size"] = _shape(store.shapes, "encoder/layer_0/ffn/dense/kernel")[1]
         for stack in ("encoder", "decoder"):
             sizes[f"num_{stack}_layers"] = store.count_layers(rf"{stack}/layer_(\d+)/")
-        settings = typed({"model": PEGASUS | sizes, "vocab.layout": "pegasus"})
+        settings = parse_settings({"model": PEGASUS | sizes, "vocab.layout": "pegasus"})
         settings["model.num_heads"] = _LARGE_HEADS if _LARGE.items() <= sizes.items() else None
         settings |= config.settings(PARAMETERS)
         # PEGASUS samples only at beam size 1 and a temperature above 0, and else ignores these.
@@ -133,7 +133,9 @@ class TransformersPegasus(Format):
             "positions": "sinusoidal_transformers",
             "activation": config.choose("activation_function", ACTIVATIONS, "gelu_exact"),
         }
-        settings = typed({"model": model, "vocab": {"layout": "pegasus", "newline": False}})
+        settings = parse_settings(
+            {"model": model, "vocab": {"layout": "pegasus", "newline": False}}
+        )
         settings |= config.settings(_CONFIG_KEYS)
         if _POSITIONS.format("decoder") in store.shapes:
             settings |= _position_settings(store, settings["model.scale_embeddings"])
@@ -155,7 +157,7 @@ class TransformersPegasus(Format):
             fixed["decoder_start"] = "zeros"
         if model.head_width * model.num_heads != model.hidden_size:
             fixed["head_size"] = None
-        return typed({"model": fixed, "vocab.layout": "pegasus"})
+        return parse_settings({"model": fixed, "vocab.layout": "pegasus"})
 
     def export(self, config: Config, vocabulary: Vocabulary, weights: Tensors) -> Export:
         model, data = config.model, config.data

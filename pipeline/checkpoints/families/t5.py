@@ -10,7 +10,7 @@ from seqsmith.pipeline.checkpoints.huggingface import seq2seq, tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
 from seqsmith.pipeline.checkpoints.transforms import Tensors
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.config.sections import Config
 
 # Early exports hold this table, though attention to the encoder has no position bias.
@@ -78,7 +78,7 @@ class TransformersT5(Format):
         vocab_size = store.shape(seq2seq.embedding_names(store)[0])[0]
         if path := tokenizer_json.find_sentencepiece(config.folder):
             extra_ids = tokenizer_json.read_options(config.folder).get("extra_ids", 100)
-            settings |= typed({"vocab.file": path, "vocab.sentinels": extra_ids})
+            settings |= parse_settings({"vocab.file": path, "vocab.sentinels": extra_ids})
             spare_rows = max(vocab_size - len(read_pieces(path)), 0)
             settings["vocab.sentinels"] = min(settings["vocab.sentinels"], spare_rows)
         return seq2seq.read(store, config, settings, _naming(gated), _NOT_WEIGHTS)
@@ -139,7 +139,7 @@ class MeshT5(Format):
             "tie_embeddings": tied,
             "scale_logits": tied,
         }
-        settings = typed({"model": model})
+        settings = parse_settings({"model": model})
         settings["vocab.file"], _ = config.find_vocabulary(None, *SENTENCEPIECE)
         rules = [*_naming(gated).rules, *_MESH_RULES]
         if "encoder/rms_norm/scale" in store.shapes:

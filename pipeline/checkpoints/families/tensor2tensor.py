@@ -14,7 +14,7 @@ from seqsmith.pipeline.checkpoints.conversion import Naming, Store
 from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.tensors import DamagedCheckpoint
 from seqsmith.pipeline.checkpoints.transforms import Concat
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,9 @@ class Tensor2Tensor(Format):
             "tie_embeddings": targets == logits,
             "target_space": _target_space(store) if _TARGET_SPACE in store.shapes else None,
         }
-        settings = typed({"model": model, "vocab.sentinels": 0, "loss.smoothing_over": "others"})
+        settings = parse_settings(
+            {"model": model, "vocab.sentinels": 0, "loss.smoothing_over": "others"}
+        )
         settings |= {"model.num_heads": None} | config.settings(_PARAMETERS)
         settings["vocab.file"], _ = config.find_vocabulary(None, "vocab.*", "*.subwords")
         exact = {

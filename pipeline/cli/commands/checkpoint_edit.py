@@ -1,7 +1,6 @@
 """Runs the commands that write a new checkpoint: convert, strip, average, remap and extend."""
 
 import dataclasses
-import fnmatch
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -73,9 +72,7 @@ def strip(arguments: Arguments) -> Results:
         content = files.read_bytes(vocabulary) if vocabulary else None
         ModelDir(output).write_manifest(manifest, content)
     else:
-        names = files.list_names(folder.path)
-        patterns = [*CONFIG_FILES, *extra_files()]
-        paths = [folder.file(name) for p in patterns for name in fnmatch.filter(names, p)]
+        paths = files.matching_paths(folder.path, [*CONFIG_FILES, *extra_files()])
         for path in filter(None, [*paths, vocabulary]):
             tf.io.gfile.copy(path, os.path.join(output, os.path.basename(path)), overwrite=True)
     write_tensors(os.path.join(output, os.path.basename(prefix)), tensors)

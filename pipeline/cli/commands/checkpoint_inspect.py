@@ -11,7 +11,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import Vocabulary
-from seqsmith.model_fns.networks.heads import every_head
+from seqsmith.model_fns.networks.heads import all_head_weights
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.families.detect import open_source
@@ -49,7 +49,7 @@ def inspect(arguments: Arguments) -> Results:
             settings = settings.add(Layer.COMPUTED, {"model.num_heads": 1})
         config = build_config(settings)
         model, weights = config.model, transformer_weights(config.model)
-        heads = every_head(model, len(config.heads.labels))
+        heads = all_head_weights(model, len(config.heads.labels))
         weights |= {name: weight for name, weight in heads.items() if name in source.shapes}
         found["architecture"] = dataclasses.asdict(model) | ({"num_heads": None} if unknown else {})
         if config.vocab.file:

@@ -11,7 +11,7 @@ from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.config.parsing import only, section_of
+from seqsmith.pipeline.config.parsing import section_of, select_sections
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.inference import api
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
@@ -37,7 +37,7 @@ def glue(arguments: Arguments) -> Results:
     kind = "classification" if task.labels else "regression"
     outcome = prepare.train(None, splits["train"], task=kind, settings=_add_recipe(task, given))
 
-    checkpoint, used = outcome["checkpoint"], only(given, ["eval", "runtime"])
+    checkpoint, used = outcome["checkpoint"], select_sections(given, ["eval", "runtime"])
     results: dict[str, Any] = {"task": task.name, "step": outcome["step"]}
     results["train_examples"] = len(splits["train"] or ())
     texts = {}

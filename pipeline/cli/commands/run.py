@@ -12,14 +12,14 @@ from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.inference.follow import follow
 from seqsmith.pipeline.inference.pegasus_outputs import evaluate_and_write
 from seqsmith.pipeline.inference.session import Session
-from seqsmith.pipeline.jobs.imports import imported
+from seqsmith.pipeline.jobs.imports import import_object
 from seqsmith.pipeline.training import prepare
 
 
 def train(arguments: Arguments) -> Results:
     options, reward = arguments.options, None
     if name := options.get("reward_function"):
-        reward = imported("--reward_function", name)
+        reward = import_object("--reward_function", name)
         if reward is None:
             raise InputError(f"--reward_function {name}: that module has no such function.")
     yield prepare.train(task=options.get("task"), reward=reward, settings=arguments.settings)

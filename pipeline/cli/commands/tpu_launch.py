@@ -24,7 +24,7 @@ from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.cli.commands.tpu_jobs import named_tpu
-from seqsmith.pipeline.config.parsing import nested, section_of
+from seqsmith.pipeline.config.parsing import nest_by_section, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from seqsmith.pipeline.tpu import compiler
@@ -126,7 +126,7 @@ def _fill_bundle(
     wheel, content = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
     code: dict[str, Path | bytes] = {
         wheel: content,
-        SETTINGS: yaml.safe_dump(nested(staged.settings), width=sys.maxsize).encode(),
+        SETTINGS: yaml.safe_dump(nest_by_section(staged.settings), width=sys.maxsize).encode(),
     }
     for package in packages:
         code |= package.files

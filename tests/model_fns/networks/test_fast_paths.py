@@ -18,7 +18,7 @@ from seqsmith.data import files
 from seqsmith.data.ordering import by_length, in_order
 from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.weights import create_variables
-from seqsmith.model_fns.networks.grid import UnpaddedLayout
+from seqsmith.model_fns.networks.token_layout import UnpaddedLayout
 from seqsmith.model_fns.objectives import losses
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Recipe, Trainer, predict_batch

@@ -12,10 +12,10 @@ from seqsmith.data import Feature, InputError
 from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns import Loss, Task, Weight
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
-from seqsmith.pipeline.training.prepare import complete
+from seqsmith.pipeline.training.prepare import finalize_settings
 from tests.support import (
     PAIRS,
     POINTS,
@@ -154,7 +154,7 @@ def test_a_shrunk_student_resumes_exactly_and_outlives_its_teacher(
 )
 def test_a_shrunk_model_has_a_rate_of_its_own_unless_one_is_chosen(trained, given, rate, schedule):
     settings = {"warm_start.checkpoint": str(trained), "warm_start.decoder_layers": 1} | given
-    optimizer = complete(new_job(settings, None, PAIRS), len(PAIRS)).config.optimizer
+    optimizer = finalize_settings(new_job(settings, None, PAIRS), len(PAIRS)).config.optimizer
     assert (optimizer.learning_rate, optimizer.schedule) == (rate, schedule)
 
 
@@ -168,7 +168,9 @@ def test_a_perfect_match_reads_zero(trained):
 
 
 def test_layers_are_copied_evenly_spaced(trained):
-    job = new_job(typed({"distill.teacher": trained, "warm_start.decoder_layers": 2}), None, None)
+    job = new_job(
+        parse_settings({"distill.teacher": trained, "warm_start.decoder_layers": 2}), None, None
+    )
     plan, kernel = job.plan_warm_start(), "decoder/layer_{}/ffn/dense/kernel".format
     assert [plan.assignment_map.get(kernel(n)) for n in range(3)] == [kernel(0), None, kernel(1)]
     assert kernel(1) in plan.unused and plan.share == 1
@@ -176,7 +178,7 @@ def test_layers_are_copied_evenly_spaced(trained):
 
 @pytest.mark.parametrize("size", [{"model.hidden_size": 8}, {"warm_start.preset": "pegasus-tiny"}])
 def test_a_student_of_another_width_takes_all_but_the_weights(trained, size):
-    job = new_job(typed({"distill.teacher": trained} | size), None, None)
+    job = new_job(parse_settings({"distill.teacher": trained} | size), None, None)
     teacher = pipeline.load_task(trained)[0]
     assert job.source is None and job.config.model.hidden_size != teacher.model.hidden_size
     assert (job.config.data, job.config.model.vocab_size) == (
@@ -195,7 +197,7 @@ def test_a_student_remapped_to_its_teacher_reads_what_the_teacher_read(tiny, tmp
         "checkpoint", "remap", "--checkpoint", source, "--output", student, "--new_vocab", teacher
     )
     given = {"distill.teacher": teacher, "warm_start.checkpoint": student, "data.max_target_len": 9}
-    job = new_job(typed(given), None, None)
+    job = new_job(parse_settings(given), None, None)
     data = job.config.data
     assert (data.prefix, data.max_input_len, data.max_target_len) == ("here ", 32, 9)
     assert job.plan_warm_start().share == 1

@@ -15,7 +15,7 @@ from seqsmith.data.corruption import choose_sentences, choose_spans
 from seqsmith.data.examples import encode_cached
 from seqsmith.data.row import Row, state_of
 from seqsmith.model_fns.metrics.text import words
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from tests.support import PAIRS, shared
 from tests.task_cases import TEXT_TO_TEXT
@@ -27,7 +27,7 @@ TEXT = "Cats sleep here. The of and it is! Cats chase dogs. Birds sing? Dogs cha
 
 def job_of(task, settings, rows=({"inputs": TEXT},)):
     settings = TEXT_TO_TEXT | {"data.max_input_len": 64, "data.max_target_len": 64} | settings
-    return resolve_job(typed(settings), task, None, list(rows), training=True)
+    return resolve_job(parse_settings(settings), task, None, list(rows), training=True)
 
 
 def choice(sentences, strategy, ratio, seed=0):

@@ -18,7 +18,7 @@ from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer
 from seqsmith.model_fns.tasks.rewards.rollouts import roll_out
 from seqsmith.model_fns.tasks.rewards.scores import token_rouge
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.tpu.check import tpu_job
@@ -35,7 +35,7 @@ SCORER = RougeScorer(["rouge1", "rouge2", "rougeL"])
 def job_of(**reward):
     settings = TEXT_TO_TEXT | {"vocab.sentinels": 0, "data.max_target_len": LENGTH}
     settings |= {"model.hidden_size": 8, "model.filter_size": 8, "optimizer.learning_rate": 0}
-    settings = typed(settings | {"reward": {"metric": "rouge1", **reward}})
+    settings = parse_settings(settings | {"reward": {"metric": "rouge1", **reward}})
     return with_reward(resolve_job(settings, None, None, [{"inputs": "a b"}], training=True))
 
 

@@ -16,7 +16,7 @@ from seqsmith.data.batches import Feed, ordered_batches, training_batches
 from seqsmith.data.examples import encode_cached
 from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.traits import step_traits_of
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from tests.support import PAIRS, assert_same_tensors, read_jsonl, results, tensors
 from tests.task_cases import STREAM
@@ -34,7 +34,7 @@ NETWORKS = {
 
 
 def task_of(settings):
-    return resolve_job(typed(STREAM | settings), "lm", None, PAIRS, training=True).task
+    return resolve_job(parse_settings(STREAM | settings), "lm", None, PAIRS, training=True).task
 
 
 @pytest.mark.parametrize(("rows", "parts"), [(1, 1), (3, 7), (8, 3), (4, 1000)])

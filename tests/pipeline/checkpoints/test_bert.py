@@ -85,7 +85,7 @@ def test_states_and_log_probabilities_are_the_original_ones(bert, arrays, on_tpu
     batch = {name: tf.constant(arrays[name], tf.int32) for name in INPUTS}
     encoded, real = task.network.encode(context, batch), arrays["input_mask"] > 0
     np.testing.assert_allclose(encoded[real], arrays["sequence_output"][real], atol=1e-4)
-    pooled = heads.pooled(context, encoded, batch["input_mask"], "first")
+    pooled = heads.pool(context, encoded, batch["input_mask"], "first")
     np.testing.assert_allclose(pooled, arrays["pooled_output"], atol=1e-4)
 
     masked = task.network.encode(

@@ -16,8 +16,8 @@ from seqsmith.pipeline.config.parsing import (
     SETTING_TYPES,
     build_config,
     parse_assignments,
+    parse_settings,
     read_settings_file,
-    typed,
 )
 from seqsmith.pipeline.config.sections import TASKS
 
@@ -134,7 +134,7 @@ def test_the_help_lists_every_optimizer_schedule_and_task():
     ],
 )
 def test_a_value_takes_its_keys_type(key, value, wanted):
-    (found,) = typed({key: value}).values()
+    (found,) = parse_settings({key: value}).values()
     assert (found, type(found)) == (wanted, type(wanted))
 
 
@@ -144,4 +144,4 @@ def test_a_value_takes_its_keys_type(key, value, wanted):
 )
 def test_a_value_of_another_type_is_refused(key, value):
     with pytest.raises(InputError, match=f"{key} is .*, but must be"):
-        typed({key: value})
+        parse_settings({key: value})

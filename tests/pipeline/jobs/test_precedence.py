@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from tests.support import PAIRS, ROOT, results, write_jsonl
@@ -74,7 +74,7 @@ def test_a_null_length_on_the_command_line_clears_the_length_in_a_file(file):
 
 
 def test_a_null_over_a_config_files_value_is_filled_in_from_the_data():
-    file = typed(BERT | {"heads.labels": ["a", "b"]})
+    file = parse_settings(BERT | {"heads.labels": ["a", "b"]})
     given = LayeredSettings({Layer.CONFIG_FILE: file, Layer.SET: {"heads.labels": ()}})
     assert new_job(given, "classification", LABELLED).config.heads.labels == ("cat", "none")
 

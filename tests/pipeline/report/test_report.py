@@ -15,7 +15,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.row import Row
 from seqsmith.model_fns.tasks.wrapper import Wrapper
 from seqsmith.pipeline.checkpoints.model_dir import SAMPLES, Manifest, ModelDir
-from seqsmith.pipeline.config.parsing import typed
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.report import charts
 from seqsmith.pipeline.training.samples import Sampler
@@ -93,7 +93,7 @@ def chart(name, values, last_step=2):
 
 def test_the_first_texts_are_kept_with_their_references(tiny):
     rows = [{"inputs": "cat " * 300, "targets": ["red", "dog"]}, *PAIRS]
-    sampler = Sampler(Wrapped(resolve_job(typed(tiny), "seq2seq", None).task))
+    sampler = Sampler(Wrapped(resolve_job(parse_settings(tiny), "seq2seq", None).task))
     for row in rows:
         sampler.observe(Row(row, "here"), {"prediction": "bird", "cut_off": False})
     first, *others = (list(sample.values()) for sample in sampler.samples)
@@ -103,7 +103,7 @@ def test_the_first_texts_are_kept_with_their_references(tiny):
 
 def test_a_label_and_a_value_are_kept_with_the_true_ones():
     name, settings, rows = CASES["two heads"]
-    task = resolve_job(typed(settings), name, None, rows, training=True).task
+    task = resolve_job(parse_settings(settings), name, None, rows, training=True).task
     output = {"label": 0, "probabilities": np.float32([0.75, 0.25]), "value": np.float32(99.1)}
     row = {"inputs": "red", "other": "dog", "targets": "none", "words": 110, "trust": 1}
     sampler = Sampler(task)

@@ -93,7 +93,7 @@ class UnpaddedLayout(TokenLayout):
         return x * forward_pass(context).dropout_mask(shape, x.dtype, rate, site, indices)
 
 
-def grid_of(context: Context, heads: int, segments: tf.Tensor) -> TokenLayout:
+def choose_layout(context: Context, heads: int, segments: tf.Tensor) -> TokenLayout:
     if on_tpu(context):
         return TokenLayout(heads)
     return UnpaddedLayout(heads, segments, training=context.training)
