@@ -127,6 +127,8 @@ def plan_warm_start(
         problems = [f"  {name} {shape}: not in the checkpoint" for name, shape in missing.items()]
         problems += [f"  {n} {wanted[n]}: the checkpoint has {s}" for n, s in conflicts.items()]
         heading = f"{len(problems)} of {len(wanted)} variables cannot be loaded from {checkpoint}:"
+        if missing and unused:
+            problems.append(f"Its unused tensors include {', '.join(list(unused)[:3])}.")
         fixes = _suggest_fixes(missing, conflicts, unused, {name: wanted[name] for name in loaded})
         raise InputError("\n".join([heading, *problems, *fixes]))
     if not loaded:

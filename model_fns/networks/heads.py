@@ -10,8 +10,6 @@ from seqsmith.model_fns.networks.layout import norm_weights
 from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import Output
 
-# The scopes of the heads' weights.
-HEADS = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
 _INITIAL_STDDEV = 0.02
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
+from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
@@ -19,10 +20,10 @@ from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import StepTraits, TaskWithTraits
 from seqsmith.model_fns.decoding.search import DecodeConfig
 from seqsmith.model_fns.networks.config import ModelConfig
-from seqsmith.model_fns.networks.heads import HEADS
 from seqsmith.model_fns.objectives.losses import LossConfig
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, TextPair
 
+_NETWORK_SCOPES = ("embeddings", "encoder", "decoder", "logits")
 _WEIGHT = "loss_weight"
 ZERO_WEIGHT_ROWS = "rows that add nothing to the loss"
 
@@ -45,20 +46,22 @@ class Footprint(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInTask(TaskWithTraits):
-    """Defines a task that the commands know by name. Each field gets the section of its type.
+    """A task that the commands know by name.
 
-    A subclass sets `stacks`. To add a `Section` of its own as a field, it repeats the decorator.
-    The commands call the methods here, whose defaults suit a task with one input text.
+    Each field is a section of settings, and is filled in when the task is made. A subclass that
+    adds such a field needs the same `@dataclass` decorator. The commands call the methods below,
+    whose defaults suit a task with one input text.
 
     Attributes:
         stacks: The stacks of the Transformer that it runs: "encoder", "decoder" or both.
-        unread: The keys of its sections that it does not use, and so refuses.
+        refused_keys: The keys of its sections that mean nothing to it.
         preset: The network to train if the user names none.
         batch_size: Its default batch size, if that is not the usual one.
         rate_from_scratch: Its default learning rate with BERT's optimizer and no checkpoint.
-        head: A weight that shows that an encoder's checkpoint was trained for this task.
+        head_weight: The name of a weight that only encoders trained for this task have. It tells
+            the task of another project's checkpoint.
         fine_tunes_as: The task that fine-tunes its checkpoints by default, if not this one.
-        is_text_to_text: Whether it reads a text and writes one, as `pair` describes them.
+        is_text_to_text: Whether it reads a text and writes one, as seq2seq does.
         truncates: Whether it truncates a long row at `data.max_input_len`.
     """
 
@@ -67,17 +70,25 @@ class BuiltInTask(TaskWithTraits):
     data: DataConfig
 
     stacks: ClassVar[tuple[str, ...]]
-    unread: ClassVar[tuple[str, ...]] = ()
+    refused_keys: ClassVar[tuple[str, ...]] = ()
     preset: ClassVar[str | None] = None
     batch_size: ClassVar[int | None] = None
     rate_from_scratch: ClassVar[float] = 1e-3
-    head: ClassVar[str | None] = None
+    head_weight: ClassVar[str | None] = None
     fine_tunes_as: ClassVar[str | None] = None
     is_text_to_text: ClassVar[bool] = False
     truncates: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self.model.require_positions("data.max_input_len", self.data.max_input_len)
+        if self.data.weight_column and _WEIGHT not in self.features():
+            raise InputError("This task does not weight its rows. Leave out --weight_column.")
+
+    @functools.cached_property
+    def head_scopes(self) -> tuple[str, ...]:
+        """The first part of the names of its weights that are not the network's."""
+        scopes = dict.fromkeys(name.partition("/")[0] for name in self.weights())
+        return tuple(scope for scope in scopes if scope not in _NETWORK_SCOPES)
 
     @classmethod
     @functools.cache
@@ -120,10 +131,14 @@ class BuiltInTask(TaskWithTraits):
         return tokens + 1
 
     def pair(self, row: Row) -> TextPair:
+        """Returns the input and the target texts of a row, if the task is text to text."""
         return TextPair(row, self.data, self.vocabulary)
 
     def sample(self, row: Row, result: Mapping[str, Any]) -> tuple[list[Any], ...] | None:
-        """Returns the inputs, references and predictions that a report shows for a row."""
+        """Returns a row's inputs, references and predictions, for the report of a run.
+
+        Only a task with `corpus_metrics` is asked, since evaluation predicts for no other.
+        """
         return None
 
     def footprint(self) -> Footprint:
@@ -139,9 +154,10 @@ class BuiltInTask(TaskWithTraits):
         return DataTraits(cache_key=cache_key, may_reorder=True)
 
     def step_traits(self) -> StepTraits:
-        return StepTraits(optional_scopes=HEADS)
+        return StepTraits(optional_scopes=self.head_scopes)
 
     def weight_feature(self) -> Mapping[str, Feature]:
+        """Returns the feature that `--weight_column` adds. `encode_weight` gives its value."""
         return {_WEIGHT: Feature("float32", target=True)} if self.data.weight_column else {}
 
     def encode_weight(self, row: Row) -> dict[str, float]:

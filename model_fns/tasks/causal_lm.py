@@ -28,7 +28,7 @@ from seqsmith.model_fns.tasks.base import GeneratingTask, count_unknown, loss_we
 
 class CausalLMTask(GeneratingTask):
     stacks = ("decoder",)
-    unread = ("data.pair_column",)
+    refused_keys = ("data.pair_column",)
 
     def features(self) -> Mapping[str, Feature]:
         inputs = Feature("int32", (self.data.max_input_len,), padded=True)

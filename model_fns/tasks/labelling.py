@@ -178,7 +178,7 @@ class LabellingTask(EncoderTask):
 
 
 class ClassificationTask(LabellingTask):
-    head = "classifier/bias"
+    head_weight = "classifier/bias"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -206,8 +206,8 @@ class ClassificationTask(LabellingTask):
 
 
 class RegressionTask(LabellingTask):
-    head = "regressor/bias"
-    unread = ("heads.labels", "heads.regression_column", "heads.classification_weight")
+    head_weight = "regressor/bias"
+    refused_keys = ("heads.labels", "heads.regression_column", "heads.classification_weight")
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:

@@ -36,7 +36,7 @@ _STORED = {"masked_lm_positions": "int32", "masked_lm_ids": "int32", "masked_lm_
 class MaskedLMTask(EncoderTask):
     masking: MaskingConfig
 
-    unread = ("masking.weight",)
+    refused_keys = ("masking.weight",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -94,7 +94,7 @@ class PretrainingTask(Seq2SeqTask):
 
 
 class GapSentencesTask(PretrainingTask):
-    unread = (*Seq2SeqTask.unread, "pretrain.noise_density", "pretrain.mean_span")
+    refused_keys = (*Seq2SeqTask.refused_keys, "pretrain.noise_density", "pretrain.mean_span")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -148,8 +148,8 @@ class GapSentencesTask(PretrainingTask):
 
 
 class SpanCorruptionTask(PretrainingTask):
-    unread = (
-        *Seq2SeqTask.unread,
+    refused_keys = (
+        *Seq2SeqTask.refused_keys,
         *("pretrain.strategy", "pretrain.sentence_ratio", "pretrain.keep_rate"),
     )
     corpus_metrics = ()

@@ -50,7 +50,7 @@ class Seq2SeqTask(GeneratingTask):
     masking: MaskingConfig
 
     stacks = ("encoder", "decoder")
-    unread: ClassVar[tuple[str, ...]] = (
+    refused_keys: ClassVar[tuple[str, ...]] = (
         "data.pair_column",
         "data.weight_column",
         "masking.next_sentence",

@@ -48,7 +48,11 @@ class StreamLMTask(GeneratingTask):
     lm: StreamConfig
 
     stacks = ("decoder",)
-    unread = ("data.pair_column", "data.weight_column", *(f"model.{k}" for k in _OF_OTHER_NETWORKS))
+    refused_keys = (
+        "data.pair_column",
+        "data.weight_column",
+        *(f"model.{k}" for k in _OF_OTHER_NETWORKS),
+    )
     preset = "lm-small"
     batch_size = 32
     rate_from_scratch = 3e-3

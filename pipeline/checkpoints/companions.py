@@ -34,7 +34,10 @@ class Companions:
         return cls(folder, path, files.read_json_object(path) if path else {})
 
     def settings(self, keys: Mapping[str, str]) -> Settings:
-        """Returns the config's values as settings. `keys` maps its keys to our `section.key`."""
+        """Returns the config's values as settings. `keys` maps its keys to our `section.key`.
+
+        A key that the file lacks is left out, so merge the result over the format's own defaults.
+        """
         given = {ours: self.values.get(key) for key, ours in keys.items()}
         try:
             return parse_settings({key: value for key, value in given.items() if value is not None})

@@ -23,11 +23,13 @@ class Import:
     """How to read one checkpoint.
 
     Attributes:
-        settings: Values by `section.key`: `model.vocab_size`, each other `model` key that differs
-            from its default in `ModelConfig`, and `vocab.file` if a vocabulary was found.
+        settings: Values by `section.key`. Any that is left out takes its default, which is
+            t5-small's. So give each `model` key that differs; `vocab.file`, and `vocab.layout`
+            unless it has T5's sentinels; and `data` lengths that learned positions can hold.
         naming: How the weights are stored. None reads a TensorFlow checkpoint as it is.
         ignored: The names of the tensors that are no weights, or are copies of other tensors.
         owns_vocabulary: Whether `vocab.file` is surely the model's own, not just found nearby.
+            If so, a --vocab with other tokens is refused; if not, only its size is checked.
     """
 
     settings: Settings
@@ -52,10 +54,11 @@ class Format(abc.ABC):
         name: What messages call the format.
         model_types: The values of `model_type` in config.json that select the format.
         config_files: Patterns for the config beside a TensorFlow checkpoint, best first.
-        extra_files: Patterns for the files to download and to stage for a TPU, besides the weights,
-            `folder.FOLDER_FILES` and, beside a TensorFlow checkpoint, `companions.CONFIG_FILES`.
-        exports: Which models it exports, in words for a refusal. If it exports any, it also
-            overrides `requirements` and `export`.
+        extra_files: Patterns for the files that it reads, other than the weights and those in
+            `FOLDER_FILES` or `CONFIG_FILES`. They are downloaded, and staged for a TPU.
+        exports: Completes the sentence "--format huggingface is for ...". Set it, and override
+            `requirements` and `export`, if the format can be written.
+        heads: The heads that an exported model may have. A model with any other is refused.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Format(abc.ABC):
     config_files: tuple[str, ...] = ()
     extra_files: tuple[str, ...] = ()
     exports: str | None = None
+    heads: tuple[str, ...] = ("masked_lm",)
 
     def recognises(self, shapes: Shapes) -> bool:
         """Returns whether a TensorFlow checkpoint with these tensors is in this format."""
@@ -70,12 +74,16 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def read(self, store: Store, config: Companions) -> Import:
-        """Describes a checkpoint, or raises `InputError` if we would compute it wrongly."""
+        """Describes the tensors in `store`, given the checkpoint's own `config` file.
+
+        Raises `InputError` if we would compute the model wrongly.
+        """
 
     def requirements(self, config: Config, vocabulary: Vocabulary) -> Settings | None:
-        """Returns the settings that an export needs, or None for another kind of model.
+        """Returns the value that each setting must have for the model to be exported.
 
-        A model is exported by the first format whose requirements it meets.
+        List every `model` key that changes the outputs and that `export` does not write, even if
+        its required value is the default. Return None for another kind of model altogether.
         """
         return None
 

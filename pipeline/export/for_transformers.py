@@ -21,7 +21,12 @@ _WEIGHTS = "model.safetensors"
 def write(model: Model, output: str) -> None:
     config, vocabulary = model.job.config, model.job.vocabulary
     format = _choose_format(config, vocabulary)
-    assert vocabulary is not None
+    assert vocabulary and model.job.built_in
+    if others := set(model.job.built_in.head_scopes) - set(format.heads):
+        raise InputError(
+            f"transformers' {format.name} has no place for the head {min(others)!r}. "
+            "Export a SavedModel instead."
+        )
     export = format.export(config, vocabulary, dict(model.weights()))
     tokenizer_config = export.json_files.setdefault("tokenizer_config.json", {})
     tokenizer_config["model_max_length"] = config.data.max_input_len

@@ -72,8 +72,10 @@ def default_task(source: Source | None, *, training: bool) -> str:
         next_task = TASKS[source.task].fine_tunes_as
         return next_task if training and next_task else source.task
     if source and not training and source.settings.get("model.num_decoder_layers") == 0:
-        trained = (name for name, kind in TASKS.items() if kind.head and kind.head in source.shapes)
-        return next(trained, "masked_lm")
+        for name, kind in TASKS.items():
+            if kind.head_weight and kind.head_weight in source.shapes:
+                return name
+        return "masked_lm"
     return DEFAULT_TASK
 
 

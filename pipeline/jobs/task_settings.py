@@ -46,7 +46,9 @@ def settings_for_task(
     read = select_sections(
         DEFAULTS, ["vocab", *(section.section for section in kind.sections().values())]
     )
-    dropped = (select_sections(DEFAULTS, TASK_SECTIONS).keys() - read.keys()) | set(kind.unread)
+    dropped = (select_sections(DEFAULTS, TASK_SECTIONS).keys() - read.keys()) | set(
+        kind.refused_keys
+    )
     for key, value in given.items():
         if key in dropped and value != DEFAULTS[key]:
             raise InputError(f"{key} means nothing to --task {name}. Leave it out.")

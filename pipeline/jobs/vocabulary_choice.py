@@ -68,7 +68,8 @@ def embedding_rows(
             )
     if rows < vocabulary.size:
         raise InputError(
-            f"model.vocab_size is {rows}, but the vocabulary has {vocabulary.size} ids."
+            f"model.vocab_size is {rows}, but the vocabulary has {vocabulary.size} ids: "
+            f"{vocabulary.pieces} in its file, and the rest by vocab.layout={config.vocab.layout}."
         )
     return rows
 

@@ -11,10 +11,13 @@ from seqsmith.pipeline.checkpoints import model_dir
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
 from seqsmith.pipeline.config.parsing import DEFAULTS
+from seqsmith.pipeline.config.sections import TASK_SECTIONS
 from seqsmith.pipeline.jobs.precedence import Layer
 
 log = logging.getLogger(__name__)
 
+# No key of a task's section may change, unless the section is named here. So a new one is safe.
+_ALL_FIXED = set(TASK_SECTIONS) - {"model", "vocab", "loss", "decode", "heads", "masking", "lm"}
 # Maps patterns for the settings that a resumed run cannot change to the reason.
 _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
@@ -23,7 +26,7 @@ _FIXED = {
     r"heads\.(?!.*_weight).*|masking\.next_sentence": "the heads were trained for it",
     r"optimizer\.(name|momentum|min_dim_size_to_factor|freeze)": "the saved slots depend on it",
     r"train\.(batch_size|seed|pack)": "the place in the data is computed from it",
-    r"(data|pretrain)\..*": "it decides what the examples are",
+    rf"({'|'.join(_ALL_FIXED)})\..*": "it decides what the examples are",
     r"warm_start\.(preset|rename|new|.*_layers)": "the run has already started",
 }
 # Paths may change when a run moves; what is in the files is compared instead.

@@ -146,6 +146,7 @@ class TransformersBert(Format):
     name = "BERT"
     model_types = ("bert",)
     exports = "BERT with a vocab.txt"
+    heads = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
 
     def read(self, store: Store, config: Companions) -> Import:
         config.require(_SUPPORTED)

@@ -38,6 +38,7 @@ def inspect(arguments: Arguments) -> Results:
     found |= dict.fromkeys(("architecture", "vocabulary", "warm_start"))
     start = section_of(WarmStartConfig, given)
     weights = config = vocabulary = None
+    new_heads: tuple[str, ...] = ()
     if options.get("task", DEFAULT_TASK) not in TASKS:
         weights = resolve_job(given, options["task"], source).task.weights()
     elif source.settings:
@@ -56,9 +57,14 @@ def inspect(arguments: Arguments) -> Results:
             vocabulary = Vocabulary(files.read_bytes(config.vocab.file), config.vocab)
             found["vocabulary"] = {"file": config.vocab.file, "layout": config.vocab.layout}
             found["vocabulary"] |= {"ids": vocabulary.size, "fingerprint": vocabulary.fingerprint}
+            # The task knows its heads, but cannot be made for every checkpoint, as without labels.
+            with contextlib.suppress(InputError):
+                name = options.get("task", source.task)
+                if name and (task := resolve_job(given, name, source).built_in):
+                    weights, new_heads = weights | dict(task.weights()), task.head_scopes
     if weights:
         try:
-            plan = match_weights(weights, source, start)
+            plan = match_weights(weights, source, start, new_heads)
             found["warm_start"] = {"loaded": len(plan.assignment_map), "new": plan.new}
             found["warm_start"] |= {"unused": plan.unused, "share_of_parameters_loaded": plan.share}
         except InputError as error:

@@ -230,8 +230,8 @@ def test_a_digest_is_remembered_until_the_file_is_written_to(tmp_path, monkeypat
     path = tmp_path / "weights"
     path.write_bytes(b"one")
     first, before = files.remembered_digest(str(path)), path.stat()
-    with monkeypatch.context() as unread:
-        unread.setattr(files, "digest", None)
+    with monkeypatch.context() as refused_keys:
+        refused_keys.setattr(files, "digest", None)
         assert files.remembered_digest(str(path)) == first
     while path.stat().st_ctime_ns == before.st_ctime_ns:
         path.write_bytes(b"two")

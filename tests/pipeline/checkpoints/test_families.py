@@ -1,5 +1,6 @@
 """The protocol of families, tried with a toy family that this module itself defines."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -44,7 +45,9 @@ class Toy(Format):
         return Import(settings, NAMING, owns_vocabulary=True)
 
     def requirements(self, config, vocabulary):
-        return {f"model.{key}": value for key, value in NETWORK.items()}
+        fixed = dataclasses.asdict(ModelConfig(**NETWORK))
+        del fixed["hidden_size"], fixed["dropout"]  # One is written, and one changes no output.
+        return {f"model.{key}": value for key, value in fixed.items()}
 
     def export(self, config, vocabulary, weights):
         described = {"model_type": "toy", "width": config.model.hidden_size}
