@@ -42,8 +42,12 @@ setup(
         "tqdm",
     ],
     extras_require={
-        # A later pyarrow needs a NumPy that 2.15 refuses.
-        "estimator": ["tensorflow==2.15.*", "pyarrow<23"],
+        "estimator": [
+            "tensorflow==2.15.*; python_version < '3.12'",
+            "pyarrow<23; python_version < '3.12'",  # A later one needs a NumPy that 2.15 refuses.
+            "tensorflow-estimator==2.15.*; python_version >= '3.12'",
+            "tf-keras; python_version >= '3.12'",  # Each release requires its own TensorFlow.
+        ],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": [

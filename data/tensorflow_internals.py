@@ -5,6 +5,7 @@ The file lies in `data` because every other package may import from there.
 """
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -59,3 +60,8 @@ def function_config(edit: Callable[[Any], Any]) -> Iterator[None]:
         yield
     finally:
         eager.function_call_options = before
+
+
+def private_module(name: str) -> Any:
+    """Returns the module `tensorflow.python.NAME`, for `model_fns.estimator` to patch."""
+    return importlib.import_module(f"tensorflow.python.{name}")

@@ -4,6 +4,7 @@ from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.estimator import load_estimator
 from seqsmith.model_fns.factory import make_model_fn
 from seqsmith.model_fns.warm_start import get_assignment_map_from_checkpoint
 
@@ -14,5 +15,6 @@ __all__ = [
     "Task",
     "Weight",
     "get_assignment_map_from_checkpoint",
+    "load_estimator",
     "make_model_fn",
 ]

@@ -19,6 +19,7 @@ from seqsmith.model_fns.core.weights import (
     create_variables,
     zero_variable,
 )
+from seqsmith.model_fns.estimator import load_estimator
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import (
@@ -42,20 +43,6 @@ log = logging.getLogger(__name__)
 PRECISIONS = ("float32", "bfloat16")
 EXACT_LOSS = "exact_loss"
 """Estimator keeps the name `loss` for its own mean of batch means, which depends on the batches."""
-
-
-def has_estimator() -> bool:
-    return tuple(map(int, tf.__version__.split(".")[:2])) <= (2, 15)
-
-
-def require_estimator() -> Any:
-    """Returns the module `tf.compat.v1.estimator`, or raises if TensorFlow lacks it."""
-    if not has_estimator():
-        raise InputError(
-            f"TensorFlow {tf.__version__} has no Estimator: use --runtime distribute, or install "
-            "Seqsmith's [estimator] extra on Python 3.11."
-        )
-    return tf.compat.v1.estimator
 
 
 def make_model_fn(
@@ -98,7 +85,7 @@ def make_model_fn(
         summary_steps: The number of steps between the scalars written for TensorBoard.
         include_features: Whether PREDICT returns its input features too.
     """
-    require_estimator()
+    load_estimator()
     if precision not in PRECISIONS:
         raise InputError(f"precision is {precision!r}, but must be float32 or bfloat16.")
     if summary_steps < 1 or (micro_batch_size is not None and micro_batch_size < 1):
@@ -154,7 +141,7 @@ class ModelFn:
         params: Mapping[str, Any] | None,
         config: Any = None,
     ) -> Any:
-        estimator = require_estimator()
+        estimator = load_estimator()
         params = params or {}
         model_dir = config.model_dir if config else None
         batch = self._with_labels(features, labels)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data.vocabulary import train_pieces
-from seqsmith.model_fns.factory import has_estimator
+from seqsmith.model_fns.estimator import has_estimator
 from tests import support
 
 tf.config.set_logical_device_configuration(

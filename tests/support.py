@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from seqsmith.data import Feature
 from seqsmith.model_fns import Loss, Mean, Task, Weight
-from seqsmith.model_fns.factory import has_estimator
+from seqsmith.model_fns.estimator import has_estimator
 from seqsmith.pipeline.checkpoints.huggingface.folder import HubUnreachable, download
 from seqsmith.pipeline.cli.arguments import Arguments
 from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags

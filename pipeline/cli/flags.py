@@ -194,6 +194,8 @@ _SUBMIT = {
     "extra_package": Flag(
         "PATH", "Your code: a .py, folder, .whl or .tar.gz. May be repeated.", repeats=True
     ),
+    "script": Flag("FILE", "Run this program as `seqsmith run` does. Put its arguments after --."),
+    "tf2": Flag("", "The script was written for TensorFlow 2.0 to 2.15."),
     "watch": Flag("", "Wait until the job ends, and recreate a preempted TPU."),
     "max_restarts": Flag("N", "How often --watch may restart the job. Default: 10."),
     "keep": Flag("", "Do not delete the TPU when the job ends."),
@@ -234,6 +236,18 @@ COMMANDS = {
         "glue:glue",
         _GLUE,
         ("task_name", "data_dir", "model_dir"),
+    ),
+    "run": Command(
+        "Run your own TensorFlow 1 or Estimator program, unmodified: SCRIPT.py ARGS, or -m MODULE.",
+        "programs:run",
+        {
+            "tf2": Flag("", "The program was written for TensorFlow 2.0 to 2.15."),
+            "m": Flag("MODULE", "Run a module, as python -m does."),
+            "check": Flag(
+                "PATH", "List what a file or folder uses that is not provided. Runs nothing."
+            ),
+        },
+        tensorflow=False,
     ),
     "report": Command(
         "Write one HTML page with the curves, best checkpoint and predictions of runs.",

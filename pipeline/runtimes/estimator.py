@@ -13,7 +13,8 @@ import tensorflow as tf
 from seqsmith.data.batches import EstimatorInput
 from seqsmith.data.examples import Examples
 from seqsmith.model_fns.core.task import Prediction
-from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn, require_estimator
+from seqsmith.model_fns.estimator import load_estimator
+from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn
 from seqsmith.model_fns.step.summaries import Observer
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from seqsmith.pipeline.jobs.job import Job
@@ -88,7 +89,7 @@ class EstimatorEngine(Engine):
         return ModelFn(self.job.task, self.job.recipe(), warm_start=lambda _: None, summary_steps=1)
 
     def estimator(self, model_fn: ModelFn, model_dir: str | None, **params: Any) -> Any:
-        tpu, runtime = require_estimator().tpu, self.job.config.runtime
+        tpu, runtime = load_estimator().tpu, self.job.config.runtime
         master = runtime.master
         if runtime.use_tpu:
             # Otherwise TPUEstimator writes a checkpoint of its own when it is preempted.

@@ -8,7 +8,7 @@ import os
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.factory import has_estimator, require_estimator
+from seqsmith.model_fns.estimator import has_estimator, load_estimator
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
@@ -38,7 +38,7 @@ def find_devices(config: RuntimeConfig) -> Devices:
     }
     reason = next((name for name, needed in needs_distribute.items() if needed), None)
     if config.name == "estimator" or (config.name is None and has_estimator() and not reason):
-        require_estimator()
+        load_estimator()
         if reason:
             raise InputError(
                 f"The estimator runtime cannot use {reason}: use --runtime distribute."

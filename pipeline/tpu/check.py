@@ -11,7 +11,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.readers import FilesConfig
 from seqsmith.data.settings import Settings
 from seqsmith.launch.accelerators import Accelerator
-from seqsmith.model_fns.factory import has_estimator
+from seqsmith.model_fns.estimator import has_estimator
 from seqsmith.model_fns.tasks.wrapper import can_predict
 from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from seqsmith.launch.wheel import build_wheel
-from seqsmith.model_fns.factory import has_estimator
+from seqsmith.model_fns.estimator import has_estimator
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.launch.cloud.harness import AWKWARD, MODEL_DIR, PLACE, cloud_fixture  # noqa: F401
 from tests.support import PAIRS, ROOT, tensors, write_jsonl

@@ -1,0 +1,48 @@
+"""The real Estimator on every supported TensorFlow.
+
+TensorFlow 2.15 is the last version that ships Estimator. On later ones, the `tensorflow-estimator`
+package of that release runs once `patches.py` has put back what it needs.
+"""
+
+import functools
+import importlib
+import importlib.util
+from types import ModuleType
+
+import tensorflow as tf
+
+from seqsmith.data.errors import InputError
+from seqsmith.model_fns.estimator import patches
+
+_API = "tensorflow_estimator.python.estimator.api"
+
+
+def has_estimator() -> bool:
+    """Returns whether Estimator is installed, without importing or patching anything."""
+    return importlib.util.find_spec("tensorflow_estimator") is not None
+
+
+def load_estimator() -> ModuleType:
+    """Returns the module `tf.compat.v1.estimator`, on any supported version of TensorFlow.
+
+    On a version after 2.15, the first call adapts TensorFlow to it. From then on, the names
+    `tf.estimator` and `tf.compat.v1.estimator` work too. Which Keras `tf.keras` is does not change.
+
+    Raises:
+        InputError: If Seqsmith's `estimator` extra is not installed.
+    """
+    if not has_estimator():
+        raise InputError(
+            f"TensorFlow {tf.__version__} comes without Estimator. In Seqsmith's folder, run "
+            "pip install '.[estimator]'; or train with --runtime distribute."
+        )
+    if not hasattr(tf.compat.v1, "estimator"):
+        _adapt()
+    return tf.compat.v1.estimator
+
+
+@functools.cache
+def _adapt() -> None:
+    patches.apply()
+    for parent, version in ((tf, "_v2"), (tf.compat.v2, "_v2"), (tf.compat.v1, "_v1")):
+        patches.bind(parent, "estimator", importlib.import_module(f"{_API}.{version}.estimator"))

@@ -1,0 +1,1 @@
+"""`seqsmith run`: a user's own Estimator program, unmodified, on today's TensorFlow."""

@@ -1,0 +1,1 @@
+"""The folder that `seqsmith run` puts on PYTHONPATH, for its `sitecustomize.py`."""

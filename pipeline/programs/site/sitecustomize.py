@@ -1,0 +1,17 @@
+"""Python runs this at the start of the program, and of each Python process that it starts."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+# A program may start another Python, such as gcloud's, which does not have Seqsmith.
+if os.environ.get("SEQSMITH_RUN_PREFIX") == sys.prefix:
+    from seqsmith.pipeline.programs import import_hook
+
+    import_hook.install()
+
+# This file hides any other of its name, such as Debian's, so that one is run here.
+_others = [path for path in sys.path if path != os.path.dirname(__file__)]
+if (_spec := importlib.machinery.PathFinder.find_spec("sitecustomize", _others)) and _spec.loader:
+    _spec.loader.exec_module(importlib.util.module_from_spec(_spec))
