@@ -13,7 +13,8 @@ from pathlib import Path
 from seqsmith.launch.errors import LaunchError
 
 _PACKAGES = ("data", "launch", "model_fns", "optimizers", "pipeline")
-_EXTRA = re.compile(r"""\s*;\s*extra == ["'](\w+)["']""")
+# The extra's clause comes last: after the semicolon, or after the requirement's own marker.
+_EXTRA = re.compile(r"""(?:\s*;|\s+and)\s*extra == ["'](\w+)["']$""")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: seqsmith\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _FOR_TFDS = ("tensorflow-datasets", "tensorflow-metadata", "importlib-resources")
 _FOR_REPORTS = ("jinja2", "matplotlib")
@@ -27,7 +28,8 @@ def build_wheel(*, tfds: bool, extras: Collection[str] = ()) -> tuple[str, bytes
 
     Args:
         tfds: Whether to require TFDS, which is large and restricts the version of protobuf.
-        extras: The extras whose requirements the wheel requires unconditionally.
+        extras: The extras whose requirements the wheel requires as its own. They keep their
+            environment markers, for the TPU's pip to evaluate.
     """
     try:
         installed = importlib.metadata.distribution("seqsmith")

@@ -121,7 +121,8 @@ def test_the_wheel_never_asks_for_another_tensorflow(tmp_path, tfds, estimator, 
     with zipfile.ZipFile(tmp_path / name) as wheel:
         text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
     required = [line.split()[1].split("=")[0] for line in text.splitlines() if "-Dist" in line]
-    assert [name for name in required if name.startswith("tensorflow")] == wanted
+    found = [name for name in required if name.startswith("tensorflow")]
+    assert [name for name in found if name != "tensorflow-estimator"] == wanted
     assert "safetensors" in required
     assert "pytest" not in required
 

@@ -27,7 +27,8 @@ def declared(tmp_path, monkeypatch):
         runpy.run_path(str(ROOT / "setup.py"))
     requirements = list(given["install_requires"])
     for extra, needs in given["extras_require"].items():
-        requirements += [f'{need}; extra == "{extra}"' for need in needs]
+        for need in needs:
+            requirements.append(f'{need}{" and" if ";" in need else ";"} extra == "{extra}"')
     headers = ["Name: seqsmith", "Version: 1.0", f"Requires-Python: {given['python_requires']}"]
     headers += [f"Requires-Dist: {requirement}" for requirement in requirements]
     (tmp_path / "METADATA").write_text("\n".join(headers))
@@ -54,7 +55,12 @@ def test_tensorflow_and_the_libraries_of_reports_are_left_out(declared, tfds, ex
     if not tfds:
         left_out |= {"tensorflow-datasets", "tensorflow-metadata", "importlib_resources"}
     assert project_names(declared - required) == left_out
-    assert project_names(required - declared) == ({"pyarrow"} if extras else set())
+    for_estimator = {
+        "pyarrow<23; python_version < '3.12'",
+        "tensorflow-estimator==2.15.*; python_version >= '3.12'",
+        "tf-keras; python_version >= '3.12'",
+    }
+    assert required - declared == (for_estimator if extras else set())
 
 
 def test_a_template_is_carried_but_no_hidden_or_compiled_file(tmp_path, monkeypatch):
