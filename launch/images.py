@@ -54,5 +54,22 @@ def choose_image(accelerator: Accelerator, runtime: str, wanted: str | None = No
     if not (has_executor or image.pjrt):
         raise refusal(f"lacks PJRT, which {accelerator.generation} needs")
     if runtime == "estimator" and (image.pjrt or not image.has_estimator):
-        raise refusal("needs --runtime distribute: Estimator is for 2.15 without PJRT")
+        raise refusal("needs --runtime distribute: on a TPU, Estimator needs 2.15 without PJRT")
+    return image
+
+
+def choose_program_image(accelerator: Accelerator, wanted: str | None = None) -> Image:
+    """Returns the image for a user's own program, which has no runtime but Estimator."""
+    if accelerator.generation not in WITH_STREAM_EXECUTOR:
+        raise LaunchError(
+            f"--script needs Estimator, and {accelerator.generation} has only PJRT, on which "
+            "TPUEstimator is not known to run. Choose a v2, v3 or v4."
+        )
+    # Every image suits `distribute`, so this checks only that the image suits the TPU.
+    image = choose_image(accelerator, "distribute", wanted)
+    if image.pjrt or not image.has_estimator:
+        raise LaunchError(
+            f"--script needs Estimator, which --image {image.name} cannot run. "
+            "Leave it out to use TensorFlow 2.15 without PJRT."
+        )
     return image

@@ -79,6 +79,7 @@ class TpuJob:
 
     Attributes:
         task: The value of `seqsmith train --task`, if any.
+        program: The arguments of `seqsmith run`, if the job runs that in place of `train`.
         environment: The training process's environment variables.
         buckets: The buckets that the job reads, besides the model directory's.
         packages: The files that pip installs, relative to `code`. The first is Seqsmith's wheel.
@@ -94,6 +95,7 @@ class TpuJob:
     keep: bool = False
     service_account: str | None = None
     task: str | None = None
+    program: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     buckets: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()

@@ -10,7 +10,8 @@ import string
 from seqsmith.launch.gcloud_arguments import NODE, QUEUE, delete, describe_tpu, storage_command
 from seqsmith.launch.job import LABEL, LOG, RECORD, TpuJob, job_file
 
-SETTINGS, MODULES = "settings.yaml", "modules"  # Both are in the job's code folder.
+# These are in the job's code folder.
+SETTINGS, MODULES, PROGRAM = "settings.yaml", "modules", "program"
 
 
 class _Template(string.Template):
@@ -131,12 +132,18 @@ fi
 """)
 
 
+def _command(job: TpuJob) -> list[str]:
+    if job.program:
+        return ["run", *job.program]
+    task = [f"--task={job.task}"] if job.task else []
+    return ["train", f"--config=code/{SETTINGS}", *task]
+
+
 def startup_script(job: TpuJob) -> str:
     log = job_file(job.model_dir, LOG)
     code = job_file(job.model_dir, job.code)
     train = ["env", *(f"{key}={value}" for key, value in job.environment.items())]
-    train += ["env/bin/python", "-m", "seqsmith.pipeline", "train", f"--config=code/{SETTINGS}"]
-    train += [f"--task={job.task}"] if job.task else []
+    train += ["env/bin/python", "-m", "seqsmith.pipeline", *_command(job)]
     lines = {
         "train": train,
         "packages": [f"./code/{package}" for package in job.packages],

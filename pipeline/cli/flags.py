@@ -194,12 +194,15 @@ _SUBMIT = {
     "extra_package": Flag(
         "PATH", "Your code: a .py, folder, .whl or .tar.gz. May be repeated.", repeats=True
     ),
-    "script": Flag("FILE", "Run this program as `seqsmith run` does. Put its arguments after --."),
+    # Its value is a list, since the program's arguments are added to it.
+    "script": Flag(
+        "FILE", "Run this program as `seqsmith run` does. Put its arguments after --.", repeats=True
+    ),
     "tf2": Flag("", "The script was written for TensorFlow 2.0 to 2.15."),
     "watch": Flag("", "Wait until the job ends, and recreate a preempted TPU."),
     "max_restarts": Flag("N", "How often --watch may restart the job. Default: 10."),
     "keep": Flag("", "Do not delete the TPU when the job ends."),
-    "skip_check": Flag("", "Do not run `tpu check` first."),
+    "skip_check": Flag("", "Do not run `tpu check` first, or `run --check` for --script."),
     "dry_run": Flag("", "Print the commands and the script, and change nothing in the cloud."),
     **_TPU_TRAIN,
 }
@@ -362,10 +365,11 @@ COMMANDS = {
         },
     ),
     "tpu submit": Command(
-        "Train on a new Cloud TPU, which is deleted when the job ends.",
+        "Train, or run your program, on a new Cloud TPU, which is deleted when the job ends.",
         "tpu_launch:submit",
         _SUBMIT,
         ("name", "accelerator_type"),
+        takes_rest="script",
     ),
     "tpu status": Command(
         "Print a job's state and exit status.", "tpu_jobs:status", _JOB, ("name",), tensorflow=False

@@ -7,28 +7,31 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import yaml
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.launch import gcloud_arguments, lifecycle
-from seqsmith.launch.accelerators import parse_accelerator
-from seqsmith.launch.bundle import Bundle
+from seqsmith.launch.accelerators import Accelerator, parse_accelerator
+from seqsmith.launch.bundle import Bundle, Files
 from seqsmith.launch.errors import JobFailed, LaunchError
-from seqsmith.launch.images import choose_image
+from seqsmith.launch.images import Image, choose_image, choose_program_image
 from seqsmith.launch.job import TpuJob, checked_model_dir
 from seqsmith.launch.packages import Package, open_package, require_shipped
+from seqsmith.launch.program import open_program
+from seqsmith.launch.program_arguments import named_buckets, refuse_local_paths
 from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.cli.commands.tpu_jobs import named_tpu
+from seqsmith.pipeline.cli.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.config.parsing import nest_by_section, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.check import check_job
+from seqsmith.pipeline.tpu.program_check import warn_of_missing_names
 from seqsmith.pipeline.tpu.staging import Staging
 
 log = logging.getLogger(__name__)
@@ -57,19 +60,52 @@ def submit(arguments: Arguments) -> Results:
     max_restarts = arguments.count("max_restarts", 0, _MOST_RESTARTS, _DEFAULT_RESTARTS)
     if "max_restarts" in options and not options.get("watch"):
         raise LaunchError("Only --watch restarts a job. Add it, or leave out --max_restarts.")
-    accelerator = parse_accelerator(options["accelerator_type"])
+    if options.get("tf2") and "script" not in options:
+        raise LaunchError("--tf2 describes a program. Name one with --script, or leave out --tf2.")
     model_dir = checked_model_dir(arguments.settings.get("train.model_dir"))
-    runtime = accelerator.runtime(arguments.settings.get("runtime.name"))
-    job = TpuJob(
+    fill = _program_job if "script" in options else _training_job
+
+    bundle = Bundle(tempfile.mkdtemp(prefix="seqsmith-job-"), model_dir)
+    keep_folder = False
+    try:
+        job = fill(arguments, bundle)
+        if options.get("dry_run"):
+            keep_folder = True  # The printed commands need the folder, so it is kept.
+            yield _dry_run_text(job, bundle)
+        elif options.get("watch"):
+            lifecycle.submit(job, bundle)
+            yield from _watch(job, bundle, max_restarts)
+        else:
+            yield lifecycle.submit(job, bundle).summary()
+            log.info("To follow it: seqsmith tpu logs %s", job.tpu.flags)
+    finally:
+        if not keep_folder:
+            shutil.rmtree(bundle.folder)
+
+
+def _bare_job(arguments: Arguments, accelerator: Accelerator, image: Image) -> TpuJob:
+    """Returns the job as the flags describe it, before its code and inputs are added."""
+    options = arguments.options
+    return TpuJob(
         tpu=named_tpu(options),
         accelerator=accelerator,
-        image=choose_image(accelerator, runtime, options.get("image")),
-        model_dir=model_dir,
+        image=image,
+        model_dir=checked_model_dir(arguments.settings.get("train.model_dir")),
         spot=options.get("spot", False),
         queued=options.get("queued", False),
         keep=options.get("keep", False),
         service_account=options.get("service_account"),
         task=options.get("task"),
+    )
+
+
+def _training_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
+    """Checks a job of `seqsmith train`, and puts its code, settings and inputs in `bundle`."""
+    options = arguments.options
+    accelerator = parse_accelerator(options["accelerator_type"])
+    runtime = accelerator.runtime(arguments.settings.get("runtime.name"))
+    job = _bare_job(
+        arguments, accelerator, choose_image(accelerator, runtime, options.get("image"))
     )
     settings = _settings_on_tpu(arguments.settings, job, runtime)
     packages = [open_package(path) for path in options.get("extra_package", ())]
@@ -83,22 +119,49 @@ def submit(arguments: Arguments) -> Results:
     setup = f"{accelerator.name} with {job.image.name} and the {runtime} runtime"
     log.info("%s: untested on real hardware.", setup)
 
-    bundle = Bundle(tempfile.mkdtemp(prefix="seqsmith-job-"), model_dir)
-    keep_folder = False
-    try:
-        job = _fill_bundle(job, settings, packages, bundle)
-        if options.get("dry_run"):
-            keep_folder = True  # The printed commands need the folder, so it is kept.
-            yield _dry_run_text(job, bundle)
-        elif options.get("watch"):
-            lifecycle.submit(job, bundle)
-            yield from _watch(job, bundle, max_restarts)
-        else:
-            yield lifecycle.submit(job, bundle).summary()
-            log.info("To follow it: seqsmith tpu logs %s", job.tpu.flags)
-    finally:
-        if not keep_folder:
-            shutil.rmtree(bundle.folder)
+    staged = Staging(settings, bundle)
+    extras = staged.extras | ({"estimator"} if job.image.has_estimator else set())
+    wheel = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
+    text = yaml.safe_dump(nest_by_section(staged.settings), width=sys.maxsize)
+    job = dataclasses.replace(
+        job, environment=staged.environment, buckets=tuple(sorted(staged.buckets))
+    )
+    return _seal(job, bundle, wheel, packages, {SETTINGS: text.encode()})
+
+
+def _program_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
+    """Checks a job of `seqsmith run`, and puts its code in `bundle`."""
+    options = arguments.options
+    _refuse_training_flags(arguments)
+    accelerator = parse_accelerator(options["accelerator_type"])
+    job = _bare_job(arguments, accelerator, choose_program_image(accelerator, options.get("image")))
+    script, *words = options["script"]
+    program = open_program(script)
+    packages = [open_package(path) for path in options.get("extra_package", ())]
+    refuse_local_paths(words)
+    api = ["--tf2"] if options.get("tf2") else []
+    if not options.get("skip_check"):
+        warn_of_missing_names(program.folder, api)
+    log.info("%s with %s: untested on real hardware.", accelerator.name, job.image.name)
+
+    job = dataclasses.replace(
+        job, program=(*api, program.on_tpu, *words), buckets=named_buckets(words)
+    )
+    # A program may import TFDS, as it can wherever else Seqsmith is installed.
+    wheel = build_wheel(tfds=True, extras=["estimator"])
+    return _seal(job, bundle, wheel, packages, program.files)
+
+
+def _refuse_training_flags(arguments: Arguments) -> None:
+    flags = without(TRAIN_FLAGS, "model_dir", "verbose")
+    # --set and --config are among the options, and would make their settings look like flags.
+    given = [name for name in flags if name in arguments.options]
+    given = given or [name for name, flag in flags.items() if flag.key in arguments.settings]
+    if given:
+        raise LaunchError(
+            f"--{given[0]} is a flag of seqsmith train, which --script does not run. "
+            "Put the program's own arguments after --."
+        )
 
 
 def _settings_on_tpu(given: LayeredSettings, job: TpuJob, runtime: str) -> Settings:
@@ -118,23 +181,18 @@ def _settings_on_tpu(given: LayeredSettings, job: TpuJob, runtime: str) -> Setti
     return dict(settings)
 
 
-def _fill_bundle(
-    job: TpuJob, settings: Settings, packages: Sequence[Package], bundle: Bundle
+def _seal(
+    job: TpuJob, bundle: Bundle, wheel: tuple[str, bytes], packages: Sequence[Package], files: Files
 ) -> TpuJob:
-    staged = Staging(settings, bundle)
-    extras = staged.extras | ({"estimator"} if job.image.has_estimator else set())
-    wheel, content = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
-    code: dict[str, Path | bytes] = {
-        wheel: content,
-        SETTINGS: yaml.safe_dump(nest_by_section(staged.settings), width=sys.maxsize).encode(),
-    }
+    """Adds Seqsmith's wheel, the user's packages and `files` to the bundle, as the job's code."""
+    wheel_name, content = wheel
+    code = {wheel_name: content, **files}
     for package in packages:
         code |= package.files
     job = dataclasses.replace(
         job,
-        environment=job.image.environment(job.tpu.name) | staged.environment,
-        buckets=tuple(sorted(staged.buckets)),
-        packages=(wheel, *(package.archive for package in packages if package.archive)),
+        environment={**job.image.environment(job.tpu.name), **job.environment},
+        packages=(wheel_name, *(package.archive for package in packages if package.archive)),
     )
     return bundle.seal(job, code)
 
@@ -147,9 +205,9 @@ def _dry_run_text(job: TpuJob, bundle: Bundle) -> str:
         "Stage the code, the settings and the inputs": shlex.join(bundle.upload_command()),
         "Create the TPU, which starts the job": shlex.join(bundle.create_command(job)),
         "End the job early, as `seqsmith tpu delete` does": shlex.join(deletion),
-        str(script.with_name(SETTINGS)): script.with_name(SETTINGS).read_text("utf-8"),
-        str(script): script.read_text("utf-8"),
     }
+    for path in [script] if job.program else [script.with_name(SETTINGS), script]:
+        parts[str(path)] = path.read_text("utf-8")
     return "\n\n".join(f"### {title}\n{text.rstrip()}" for title, text in parts.items())
 
 

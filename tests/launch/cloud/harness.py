@@ -28,7 +28,7 @@ _PYTHON = """#!/bin/sh
 case "$*" in
   *venv*) mkdir -p env/bin && cp "$0" env/bin/python ;;
   *getsitepackages*) echo env ;;
-  *" train "*) TRAIN ;;
+  *" train "* | *" run "*) TRAIN ;;
 esac
 """
 # Only the pause between two uploads of the log is kept. It ends with the loop that it is in.
@@ -84,7 +84,7 @@ class Cloud(Service):
         (self.bin / name).chmod(0o755)
 
     def fake_training(self, shell_text):
-        """Makes the script install nothing, and run `shell_text` in place of `seqsmith train`."""
+        """Makes the script install nothing, and run `shell_text` in place of the command."""
         self.program("python3", _PYTHON.replace("TRAIN", shell_text))
 
     def use_real_gcloud(self):
