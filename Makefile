@@ -1,9 +1,9 @@
-# Python 3.11 is the last with Estimator. On any other, Seqsmith runs the distribute runtime.
+# Python 3.11 gets TensorFlow 2.15, which TPUs run Estimator on. A later one gets the newest.
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-HAS_ESTIMATOR := $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'
+GETS_TF_2_15 := $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))'
 # The tests of a file share trained models, so each file stays in one process.
 PYTEST_ARGS ?= --numprocesses 2 --dist loadfile
 FOLDERS := data optimizers model_fns pipeline launch
@@ -41,16 +41,19 @@ $(PEERS)/installed:
 
 $(VENV)/installed: setup.py
 	$(PYTHON) -m venv $(VENV)
-	if $(HAS_ESTIMATOR); then $(PIP) -e '.[estimator]'; else $(PIP) -e .; fi
+	$(PIP) -e '.[estimator]'
 	touch $@
 
+# The programs that the tests run import mock, natsort, six and tensorflow-text. pip chooses the
+# tensorflow-text that fits the installed TensorFlow, which is pinned for that.
 # tensor2tensor is the oracle for Adafactor. Its own requirements no longer install.
 # Some package indexes refuse libtpu. The TPU compiler's tests then skip, and say so.
-$(VENV)/installed-for-tests: $(VENV)/installed
-	$(PIP) -e '.[test,parquet,xlsx]'
-	if $(HAS_ESTIMATOR); then $(PIP) tensorflow-probability==0.23.0 && \
+$(VENV)/installed-for-tests: $(VENV)/installed Makefile
+	$(PIP) -e '.[test,parquet,xlsx]' mock natsort six
+	if $(GETS_TF_2_15); then $(PIP) tensorflow-probability==0.23.0 && \
 	  $(PIP) --no-deps tensor2tensor tensorflow-addons 'typeguard<3' tf-slim \
-	    'tensorflow-text==2.15.*' tensorflow-hub==0.15.0; fi
+	    'tensorflow-text==2.15.*' tensorflow-hub==0.15.0; \
+	else $(PIP) tensorflow-text "$$($(BIN)/python -m pip freeze | grep '^tensorflow==')"; fi
 	if ! $(BIN)/python -m pip index versions libtpu >/dev/null 2>&1; then \
 	  touch $(VENV)/libtpu-is-not-offered; \
 	elif [ "$$(uname -sm)" = "Linux x86_64" ]; then \

@@ -6,7 +6,7 @@ The file lies in `data` because every other package may import from there.
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -23,6 +23,17 @@ def tpu_replica_id() -> tf.Tensor:
 def global_batch_size(tpu_context: Any) -> int:
     """Returns the batch size over all cores, from the `params["context"]` of TPUEstimator."""
     return tpu_context._internal_ctx.global_batch_size
+
+
+def has_experimental_distribute(run_config: Any) -> bool:
+    """Returns whether an Estimator's `RunConfig` was given `experimental_distribute`."""
+    return bool(run_config._experimental_distribute)
+
+
+def finish_run_config(run_config: Any, tf_config: Mapping[str, Any]) -> None:
+    """Sets the cluster of an Estimator's `RunConfig`, as it does itself if it has no strategy."""
+    run_config._init_distributed_setting_from_environment_var(tf_config)
+    run_config._maybe_overwrite_session_config_for_distributed_training()
 
 
 def uses_onednn() -> bool:

@@ -1,5 +1,6 @@
 import logging
 import os
+from unittest import mock
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -13,6 +14,7 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data.vocabulary import train_pieces
 from seqsmith.model_fns.estimator import has_estimator
+from seqsmith.pipeline.runtimes import select
 from tests import support
 
 tf.config.set_logical_device_configuration(
@@ -26,7 +28,22 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("estimator") and not has_estimator():
-            item.add_marker(pytest.mark.skip(reason="Estimator ended with TensorFlow 2.15"))
+            item.add_marker(pytest.mark.skip(reason="the estimator extra is not installed"))
+        if item.get_closest_marker("tensor2tensor") and not support.IS_2_15:
+            item.add_marker(pytest.mark.skip(reason="tensor2tensor needs TensorFlow 2.15"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """After 2.15, `distribute` is the default runtime of every test not marked `estimator`.
+
+    That is what a user without the extra gets, and it shares the tests between the two runtimes.
+    A fixture could not do this, since those of a wider scope would run before it.
+    """
+    if support.IS_2_15 or item.get_closest_marker("estimator"):
+        return (yield)
+    with mock.patch.object(select, "has_estimator", return_value=False):
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -21,6 +21,9 @@ from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
 
 ROOT = pathlib.Path(__file__).parent.parent
 RUNTIMES = ["estimator", "distribute"] if has_estimator() else ["distribute"]
+IS_2_15 = tf.__version__.startswith("2.15.")
+# The default in tests that are not marked `estimator`, so that CI's two versions cover both.
+USUAL_RUNTIME = "estimator" if IS_2_15 else "distribute"
 
 _WORDS = ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "sings", "here"]
 _random = random.Random(0)

@@ -7,7 +7,7 @@ import pytest
 
 from seqsmith import pipeline
 from tests import surface
-from tests.support import PAIRS, ROOT, RUNTIMES
+from tests.support import PAIRS, ROOT, USUAL_RUNTIME
 
 pytestmark = pytest.mark.every_tensorflow
 
@@ -61,7 +61,7 @@ def test_a_model_directory_of_format_1_predicts_and_resumes(tmp_path):
     eager = {"runtime.name": "distribute", "runtime.eager": True}
     predicted = list(pipeline.predict(folder, PAIRS[:4], settings=eager))
     assert predicted == [pytest.approx(row, abs=1e-4) for row in recorded["predictions"]]
-    more = {"runtime.name": RUNTIMES[0], "train.steps": 62}
+    more = {"runtime.name": USUAL_RUNTIME, "train.steps": 62}
     assert pipeline.train(folder, PAIRS, settings=more)["updates"] == 2
     last = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
     assert (last["step"], last["loss"]) == (61, pytest.approx(recorded["loss_at_61"], abs=1e-3))

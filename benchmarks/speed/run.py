@@ -107,8 +107,7 @@ def main() -> None:
     parser.add_argument("--peers", required=True, help="The peers' Python")
     parser.add_argument("--distribute", default=sys.executable, help="That runtime's Python")
     options = parser.parse_args()
-    pythons = {"estimator": sys.executable} if sys.version_info < (3, 12) else {}
-    pythons["distribute"] = options.distribute
+    pythons = {"estimator": sys.executable, "distribute": options.distribute}
 
     os.environ["NO_GCE_CHECK"] = "true"
     peak = watch([sys.executable, HERE / "probes.py", "peak"]).lines[0]

@@ -6,6 +6,7 @@ package of that release runs once `patches.py` has put back what it needs.
 
 import functools
 import importlib
+import importlib.metadata
 import importlib.util
 from types import ModuleType
 
@@ -15,11 +16,15 @@ from seqsmith.data.errors import InputError
 from seqsmith.model_fns.estimator import patches
 
 _API = "tensorflow_estimator.python.estimator.api"
+_RELEASE = "2.15."
 
 
 def has_estimator() -> bool:
     """Returns whether Estimator is installed, without importing or patching anything."""
-    return importlib.util.find_spec("tensorflow_estimator") is not None
+    if importlib.util.find_spec("tensorflow_estimator") is None:
+        return False
+    # Upgrading TensorFlow leaves its old Estimator behind, and the patches fit one release only.
+    return tf.__version__.startswith(_RELEASE) or _installed_release().startswith(_RELEASE)
 
 
 def load_estimator() -> ModuleType:
@@ -32,13 +37,22 @@ def load_estimator() -> ModuleType:
         InputError: If Seqsmith's `estimator` extra is not installed.
     """
     if not has_estimator():
+        release = _installed_release()
+        stale = f", and tensorflow-estimator {release} does not fit it" if release else ""
         raise InputError(
-            f"TensorFlow {tf.__version__} comes without Estimator. In Seqsmith's folder, run "
-            "pip install '.[estimator]'; or train with --runtime distribute."
+            f"TensorFlow {tf.__version__} comes without Estimator{stale}. In Seqsmith's folder, "
+            "run pip install '.[estimator]'; or use --runtime distribute."
         )
     if not hasattr(tf.compat.v1, "estimator"):
         _adapt()
     return tf.compat.v1.estimator
+
+
+def _installed_release() -> str:
+    try:
+        return importlib.metadata.version("tensorflow-estimator")
+    except importlib.metadata.PackageNotFoundError:
+        return ""
 
 
 @functools.cache

@@ -2,15 +2,22 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NoReturn
 
-from seqsmith.data.tensorflow_internals import private_module
+from seqsmith.data.tensorflow_internals import (
+    finish_run_config,
+    has_experimental_distribute,
+    private_module,
+)
 
 _EMBEDDINGS = "TPU embedding columns (embedding_config_spec)"
+_CLUSTERS = "a tf.distribute strategy over several machines (TF_CONFIG or experimental_distribute)"
 
 
 def apply() -> None:
+    """Patches TensorFlow, which must happen before `tensorflow_estimator` is imported."""
     _register_api_name()
 
     # Estimator imports these at its top, and uses them only for the features that are named here.
@@ -25,11 +32,14 @@ def apply() -> None:
     # Graceful shutdown is on unless this is empty, and would stop every TPU run at the stand-in.
     os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")
 
-    coordinator = _stand_in(
-        "distribute", "estimator_training", "a tf.distribute strategy in an Estimator's RunConfig"
+    _stand_in(
+        "distribute",
+        "estimator_training",
+        _CLUSTERS,
+        # A RunConfig with any strategy calls the first, and `train_and_evaluate` the second.
+        init_run_config=_init_run_config,
+        should_run_distribute_coordinator=lambda config: False,
     )
-    # Every `train_and_evaluate` asks this. Only a RunConfig with a strategy could make it true.
-    vars(coordinator)["should_run_distribute_coordinator"] = lambda config: False
 
 
 def bind(parent: ModuleType, name: str, module: ModuleType) -> None:
@@ -49,25 +59,35 @@ def _register_api_name() -> None:
         )
 
 
-def _stand_in(package: str, name: str, feature: str) -> ModuleType:
-    """Supplies a module if it is gone. Its members can be imported, and fail when called."""
+def _init_run_config(config: Any, tf_config: Mapping[str, Any]) -> None:
+    """Accepts a strategy unless it needs the coordinator that ran a copy on each machine."""
+    jobs = tf_config.get("cluster", {})
+    # A cluster with a master is of the older kind, which Estimator runs by itself.
+    spans_machines = config.train_distribute and jobs and "master" not in jobs
+    if spans_machines or has_experimental_distribute(config):
+        _refuse(_CLUSTERS)
+    finish_run_config(config, tf_config)
+
+
+def _refuse(feature: str) -> NoReturn:
+    raise NotImplementedError(
+        f"Estimator needs TensorFlow 2.15 for {feature}: later versions have removed that. "
+        "Do without it, or install Seqsmith's estimator extra on Python 3.11."
+    )
+
+
+def _stand_in(package: str, name: str, feature: str, **working: Any) -> None:
+    """Supplies a module if it is gone. Members other than `working` fail when they are called."""
     try:
         private_module(f"{package}.{name}")
-        return ModuleType(name)  # An early version after 2.15 still has the real one.
+        return  # An early version after 2.15 still has the real one.
     except ImportError:
         module = ModuleType(f"{private_module(package).__name__}.{name}")
-
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"Estimator needs TensorFlow 2.15 for {feature}: later versions have removed that. "
-            "Do without it, or install Seqsmith's estimator extra on Python 3.11."
-        )
 
     def member(attribute: str) -> type:
         if attribute.startswith("__"):
             raise AttributeError(attribute)
-        return type(attribute, (), {"__new__": refuse})
+        return type(attribute, (), {"__new__": lambda *_, **__: _refuse(feature)})
 
-    vars(module)["__getattr__"] = member
+    vars(module).update(working, __getattr__=member)
     bind(private_module(package), name, module)
-    return module

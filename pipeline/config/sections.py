@@ -105,7 +105,9 @@ class RuntimeConfig(Section):
     section = "runtime"
 
     name: str | None = setting(
-        None, "Default: estimator wherever it can do the job.", choices=("estimator", "distribute")
+        None,
+        "Default: estimator, if it is installed and can do the job.",
+        choices=("estimator", "distribute"),
     )
     eager: bool = setting(False, "Run op by op, for debugging (distribute).")
     cpu_devices: int = setting(

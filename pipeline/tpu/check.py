@@ -65,7 +65,7 @@ def check_job(
             log.info("Building TPUEstimator's %s graph for %d cores.", mode, cores)
             estimator_graph(job, mode, plan)
     elif job.config.runtime.name == "estimator":
-        unchecked.append("TPUEstimator's graphs: that needs TensorFlow 2.15 on this machine")
+        unchecked.append("TPUEstimator's graphs: that needs Seqsmith's estimator extra")
     programs = {}
     for mode, size in rows.items():
         log.info("Lowering the %s step through XLA, %d rows on each core.", mode, size)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError, make_input_fn
-from seqsmith.model_fns import make_model_fn
+from seqsmith.model_fns import load_estimator, make_model_fn
 from seqsmith.optimizers import OptimizerConfig
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from tests.support import PAIRS, POINTS, Line, contents, summaries, tensors
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.estimator
 
 
 def estimator_of(kind, model_fn, folder, **run_config):
-    module = tf.compat.v1.estimator
+    module = load_estimator()
     if kind == "plain":
         return module.Estimator(model_fn, config=module.RunConfig(str(folder), **run_config))
     sizes = {f"{mode}_batch_size": 4 for mode in ("train", "eval", "predict")}
@@ -54,7 +54,7 @@ def test_all_three_modes_under_a_users_estimator(kind, tmp_path):
 @pytest.mark.parametrize("mode", ["train", "eval", "infer"])
 def test_the_spec_is_a_tpu_spec_whose_host_tensors_have_a_batch_axis(mode, tiny, tmp_path):
     task, _ = pipeline.load_task(settings=tiny)
-    tpu = tf.compat.v1.estimator.tpu
+    tpu = load_estimator().tpu
     with tf.Graph().as_default():
         features = {name: tf.ones([3, 8], tf.int64) for name in ("inputs", "targets")}
         model_fn = make_model_fn(task, precision="bfloat16")

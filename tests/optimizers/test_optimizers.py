@@ -127,7 +127,7 @@ def random_problem(seed, steps=6):
     return draw(), [draw() for _ in range(steps)]
 
 
-@pytest.mark.estimator
+@pytest.mark.tensor2tensor
 @pytest.mark.parametrize(
     ("seed", "arguments"),
     enumerate(
@@ -157,7 +157,7 @@ def test_adafactor_equals_tensor2tensor(seed, arguments):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.estimator
+@pytest.mark.tensor2tensor
 def test_adafactor_equals_tensor2tensor_on_encoded_bfloat16_weights():
     from tensor2tensor.utils import adafactor, quantization
 

@@ -23,7 +23,7 @@ from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.tpu.check import tpu_job
 from seqsmith.pipeline.tpu.lowering import lower
-from tests.support import PAIRS, RUNTIMES, read_jsonl, results
+from tests.support import PAIRS, USUAL_RUNTIME, read_jsonl, results
 from tests.task_cases import TEXT_TO_TEXT
 
 pytestmark = pytest.mark.newest_tensorflow
@@ -212,7 +212,7 @@ def dogs(prediction, reference):
 
 def test_a_users_function_is_raised_and_must_be_named_again(trained, pairs, tmp_path):
     flags = ["--model_dir", tmp_path, "--train_data", pairs, "--init_checkpoint", trained]
-    flags += ["--runtime", RUNTIMES[0], "--learning_rate=0.05", "--student_decoder_layers=1"]
+    flags += ["--runtime", USUAL_RUNTIME, "--learning_rate=0.05", "--student_decoder_layers=1"]
     results(
         "train",
         *flags,

@@ -36,7 +36,7 @@ def t2t(tmp_path_factory):
     return folder
 
 
-@pytest.mark.estimator
+@pytest.mark.tensor2tensor
 def test_ids_and_scores_equal_those_of_tensor2tensors_own_code(t2t):
     oracle = [sys.executable, ROOT / "tests/tensor2tensor_oracle.py", t2t / "model.ckpt-1"]
     printed = subprocess.check_output([*oracle, next(t2t.glob("vocab.*")), json.dumps(ROWS)])

@@ -16,6 +16,7 @@ def lines(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.estimator
 def test_from_text_files_to_predictions_without_noise(tmp_path, tiny):
     for column in ("inputs", "targets"):
         (tmp_path / f"{column}.txt").write_text("".join(row[column] + "\n" for row in PAIRS))

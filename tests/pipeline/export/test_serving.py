@@ -18,7 +18,7 @@ from tests.support import PAIRS, POINTS, Line, hub_folder, read_jsonl, results, 
 
 needs_text = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow_text"),
-    reason="make test installs tensorflow-text beside TensorFlow 2.15 only",
+    reason="tensorflow-text is not installed",
 )
 EAGER = {"runtime.eager": True}
 LOADER = """
@@ -76,7 +76,8 @@ def test_the_signature_on_text_names_the_package_it_lacks(trained, monkeypatch):
 @needs_text
 def test_the_signature_on_text_equals_predict(trained, tmp_path):
     (result,) = results("export", "--checkpoint", trained, "--output", tmp_path, "--text")
-    assert result["needs"] == ["tensorflow", "tensorflow-text==2.15.*"]
+    minor = tf.__version__.rpartition(".")[0]
+    assert result["needs"] == ["tensorflow", f"tensorflow-text=={minor}.*"]
     loaded, texts = tf.saved_model.load(str(tmp_path)), ["red cat", "", "dog <extra_id_1> " * 40]
     ours = loaded.signatures["text"](inputs=tf.constant(texts))
     wanted = list(pipeline.predict(trained, [{"inputs": text} for text in texts], settings=EAGER))

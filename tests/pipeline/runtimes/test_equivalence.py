@@ -157,6 +157,6 @@ def test_estimator_on_a_tpu_is_called_untested_and_kept_from_pjrt(monkeypatch, c
 
 
 def test_asking_for_estimator_where_it_is_missing_gives_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorflow.__version__", "2.16.1")
+    monkeypatch.setattr("seqsmith.model_fns.estimator.has_estimator", lambda: False)
     with pytest.raises(InputError, match=r"^[^\n]*use --runtime distribute[^\n]*$"):
         fit(tmp_path, 1, {}, name="estimator")
