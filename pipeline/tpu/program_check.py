@@ -30,6 +30,6 @@ def warn_of_missing_names(folder: Path, flags: Sequence[str]) -> None:
             f"... and {len(findings) - len(shown)} more, which seqsmith run --check lists."
         )
     log.warning(
-        "The job will fail if it reaches one of these names, which are not provided:\n%s",
+        "The job will fail if it reaches one of these places, which run --check found:\n%s",
         "\n".join(shown),
     )

@@ -8,6 +8,7 @@ import pytest
 from seqsmith.launch import program
 from seqsmith.launch.errors import LaunchError
 from seqsmith.launch.program_arguments import refuse_local_paths
+from seqsmith.model_fns.estimator import has_estimator
 from tests.launch.cloud.harness import AWKWARD, MODEL_DIR, PLACE, cloud_fixture  # noqa: F401
 from tests.launch.test_jobs import refused
 from tests.launch.test_script import write_wheel
@@ -39,13 +40,14 @@ def script(tmp_path, monkeypatch):
     return tmp_path / AWKWARD / "main.py"
 
 
+@pytest.mark.skipif(not has_estimator(), reason="the estimator extra is not installed")
 def test_from_submit_to_the_programs_own_exit_status(cloud, script, tmp_path, caplog):
     cloud.program("python3", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
     write_files(tmp_path, {"own_shift.py": "SHIFT = 1"})
     write_files(script.parent, {"unused.py": "import tensorflow as tf\ntf.contrib.no_such.name\n"})
     flags = ["--extra_package", "own_shift.py", "--extra_package", write_wheel(tmp_path)]
     assert cloud.submit("--noskip_check", *flags, "--script", script, "--", *WORDS)[0] == 0
-    assert "not provided" in caplog.text and "contrib.no_such" in caplog.text
+    assert "will fail if" in caplog.text and "contrib.no_such" in caplog.text
 
     cloud.boot()
     log = cloud.seqsmith("logs", *PLACE)[1]
