@@ -13,7 +13,7 @@ _MEMBERS = ("AdafactorOptimizer", "adafactor_decay_rate_adam", "adafactor_decay_
 
 
 def install() -> None:
-    """Makes the module importable. An installed tensor2tensor comes first, if it can be imported."""
+    """Makes the module importable. An installed one comes first, unless it fails to import."""
     sys.meta_path.insert(0, _Finder())
 
 

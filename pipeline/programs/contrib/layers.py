@@ -108,7 +108,7 @@ def embed_sequence(
     scope: Any = None,
     reuse: Any = None,
 ) -> tf.Tensor:
-    """Looks up ids in the variable `embeddings`. `unique` changed only the speed, not the result."""
+    """Looks up ids in the variable `embeddings`. The result does not depend on `unique`."""
     with tf.compat.v1.variable_scope(scope, "EmbedSequence", [ids], reuse=reuse):
         shape = [vocab_size, embed_dim] if vocab_size and embed_dim else None
         table = _variable(
