@@ -21,6 +21,12 @@ _HELP = {"-h", "--help", "-help", "help"}
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if argv is None else argv)
+    if "SEQSMITH_RUN_API" in os.environ:
+        from seqsmith.pipeline.programs import import_hook
+
+        import_hook.uninstall()  # A program has started us, and we need TensorFlow as it is.
+    if words[:1] == ["run"]:
+        _run_program(words[1:])
     _require_text(words)
     if words == ["--version"]:
         print(importlib.metadata.version("seqsmith"))
@@ -29,10 +35,23 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if name is None:
         _list_commands_and_exit(words)
     rest = words[len(name.split()) :]
-    if _HELP & set(rest[:1]) or {"-h", "--help"} & set(rest):
+    before_dashes = rest[: rest.index("--")] if "--" in rest else rest
+    if _HELP & set(rest[:1]) or {"-h", "--help"} & set(before_dashes):
         print(_command_help(name))
         sys.exit(0)
     sys.exit(_run(COMMANDS[name], parse_flags(COMMANDS[name], rest)))
+
+
+def _run_program(words: Sequence[str]) -> NoReturn:
+    """Parses only the flags before the script or module. The rest is the program's, as it is."""
+    from seqsmith.pipeline.cli.commands.programs import USAGE, split_words
+
+    ours, program = split_words(words)
+    if _HELP & set(ours):
+        print(f"usage: {USAGE}", *_command_help("run").splitlines()[1:], sep="\n")
+        sys.exit(0)
+    values = parse_flags(COMMANDS["run"], ours)
+    sys.exit(_run(COMMANDS["run"], values | {"program": program}))
 
 
 def _usage_error(message: str) -> NoReturn:

@@ -1,64 +1,117 @@
 """The module that a program gets as `tensorflow`: `tf.compat.v1`, with the names of `names.py`."""
 
+import contextlib
 import functools
 import importlib
-import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
+from seqsmith.data.tensorflow_internals import private_module
 from seqsmith.pipeline.programs.names import MOVED, REPLACEMENTS
+from seqsmith.pipeline.programs.own_code import is_the_programs
 
-_REAL_PACKAGES = ("compat", "compiler", "core", "python", "tools")
+_PRIVATE_PACKAGES = ("compiler", "core", "python", "tools")
+_ABSENT: Any = object()
 
 
 class Namespace(ModuleType):
-    """A module at `path` under `tf`. Names that were not moved are looked up in `base`."""
+    """The module at `path` under `tf`. Names that are not in `moved` are looked up in `base`."""
 
-    def __init__(self, path: str, base: Any) -> None:
-        super().__init__(f"tensorflow.{path}".rstrip("."))
-        self._prefix = f"{path}." if path else ""
-        self._base = base
+    def __init__(self, path: str, base: Any, moved: Mapping[str, str]) -> None:
+        super().__init__(f"tensorflow.{path}".rstrip("."), getattr(base, "__doc__", None))
+        prefix = f"{path}." if path else ""
+        below = (key.removeprefix(prefix) for key in moved if key.startswith(prefix))
+        added = {key.partition(".")[0] for key in below}
+        vars(self).update(_prefix=prefix, _base=base, _moved=moved, _added=added)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [n for n in dir(self) if not n.startswith("_") and hasattr(self, n)]
         path = self._prefix + name
-        value = _moved(path) if path in MOVED else getattr(self._base, name, None)
-        if value is None and not any(key.startswith(f"{path}.") for key in MOVED):
-            caller = sys._getframe(1)
-            raise AttributeError(missing(path, caller.f_code.co_filename, caller.f_lineno))
-        if value is None or (isinstance(value, ModuleType) and path.startswith("contrib")):
-            value = Namespace(path, value)
-        setattr(self, name, value)
+        value = _resolve(self._moved[path]) if path in self._moved else self._inherited(name)
+        if value is _ABSENT and name not in self._added:
+            raise AttributeError(missing_here(path, version_1=self._moved is MOVED))
+        # Programs patch TensorFlow's private modules, so they get the real ones where they can.
+        is_wrapped = name in self._added or not _is_private(path)
+        is_module = isinstance(value, ModuleType) and not name.startswith("_")
+        if value is _ABSENT or (is_module and is_wrapped):
+            value = Namespace(path, None if value is _ABSENT else value, self._moved)
+            vars(self)[name] = value
         return value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._base and _is_private(self._prefix):
+            setattr(self._base, name, value)
+        super().__setattr__(name, value)
 
-def _moved(path: str) -> Any:
-    target = MOVED[path]
-    if ":" in target:
-        return pkgutil.resolve_name(target)
-    return functools.reduce(getattr, target.split("."), tf.compat.v1)
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *self._added, *(dir(self._base) if self._base else ())})
+
+    def _inherited(self, name: str) -> Any:
+        path = self._prefix + name
+        if path in _PRIVATE_PACKAGES:
+            return _import(f"tensorflow.{path}")
+        if self._base is None:
+            return _ABSENT
+        with contextlib.suppress(AttributeError):
+            return getattr(self._base, name)
+        is_package = hasattr(self._base, "__path__") and not name.startswith("__")
+        return _import(f"{self._base.__name__}.{name}") if is_package else _ABSENT
 
 
-def missing(path: str, file: str, line: int) -> str:
-    """Returns the message for a name that is not provided."""
-    advice = [text for key, text in REPLACEMENTS.items() if f"{path}.".startswith(f"{key}.")]
-    ending = f" Use {advice[-1]}." if advice else ""
-    return f"{file}, line {line}: `seqsmith run` does not provide tf.{path}.{ending}"
+def _is_private(path: str) -> bool:
+    return path.partition(".")[0] in _PRIVATE_PACKAGES
 
 
-VERSION_1 = Namespace("", tf.compat.v1)
-vars(VERSION_1).update(__version__="1.15.5", VERSION="1.15.5", compat=tf.compat)
+def _import(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return _ABSENT
 
 
-def import_from_version_1(name: str, fromlist: Sequence[str]) -> Any:
-    """Does what `__import__` does, for a name that starts with `tensorflow`."""
-    _, *parts = name.split(".")
-    if parts and parts[0] in _REAL_PACKAGES:
-        module = importlib.__import__(name, fromlist=fromlist)
-        setattr(VERSION_1, parts[0], sys.modules[f"tensorflow.{parts[0]}"])
-        return module if fromlist else VERSION_1
-    module = functools.reduce(getattr, parts, VERSION_1)
-    return module if fromlist else VERSION_1
+@functools.cache
+def _resolve(target: str) -> Any:
+    module, colon, name = target.rpartition(":")
+    if not colon:
+        owner = tf.compat.v1
+    elif module.startswith("tensorflow.python."):
+        owner = private_module(module.removeprefix("tensorflow.python."))
+    else:
+        owner = importlib.import_module(module)
+    return functools.reduce(getattr, filter(None, name.split(".")), owner)
+
+
+def replacement(path: str, *, version_1: bool) -> str | None:
+    """Returns what to use for the name at `path` under `tf`, if anything is known."""
+    if not version_1 and hasattr(VERSION_1, path.partition(".")[0]):
+        with contextlib.suppress(AttributeError):
+            functools.reduce(getattr, path.split("."), VERSION_1)
+            return "`seqsmith run` without --tf2, since that name is TensorFlow 1's"
+    path = path.removeprefix("compat.v1.")
+    keys = [key for key in REPLACEMENTS if f"{path}.".startswith(f"{key}.")]
+    return REPLACEMENTS[max(keys, key=len)] if keys else None
+
+
+def missing_here(path: str, *, version_1: bool) -> str:
+    """Returns the message for a name that is not provided, with the program's current line."""
+    frame = sys._getframe()
+    while frame.f_back and not is_the_programs(frame.f_globals):
+        frame = frame.f_back
+    advice = replacement(path, version_1=version_1)
+    ending = f" Use {advice}." if advice else ""
+    place = f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+    return f"{place}: `seqsmith run` does not provide tf.{path}.{ending}"
+
+
+VERSION_1 = Namespace("", tf.compat.v1, MOVED)
+VERSION_1.__version__ = VERSION_1.VERSION = VERSION_1.version.VERSION = "1.15.5"
+VERSION_1.__file__, VERSION_1.__path__ = tf.__file__, tf.__path__
+VERSION_1.compat.v1, VERSION_1.compat.v2 = VERSION_1, tf.compat.v2
+
+# A program for TensorFlow 2 gets the real module. This serves the private modules that it lacks.
+VERSION_2 = Namespace("", tf, {key: MOVED[key] for key in MOVED if _is_private(key)})

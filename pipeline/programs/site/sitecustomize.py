@@ -5,13 +5,17 @@ import importlib.util
 import os
 import sys
 
+sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
+
 # A program may start another Python, such as gcloud's, which does not have Seqsmith.
 if os.environ.get("SEQSMITH_RUN_PREFIX") == sys.prefix:
-    from seqsmith.pipeline.programs import import_hook
+    from seqsmith.pipeline.programs import import_hook, old_python, tensor2tensor_adafactor
 
-    import_hook.install()
+    import_hook.install(version_1=os.environ.get("SEQSMITH_RUN_API") != "2")
+    old_python.restore_standard_library()
+    tensor2tensor_adafactor.install()
 
 # This file hides any other of its name, such as Debian's, so that one is run here.
-_others = [path for path in sys.path if path != os.path.dirname(__file__)]
-if (_spec := importlib.machinery.PathFinder.find_spec("sitecustomize", _others)) and _spec.loader:
+_spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+if _spec and _spec.loader:
     _spec.loader.exec_module(importlib.util.module_from_spec(_spec))
