@@ -52,7 +52,11 @@ _TPU = {
         f"{_ESTIMATOR}.tpu",
         "error_handling tpu_config tpu_context tpu_estimator util",
     ),
-    "contrib.tpu.python.tpu.tpu.outside_compilation": "tpu.outside_compilation",
+    **_from(
+        "contrib.tpu.python.tpu.tpu",
+        f"{_PRIVATE}.tpu.tpu_replication:",
+        "_TPU_REPLICATE_ATTR outside_compilation",
+    ),
     "contrib.cluster_resolver": "distribute.cluster_resolver",
     "contrib.cluster_resolver.UnionClusterResolver": "distribute.cluster_resolver.UnionResolver",
     "contrib.cluster_resolver.python.training.tpu_cluster_resolver": "distribute.cluster_resolver",
@@ -258,6 +262,11 @@ _PRIVATE_PATHS = {
     **_from("python.ops.nn", "nn.", "bidirectional_dynamic_rnn dynamic_rnn raw_rnn static_rnn"),
     **_from("python.ops.variables", "", "is_variable_initialized"),
     **_from("python.ops.variables", f"{_PRIVATE}.ops.ref_variable:", "RefVariable"),
+    **_from(
+        "python.ops.resource_variable_ops",
+        f"{_PRIVATE}.ops.ref_variable:",
+        "_from_proto_fn _to_proto_fn",
+    ),
     "python.ops.variables.VariableV1": "Variable",
     **_from("python.layers.normalization", "layers.", "BatchNormalization batch_normalization"),
     **_from("python.tpu.tpu", "tpu.", "outside_compilation"),
@@ -335,7 +344,9 @@ REPLACEMENTS = {
     "contrib.training.bucket_by_sequence_length": "tf.data.experimental.bucket_by_sequence_length",
     "contrib.training.evaluate_repeatedly": "Estimator.evaluate in tf.train.checkpoints_iterator",
     "contrib.training.train": "tf.train.MonitoredTrainingSession",
+    "data.experimental.CheckpointInputPipelineHook": "tf.data.Dataset.skip, to resume an input",
     "python.keras": "tf.keras",
     "python.training.tracking": "tf.train.Checkpoint",
+    "tools.graph_transforms": "tensorflow.python.tools.optimize_for_inference_lib",
 }
 """What to use for a name that is not provided, and for every name under it. The last match wins."""

@@ -103,9 +103,9 @@ def viterbi_decode(score: np.ndarray, transition_params: np.ndarray) -> tuple[li
         arriving = best[:, None] + transition_params
         pointers.append(arriving.argmax(0))
         best = arriving.max(0) + scores
-    tags = [best.argmax()]
+    tags = [int(best.argmax())]
     for previous in reversed(pointers):
-        tags.append(previous[tags[-1]])
+        tags.append(int(previous[tags[-1]]))
     return tags[::-1], best.max()
 
 

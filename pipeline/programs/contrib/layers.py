@@ -1,5 +1,6 @@
 """The layers of `tf.contrib.layers`."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -93,8 +94,7 @@ def fully_connected(
         return _finish(outputs, activation_fn, outputs_collections)
 
 
-def linear(inputs: tf.Tensor, num_outputs: int, **options: Any) -> tf.Tensor:
-    return fully_connected(inputs, num_outputs, **{"activation_fn": None, **options})
+linear = functools.partial(fully_connected, activation_fn=None)
 
 
 def embed_sequence(
