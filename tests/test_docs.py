@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from seqsmith.pipeline.cli.arguments import Arguments
+from seqsmith.pipeline.cli.commands.programs import split_words
 from seqsmith.pipeline.cli.entry import COMMANDS, parse_flags
 from seqsmith.pipeline.config.parsing import build_config, settings_of
 from seqsmith.pipeline.config.sections import SECTIONS
@@ -33,7 +34,10 @@ def test_every_command_line_is_accepted():
     assert len(lines) > 10
     for words in lines:
         name = next(name for name in COMMANDS if name.split() == words[: len(name.split())])
-        Arguments.of(COMMANDS[name], parse_flags(COMMANDS[name], words[len(name.split()) :]))
+        rest = words[len(name.split()) :]
+        if name == "run":
+            rest, _ = split_words(rest)
+        Arguments.of(COMMANDS[name], parse_flags(COMMANDS[name], rest))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

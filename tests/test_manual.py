@@ -17,7 +17,7 @@ PAGES = [
     *("data-check", "report", "checkpoints", "distillation", "export", "moving"),
 ]
 # Other tests have these commands' inputs.
-NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|checkpoint average|runs/aeslc|runs/a\b")
+NOT_AT_HAND = re.compile(r"glue_data|tfrecord:|checkpoint average|runs/aeslc|runs/a\b|^run ")
 QUICK = {"runtime.name": "distribute", "runtime.eager": True, "decode.max_decode_len": 2}
 
 

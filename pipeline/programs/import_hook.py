@@ -30,7 +30,7 @@ _is_prepared = False
 def install(*, version_1: bool) -> None:
     global _version_1
     _version_1 = version_1
-    builtins.__import__ = _import  # type: ignore[assignment]
+    builtins.__import__ = _import
     importlib.import_module = _import_module
 
 
@@ -51,7 +51,7 @@ def _import(
         from seqsmith.pipeline.programs import imports
 
         return imports.import_statement(name, fromlist or (), version_1=_version_1)
-    return _real_import(name, globals, locals, fromlist, level)  # type: ignore[arg-type]
+    return _real_import(name, globals, locals, fromlist, level)
 
 
 def _import_module(name: str, package: str | None = None) -> Any:

@@ -48,6 +48,11 @@ class Namespace(ModuleType):
             setattr(self._base, name, value)
         super().__setattr__(name, value)
 
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if self._base and _is_private(self._prefix):
+            vars(self._base).pop(name, None)
+
     def __dir__(self) -> list[str]:
         return sorted({*vars(self), *self._added, *(dir(self._base) if self._base else ())})
 
@@ -59,8 +64,12 @@ class Namespace(ModuleType):
             return _ABSENT
         with contextlib.suppress(AttributeError):
             return getattr(self._base, name)
-        is_package = hasattr(self._base, "__path__") and not name.startswith("__")
-        return _import(f"{self._base.__name__}.{name}") if is_package else _ABSENT
+        if name.startswith("__") or not hasattr(self._base, "__path__"):
+            return _ABSENT
+        # A submodule that nothing has imported yet, or one such as `tensorflow.lite.python`.
+        found = _import(f"{self._base.__name__}.{name}")
+        is_private_too = found is _ABSENT and name == "python"
+        return _import(f"tensorflow.{path}") if is_private_too else found
 
 
 def _is_private(path: str) -> bool:

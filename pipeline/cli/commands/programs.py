@@ -17,7 +17,8 @@ _FOUND_PROBLEMS = 1
 
 def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """Splits the words after `run` into our flags and `SCRIPT ARGS` or `-m MODULE ARGS`."""
-    ours, rest = [], list(words)
+    ours: list[str] = []
+    rest = list(words)
     while rest and rest[0].startswith("-"):
         word = rest.pop(0)
         if word == "--":
@@ -72,16 +73,19 @@ def _require_module(module: str) -> None:
 
 
 def _require_estimator() -> None:
-    needed = ["tensorflow_estimator"] + (["tf_keras"] if _has_keras_3() else [])
-    if missing := [name.replace("_", "-") for name in needed if not importlib.util.find_spec(name)]:
+    """Asks only the packages' records, since the program's process imports TensorFlow anew."""
+    missing = [] if _release("tensorflow-estimator").startswith("2.15.") else ["Estimator 2.15"]
+    if not _release("keras").startswith("2.") and not _release("tf-keras"):
+        missing.append("tf-keras")
+    if missing:
         raise LaunchError(
             f"`seqsmith run` needs {' and '.join(missing)}. In Seqsmith's folder, run "
             "pip install '.[estimator]'."
         )
 
 
-def _has_keras_3() -> bool:
+def _release(package: str) -> str:
     try:
-        return not importlib.metadata.version("keras").startswith("2.")
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
-        return True
+        return ""

@@ -4,6 +4,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import warnings
 
 sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
 
@@ -14,6 +15,8 @@ if os.environ.get("SEQSMITH_RUN_PREFIX") == sys.prefix:
     import_hook.install(version_1=os.environ.get("SEQSMITH_RUN_API") != "2")
     old_python.restore_standard_library()
     tensor2tensor_adafactor.install()
+    # From 3.12, Python warns of each pattern such as "\d" that is not a raw string.
+    warnings.filterwarnings("ignore", ".*invalid escape sequence")
 
 # This file hides any other of its name, such as Debian's, so that one is run here.
 _spec = importlib.machinery.PathFinder.find_spec("sitecustomize")

@@ -1,6 +1,6 @@
 """`seqsmith run` starts a program as `python` does, and gives it the right TensorFlow."""
 
-import importlib.util
+import importlib.metadata
 import json
 import os
 import signal
@@ -204,12 +204,19 @@ def test_bad_input_is_refused(words, message, tmp_path, monkeypatch, capsys):
     assert message in refusal(words, monkeypatch, capsys)
 
 
-@pytest.mark.parametrize("package", ["tensorflow_estimator", "tf_keras"])
-def test_a_missing_extra_is_named(package, monkeypatch, capsys):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != package)
-    monkeypatch.setattr("importlib.metadata.version", lambda name: "3.0.0")
+@pytest.mark.parametrize(
+    ("installed", "needed"),
+    [
+        ({"keras": "3.0.0"}, "Estimator 2.15 and tf-keras"),
+        ({"keras": "3.0.0", "tensorflow-estimator": "2.15.0"}, "tf-keras"),
+        ({"keras": "2.15.0", "tensorflow-estimator": "2.8.0"}, "Estimator 2.15"),
+    ],
+)
+def test_a_missing_extra_is_named(installed, needed, monkeypatch, capsys):
+    version = importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", lambda x: installed.get(x) or version("no"))
     message = refusal([__file__], monkeypatch, capsys)
-    assert f"needs {package.replace('_', '-')}." in message and "'.[estimator]'" in message
+    assert f"needs {needed}." in message and "'.[estimator]'" in message
 
 
 def refusal(words, monkeypatch, capsys):
