@@ -7,7 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from google.protobuf import descriptor_pb2
 
+from seqsmith.pipeline.programs.launcher import program_environment
 from seqsmith.pipeline.programs.names import MOVED, REPLACEMENTS
 from tests import support
 
@@ -48,6 +50,14 @@ tensor2tensor_adafactor.install()
 from tensor2tensor.utils import adafactor
 print(adafactor.AdafactorOptimizer, flush=True)
 import tensor2tensor.layers
+"""
+
+OLD_GENERATED_FILE = """
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2
+_b = lambda text: text.encode("latin1")
+DESCRIPTOR = _descriptor.FileDescriptor(name="old.proto", package="", serialized_pb={})
+_LARGE = _descriptor.EnumValueDescriptor(name="LARGE", index=0, number=200)
 """
 
 
@@ -113,6 +123,27 @@ def test_adafactor_is_ours_unless_tensor2tensor_works(tmp_path, installed, chose
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout.strip() == chosen, done.stderr
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("is_for_python_2", [False, True])
+def test_an_old_generated_protocol_buffer_file_imports(tmp_path, is_for_python_2):
+    schema = descriptor_pb2.FileDescriptorProto(
+        name="old.proto", dependency=["google/protobuf/duration.proto"]
+    )
+    schema.enum_type.add(name="Kind").value.add(name="LARGE", number=200)
+    schema.message_type.add(name="Wait").field.add(
+        name="time", number=1, label="LABEL_OPTIONAL", type_name=".google.protobuf.Duration"
+    )
+    data = schema.SerializeToString()
+    literal = f"_b({data.decode('latin-1')!a})" if is_for_python_2 else repr(data)
+    (tmp_path / "old_pb2.py").write_text(OLD_GENERATED_FILE.format(literal))
+    (tmp_path / "program.py").write_text(
+        "import old_pb2; print(old_pb2.Wait(time={'seconds': 3}).time.seconds, old_pb2.LARGE)"
+    )
+    words = [str(tmp_path / "program.py")]
+    environment = program_environment(words, tf2=False)
+    done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
+    assert done.stdout == "3 200\n", done.stderr
 
 
 def documented(heading):
