@@ -56,12 +56,14 @@ def _parse(file: str) -> ast.Module:
 
 
 def _is_provided(value: Any, path: str) -> bool:
+    from seqsmith.pipeline.programs.namespace import member
+
     for name in filter(None, path.split(".")):
         # What an object such as `FLAGS` holds is known only when the program runs.
         if not isinstance(value, ModuleType | type):
             break
         try:
-            value = getattr(value, name)
+            value = member(value, name)
         except (AttributeError, ImportError):
             return False
     return True

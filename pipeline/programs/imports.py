@@ -44,7 +44,7 @@ def _find(path: str, error: type[ImportError], *, version_1: bool) -> Any:
     value = namespace.VERSION_1 if version_1 else namespace.VERSION_2
     for name in filter(None, path.split(".")):
         try:
-            parent, value = value, getattr(value, name)
+            parent, value = value, namespace.member(value, name)
         except AttributeError:
             message = namespace.missing_here(path, version_1=version_1)
             raise error(message, name=f"tensorflow.{path}") from None
@@ -54,7 +54,7 @@ def _find(path: str, error: type[ImportError], *, version_1: bool) -> Any:
 
 
 def _bind_in_the_real_module(parent: Any, name: str, value: Any) -> None:
-    """`import tensorflow.a.b as c` reads its result from the attributes of the real modules."""
+    """An import with `as` reads its result from the attributes of the real modules."""
     real = sys.modules.get(parent.__name__)
     if real and not hasattr(real, name):
         setattr(real, name, sys.modules.get(f"{parent.__name__}.{name}", value))

@@ -95,6 +95,14 @@ def _resolve(target: str) -> Any:
     return functools.reduce(getattr, filter(None, name.split(".")), owner)
 
 
+def member(owner: Any, name: str) -> Any:
+    """Returns `owner.name`. In a real package, that may be a module that is not imported yet."""
+    is_real_package = not isinstance(owner, Namespace) and hasattr(owner, "__path__")
+    if is_real_package and not hasattr(owner, name):
+        _import(f"{owner.__name__}.{name}")
+    return getattr(owner, name)
+
+
 def replacement(path: str, *, version_1: bool) -> str | None:
     """Returns what to use for the name at `path` under `tf`, if anything is known."""
     if not version_1 and hasattr(VERSION_1, path.partition(".")[0]):

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from seqsmith.pipeline.programs.own_code import is_the_programs
 
-_KERAS_DEPRECATION = re.compile(r"`(tf|layer)\..*(deprecated|will be removed)", re.DOTALL)
+_KERAS_DEPRECATION = re.compile(r"(The )?`[\w.]+`.* (is deprecated|will be removed)")
 
 
 def prepare(*, version_1: bool) -> None:
@@ -55,7 +55,7 @@ def _quiet_import() -> Iterator[None]:
 
 
 def _bind_estimator_in_copies(tf: Any) -> None:
-    """After `import tensorflow.compat.v2 as tf`, `tf.compat.v1` is a module of its own."""
+    """`tf.compat.v2.compat.v1` and its like are modules of their own, which programs use too."""
     for outer, inner in itertools.product(("v1", "v2"), repeat=2):
         copy = getattr(getattr(tf.compat, outer).compat, inner)
         copy.estimator = getattr(tf.compat, inner).estimator

@@ -10,10 +10,16 @@ sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
 
 # A program may start another Python, such as gcloud's, which does not have Seqsmith.
 if os.environ.get("SEQSMITH_RUN_PREFIX") == sys.prefix:
-    from seqsmith.pipeline.programs import import_hook, old_python, tensor2tensor_adafactor
+    from seqsmith.pipeline.programs import (
+        import_hook,
+        old_protobuf,
+        old_python,
+        tensor2tensor_adafactor,
+    )
 
     import_hook.install(version_1=os.environ.get("SEQSMITH_RUN_API") != "2")
     old_python.restore_standard_library()
+    old_protobuf.install()
     tensor2tensor_adafactor.install()
     # From 3.12, Python warns of each pattern such as "\d" that is not a raw string.
     warnings.filterwarnings("ignore", ".*invalid escape sequence")

@@ -18,6 +18,7 @@ flags = tf.flags
 flags.DEFINE_nothing(flags.FLAGS.anything)
 lite.reported_above
 training.HParams, tf.placeholder, tf.estimator.ModeKeys.NOTHING
+from tensorflow.python.tools import freeze_graph
 """
 
 

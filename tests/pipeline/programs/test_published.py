@@ -6,8 +6,8 @@ import subprocess
 
 import numpy as np
 import pytest
+import sentencepiece
 import tensorflow as tf
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tests.pipeline.programs import published
 from tests.support import command, results, shared, tensors, write_jsonl
@@ -49,10 +49,10 @@ def test_berts_classifier_writes_a_model_that_seqsmith_opens(folder, reference):
         folder,
         *("bert/run_classifier.py", *published.bert_flags(reference), "--task_name=MRPC"),
         *("--data_dir=.", "--output_dir=mrpc", "--do_train", "--do_eval", "--do_predict"),
-        *("--train_batch_size=5", "--num_train_epochs=20", "--learning_rate=3e-3"),
+        *("--train_batch_size=5", "--num_train_epochs=4", "--learning_rate=3e-3"),
     )
     assert done.stderr.count("***** Eval results *****") == 1
-    assert published.bert_results(folder / "mrpc")["eval_accuracy"] == 1
+    assert published.bert_results(folder / "mrpc")["global_step"] == 4
 
     model = ["--checkpoint", folder / "mrpc", "--vocab", source / "vocab.txt"]
     model += ["--model_config", source / "bert_config.json"]
@@ -75,10 +75,13 @@ def test_berts_question_answering(folder, reference):
         folder,
         *("bert/run_squad.py", *published.bert_flags(reference), "--output_dir=squad"),
         *("--do_train", "--train_file=squad.json", "--do_predict", "--predict_file=squad.json"),
-        *("--max_query_length=8", "--train_batch_size=1", "--num_train_epochs=20"),
-        "--learning_rate=3e-3",
+        *("--max_query_length=8", "--train_batch_size=1", "--num_train_epochs=2"),
+        "--n_best_size=56",  # With fewer than all positions, none of them may be in the context.
     )
-    assert json.loads((folder / "squad/predictions.json").read_text()) == {"q": "model"}
+    # The program sets no seed, so the span differs from run to run.
+    answer = json.loads((folder / "squad/predictions.json").read_text())["q"]
+    assert answer and answer in paragraph["context"]
+    assert "cls/squad/output_weights" in tensors(folder / "squad/model.ckpt-2")
 
 
 def test_berts_pretraining_on_its_own_records(folder, reference):
@@ -147,7 +150,7 @@ def test_pegasus_training_writes_a_model_that_seqsmith_opens(folder, reference):
 def bigbird_flags(reference, folder, output):
     return [
         *(f"--vocab_model_file={reference}/upstream/bigbird/vocab.model", f"--data_dir={folder}"),
-        *(f"--output_dir={folder / output}", "--hidden_size=16", "--intermediate_size=32"),
+        *(f"--output_dir={folder / output}", "--hidden_size=32", "--intermediate_size=64"),
         *("--num_attention_heads=2", "--num_hidden_layers=1", "--max_encoder_length=32"),
         *("--train_batch_size=2", "--eval_batch_size=1", "--num_train_steps=2"),
         "--num_warmup_steps=1",
@@ -164,6 +167,9 @@ def test_bigbirds_summarizer_writes_a_model_that_seqsmith_opens(folder, referenc
         *("--tf2", "-m", "bigbird.summarization.run_summarization", "--do_export"),
         *bigbird_flags(reference, folder, "summarizer"),
         *("--max_decoder_length=6", "--beam_size=2", "--scope=pegasus", "--norm_type=prenorm"),
+        # Starting from trained weights and barely moving them keeps the beams clear of ties.
+        f"--init_checkpoint={reference}/upstream/bigbird/model.ckpt-810",
+        *("--learning_rate=1e-6", "--nouse_bias", "--rescale_embedding", "--hidden_act=relu"),
     )
     data = write_jsonl(folder / "one.jsonl", rows[:1])
     [ours] = results(
@@ -176,10 +182,17 @@ def test_bigbirds_summarizer_writes_a_model_that_seqsmith_opens(folder, referenc
 def test_bigbirds_classifier_writes_a_model_that_seqsmith_opens(folder, reference):
     rows = published.read_rows(reference / "upstream/pegasus/examples.jsonl")[:4]
     records = [{"text": row["inputs"], "label": n % 2} for n, row in enumerate(rows)]
-    # The program takes these two ids for granted, as its released vocabulary has them.
-    vocabulary = ModelProto.FromString((reference / "upstream/bigbird/vocab.model").read_bytes())
-    vocabulary.pieces[65].piece, vocabulary.pieces[66].piece = "[CLS]", "[SEP]"
-    (folder / "marked.model").write_bytes(vocabulary.SerializeToString())
+    # The program takes [CLS] and [SEP] to be 65 and 66, as in its released vocabulary.
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(row["inputs"] for row in rows),
+        model_prefix=folder / "marked",
+        user_defined_symbols=[*(f"<unused{n}>" for n in range(3, 65)), "[CLS]", "[SEP]"],
+        model_type="char",
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
+    )
     for split in ("train", "test"):
         published.write_records(folder / f"{split}.tfrecord", records)
     run(

@@ -54,6 +54,7 @@ if __name__ == "__main__":
     from tensorflow.contrib.training import HParams
     from tensorflow.keras.layers import Dense
     from tensorflow.python.framework import ops
+    from tensorflow.python.tools.optimize_for_inference_lib import optimize_for_inference
     from tensorflow.train import AdamOptimizer
     import keras.layers
     import library, sibling
