@@ -1,12 +1,12 @@
 """Carries out the program's own imports of TensorFlow and Keras, in each of Python's forms."""
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from seqsmith.pipeline.programs import namespace
+from seqsmith.pipeline.programs.old_keras import keras_module
 
 
 def import_statement(name: str, fromlist: Sequence[str], *, version_1: bool) -> Any:
@@ -27,11 +27,9 @@ def import_statement(name: str, fromlist: Sequence[str], *, version_1: bool) -> 
 
 def import_module(name: str, *, version_1: bool) -> Any:
     """Does what `importlib.import_module` does, for a name under `tensorflow` or `keras`."""
-    package, dot, path = name.partition(".")
+    package, _, path = name.partition(".")
     if package == "keras":
-        # Up to TensorFlow 2.15 that name meant Keras 2, which is now the package tf-keras.
-        keras_2 = "tf_keras" if importlib.util.find_spec("tf_keras") else "keras"
-        return importlib.import_module(keras_2 + dot + path)
+        return keras_module(name)
     if version_1:
         return _find(path, ModuleNotFoundError, version_1=True)
     try:

@@ -176,6 +176,7 @@ _FRAMEWORK = {
         "deprecated deprecated_arg_values deprecated_args",
     ),
     **_modules("contrib.framework", f"{_PRIVATE}.util", "nest"),
+    "contrib.framework.nest.is_sequence": "nest.is_nested",
     **_from("contrib.util", "", "make_ndarray make_tensor_proto"),
     "contrib.util.constant_value": "get_static_value",
 }
@@ -244,8 +245,18 @@ _AROUND_ESTIMATOR = {
     "contrib.graph_editor": f"{_OURS}.empty:",
 }
 
+_KERAS_LAYERS = "advanced_activations embeddings merge normalization recurrent wrappers"
+
 _PRIVATE_PATHS = {
     "python.estimator": f"{_ESTIMATOR}:",
+    # TensorFlow keeps a partial copy of Keras here, whose layers do not mix with `tf.keras`.
+    "python.keras": "keras.src:",
+    "python.keras.optimizer_v2": "keras.src.optimizers.legacy:",
+    "python.keras.optimizer_v2.learning_rate_schedule": "keras.optimizers.schedules",
+    **{f"python.keras.layers.{module}": "keras.layers" for module in _KERAS_LAYERS.split()},
+    "python.util.nest.is_sequence": "nest.is_nested",
+    "python.training.training_ops": f"{_PRIVATE}.ops.gen_training_ops:",
+    **_modules("python.training.tracking", f"{_PRIVATE}.trackable", "base data_structures"),
     "pywrap_tensorflow.NewCheckpointReader": "train.NewCheckpointReader",
     "python.pywrap_tensorflow.NewCheckpointReader": "train.NewCheckpointReader",
     "python.framework.graph_util.convert_variables_to_constants": (

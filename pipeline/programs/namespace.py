@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from seqsmith.data.tensorflow_internals import private_module
 from seqsmith.pipeline.programs.names import MOVED, REPLACEMENTS
+from seqsmith.pipeline.programs.old_keras import keras_module
 from seqsmith.pipeline.programs.own_code import is_the_programs
 
 _PRIVATE_PACKAGES = ("compiler", "core", "python", "tools")
@@ -30,13 +31,15 @@ class Namespace(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [n for n in dir(self) if not n.startswith("_") and hasattr(self, n)]
+            # The `tf` that a module of Keras has imported must not replace the program's own.
+            public = [n for n in dir(self) if not n.startswith("_") and n != "tf"]
+            return [n for n in public if hasattr(self, n)]
         path = self._prefix + name
         value = _resolve(self._moved[path]) if path in self._moved else self._inherited(name)
         if value is _ABSENT and name not in self._added:
             raise AttributeError(missing_here(path, version_1=self._moved is MOVED))
         # Programs patch TensorFlow's private modules, so they get the real ones where they can.
-        is_wrapped = name in self._added or not _is_private(path)
+        is_wrapped = name in self._added or not _is_private(path) or self._is_private_keras()
         is_module = isinstance(value, ModuleType) and not name.startswith("_")
         if value is _ABSENT or (is_module and is_wrapped):
             value = Namespace(path, None if value is _ABSENT else value, self._moved)
@@ -56,12 +59,21 @@ class Namespace(ModuleType):
     def __dir__(self) -> list[str]:
         return sorted({*vars(self), *self._added, *(dir(self._base) if self._base else ())})
 
+    def _is_private_keras(self) -> bool:
+        return self._moved is MOVED and self._prefix.startswith("python.keras.")
+
     def _inherited(self, name: str) -> Any:
         path = self._prefix + name
         if path in _PRIVATE_PACKAGES:
             return _import(f"tensorflow.{path}")
         if self._base is None:
             return _ABSENT
+        if self._is_private_keras() and not name.startswith("_"):
+            # In 1.15 these were the public names too, many of which Keras now keeps elsewhere.
+            with contextlib.suppress(AttributeError):
+                public = _resolve(path.removeprefix("python."))
+                if not isinstance(public, ModuleType):
+                    return public
         with contextlib.suppress(AttributeError):
             return getattr(self._base, name)
         if name.startswith("__") or not hasattr(self._base, "__path__"):
@@ -90,6 +102,8 @@ def _resolve(target: str) -> Any:
         owner = tf.compat.v1
     elif module.startswith("tensorflow.python."):
         owner = private_module(module.removeprefix("tensorflow.python."))
+    elif module.startswith("keras."):
+        owner = keras_module(module)
     else:
         owner = importlib.import_module(module)
     return functools.reduce(getattr, filter(None, name.split(".")), owner)
@@ -131,4 +145,5 @@ VERSION_1.__file__, VERSION_1.__path__ = tf.__file__, tf.__path__
 VERSION_1.compat.v1, VERSION_1.compat.v2 = VERSION_1, tf.compat.v2
 
 # A program for TensorFlow 2 gets the real module. This serves the private modules that it lacks.
-VERSION_2 = Namespace("", tf, {key: MOVED[key] for key in MOVED if _is_private(key)})
+_LACKING = [key for key in MOVED if _is_private(key) and not key.startswith("python.keras")]
+VERSION_2 = Namespace("", tf, {key: MOVED[key] for key in _LACKING})

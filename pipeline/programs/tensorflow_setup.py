@@ -25,6 +25,7 @@ def prepare(*, version_1: bool) -> None:
         import tensorflow as tf
 
         from seqsmith.model_fns.estimator import load_estimator
+        from seqsmith.pipeline.programs import old_keras
 
         _hide_deprecations()
         load_estimator()
@@ -34,6 +35,7 @@ def prepare(*, version_1: bool) -> None:
         tf.compat.v1.disable_v2_behavior()
     elif "__getattr__" not in vars(tf):
         vars(tf)["__getattr__"] = _refuse
+    old_keras.restore(version_1=version_1)
 
 
 @contextlib.contextmanager
@@ -66,6 +68,9 @@ def _hide_deprecations() -> None:
 
     private_module("util.deprecation")._PRINT_DEPRECATION_WARNINGS = False
     private_module("util.module_wrapper")._PER_MODULE_WARNING_LIMIT = 0
+
+    logger = logging.getLogger("tensorflow")
+    logger.addFilter(lambda record: not _KERAS_DEPRECATION.match(str(record.msg)))
 
     # A filter of warnings would not last, since unittest puts its own first.
     show = warnings.showwarning

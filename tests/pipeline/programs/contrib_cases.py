@@ -10,6 +10,7 @@ import collections
 import functools
 import glob
 import json
+import random
 import sys
 import tempfile
 import traceback
@@ -373,6 +374,40 @@ def old_python():
     arrays = [np.array([1.5], getattr(np, name)) for name in ("int", "float", "bool", "object")]
     others = [getattr(np, name)(arrays[1]) for name in ("asscalar", "product", "alltrue")]
     return [each.dtype.name for each in arrays], others, isinstance([], collections.Iterable)
+
+
+@case
+def old_arguments():
+    generator = random.Random(1)
+    draws = [generator.sample({1, 2, 3}, 2), generator.randint(0, 18 / 2), random.sample({4}, 1)]
+    return draws, json.loads("1", encoding="utf-8"), str([np.float32(0.5), np.int64(2)])
+
+
+@case
+def keras_recurrent_layers():
+    keras = tf.keras.layers
+    with tf.variable_scope("tagger"):
+        outputs = keras.Bidirectional(keras.LSTM(2, return_sequences=True))(
+            unknown(numbers(1, 2, 3))
+        )
+        outputs = keras.RNN([keras.GRUCell(2), keras.GRUCell(2)])(outputs)
+    return run(keras.Dense(2).apply(outputs))
+
+
+@case
+def private_paths():
+    from tensorflow.python.keras import backend, layers
+    from tensorflow.python.keras.engine.base_layer import Layer
+    from tensorflow.python.keras.preprocessing.sequence import pad_sequences
+    from tensorflow.python.training import training_ops
+    from tensorflow.python.util import nest
+
+    model = tf.keras.Sequential([layers.Dense(2, input_shape=[3]), layers.LayerNormalization()])
+    variable = tf.Variable([1.0], trainable=False)
+    step = training_ops.apply_gradient_descent(variable, 0.5, [1.0])
+    same = [Layer is tf.keras.layers.Layer, backend.get_session is tf.keras.backend.get_session]
+    nested = [nest.is_sequence([1]), framework.nest.is_sequence("a")]
+    return run([model(unknown(numbers(1, 3))), step]), same, nested, pad_sequences([[1]], 2)
 
 
 def plain(value):

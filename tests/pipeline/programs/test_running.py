@@ -41,6 +41,7 @@ def failure(text):
 def main(_):
     tf.logging.info("said by the program")
     tf.layers.dense(tf.to_float([[1]]), 2)
+    tf.nn.rnn_cell.MultiRNNCell([tf.nn.rnn_cell.GRUCell(1)])
     tf.logging.set_verbosity(tf.logging.ERROR)
     tf.logging.info("too quiet")
 
@@ -54,6 +55,7 @@ if __name__ == "__main__":
     from tensorflow.contrib.training import HParams
     from tensorflow.keras.layers import Dense
     from tensorflow.python.framework import ops
+    from tensorflow.python.keras.layers import *
     from tensorflow.python.tools.optimize_for_inference_lib import optimize_for_inference
     from tensorflow.train import AdamOptimizer
     import keras.layers
@@ -99,6 +101,13 @@ from tensorflow.estimator import Estimator
 from tensorflow.python.estimator.model_fn import EstimatorSpec
 assert tf is sys.modules["tensorflow"] and tf.executing_eagerly()
 assert EstimatorSpec is tf.estimator.EstimatorSpec and v2.compat.v1.estimator.tpu.TPUEstimator
+assert not isinstance(tf.keras.optimizers.SGD(), tf.keras.optimizers.legacy.Optimizer)
+with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    weight = tf.Variable(1.0)
+    step = tf.keras.optimizers.SGD(0.25).get_updates(weight * weight, [weight])
+    session.run(tf.compat.v1.global_variables_initializer())
+    session.run(step)
+    assert session.run(weight) == 0.5
 tf.placeholder
 """
 
@@ -183,7 +192,7 @@ def test_a_program_for_tensorflow_2_gets_the_real_module_with_estimator(tmp_path
     (tmp_path / "new.py").write_text(VERSION_2)
     done = start(command("run", "--tf2", "new.py"), tmp_path)
     assert done.returncode == 1
-    assert "new.py, line 9: `seqsmith run` does not provide tf.placeholder" in done.stderr
+    assert "new.py, line 16: `seqsmith run` does not provide tf.placeholder" in done.stderr
     assert "without --tf2" in done.stderr
 
 
