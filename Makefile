@@ -26,7 +26,7 @@ lint: $(VENV)/installed-for-tests
 	rm -rf build/typed && mkdir -p build/typed/seqsmith
 	for folder in $(FOLDERS); do ln -s ../../../$$folder build/typed/seqsmith/; done
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p seqsmith
-	cd build/typed && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/write_settings.py

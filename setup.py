@@ -53,7 +53,7 @@ setup(
         "test": [
             "build",
             "hypothesis",
-            "import-linter",
+            "import-linter>=2.18",
             "mypy",
             "pytest",
             "pytest-xdist",
