@@ -23,10 +23,10 @@ test: $(VENV)/installed-for-tests
 lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed/seqsmith
+	rm -rf build/typed && mkdir -p build/typed/seqsmith && cp pyproject.toml build/typed/
 	for folder in $(FOLDERS); do ln -s ../../../$$folder build/typed/seqsmith/; done
-	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p seqsmith
-	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
+	cd build/typed && $(abspath $(BIN))/mypy -p seqsmith
+	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/write_settings.py

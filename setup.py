@@ -53,7 +53,7 @@ setup(
         "test": [
             "build",
             "hypothesis",
-            "import-linter>=2.18",
+            "import-linter",
             "mypy",
             "pytest",
             "pytest-xdist",
