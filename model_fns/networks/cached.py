@@ -131,7 +131,8 @@ class CachedTransformer(StreamNetwork):
                 weights *= mask
                 weights /= tf.reduce_sum(weights, -1, keepdims=True) + 1e-8
             weights = tf.cast(weights, x.dtype)
-            return context.dropout(weights, self.model.dropout, f"{scope}/shares") @ values
+            rate = self.model.attention_dropout_rate
+            return context.dropout(weights, rate, f"{scope}/shares") @ values
 
         def self_attention(y: tf.Tensor, name: str) -> tf.Tensor:
             normed = layers.norm(history, name) if self.model.norm_place == "pre" else history

@@ -10,6 +10,8 @@ from seqsmith.data.settings import Section, setting
 # Far above any published model. Even listing the weights of millions of layers takes minutes.
 _WIDEST, _DEEPEST = 65_536, 1000
 _MAX_FULL_ATTENTION_LEN = 512  # As in BigBird.
+SEPARATE_DROPOUTS = tuple(f"model.{x}_dropout" for x in ("attention", "activation", "classifier"))
+"""The settings that take the place of `model.dropout` in one part of the network."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,13 @@ class ModelConfig(Section):
         choices=("relative", "sinusoidal", "sinusoidal_transformers", "learned"),
     )
     max_positions: int = setting(4096, "Number of learned positions.", least=1, most=1 << 20)
+    position_offset: int = setting(
+        0,
+        "Unused rows before the first learned position. RoBERTa and BART have 2.",
+        least=0,
+        most=1 << 20,
+    )
+    share_positions: bool = setting(True, "Encoder and decoder use one table of learned positions.")
     token_types: int = setting(0, "Number of token type embeddings.", least=0, most=65_536)
     relative_buckets: int = setting(32, "Relative position buckets.", least=4, most=65_536)
     relative_max_distance: int = setting(
@@ -66,16 +75,29 @@ class ModelConfig(Section):
     scale_embeddings: bool = setting(False, "Multiply embeddings by hidden_size^0.5.")
     scale_logits: bool = setting(True, "Multiply the decoder's output by hidden_size^-0.5.")
     tie_embeddings: bool = setting(True, "Compute logits with the embedding table.")
+    logits_bias: bool = setting(False, "Add a bias to the decoder's logits.")
     share_embeddings: bool = setting(True, "Encoder and decoder use one embedding table.")
     decoder_start: str = setting(
         "pad",
-        "The first decoder input: id 0's embedding, zeros, or id 2's (bos).",
-        choices=("pad", "zeros", "bos"),
+        "The first decoder input: id 0's embedding, zeros, id 2's (bos) or id 1's (eos).",
+        choices=("pad", "zeros", "bos", "eos"),
     )
     target_space: int | None = setting(
         None, "tensor2tensor: the row of a table that is added to every input.", least=0, below=32
     )
     dropout: float = setting(0.1, "Dropout rate.", least=0, below=1)
+    attention_dropout: float | None = setting(
+        None, "The rate on attention weights. Default: dropout.", least=0, below=1
+    )
+    activation_dropout: float | None = setting(
+        None,
+        "The rate inside the feed-forward layer. Default: dropout, or 0 in the bert style.",
+        least=0,
+        below=1,
+    )
+    classifier_dropout: float | None = setting(
+        None, "The rate on the pooled vector of a text. Default: dropout.", least=0, below=1
+    )
     dropout_style: str = setting(
         "t5",
         "Only t5 applies dropout to a stack's output. bert has none inside the feed-forward layer. "
@@ -121,6 +143,20 @@ class ModelConfig(Section):
     @property
     def head_width(self) -> int:
         return self.head_size or self.hidden_size // self.num_heads
+
+    @property
+    def attention_dropout_rate(self) -> float:
+        return self.dropout if self.attention_dropout is None else self.attention_dropout
+
+    @property
+    def activation_dropout_rate(self) -> float:
+        if self.activation_dropout is not None:
+            return self.activation_dropout
+        return 0.0 if self.dropout_style == "bert" else self.dropout
+
+    @property
+    def classifier_dropout_rate(self) -> float:
+        return self.dropout if self.classifier_dropout is None else self.classifier_dropout
 
 
 T5_V1_1 = {"activation": "gelu", "gated": True, "tie_embeddings": False, "scale_logits": False}

@@ -116,7 +116,7 @@ class IncrementalDecoder:
             x = layers.layer(x, scope, self_attention, memory_attention)
         logits = network.scale_for_logits(network.finish_stack(layers, x, "decoder")) @ self._table
         shape = [-1, self._beams, logits.shape[-1]]
-        return tf.reshape(tf.cast(logits, tf.float32), shape), state._replace(past=past)
+        return tf.reshape(network.finish_logits(logits), shape), state._replace(past=past)
 
     def _attention_bias(self, state: State, t: tf.Tensor) -> tf.Tensor:
         """Returns the position, causal and beam bias, [B or 1, H or 1, K, capacity x K]."""

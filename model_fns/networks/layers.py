@@ -66,9 +66,11 @@ class Layers:
             y += self.context.weight(f"{scope}/LayerNorm/beta", exact=True)
         return tf.cast(y, x.dtype)
 
-    def dropout(self, x: tf.Tensor, site: str) -> tf.Tensor:
+    def dropout(self, x: tf.Tensor, site: str, rate: float | None = None) -> tf.Tensor:
+        """Applies dropout, at the network's general rate unless `rate` is given."""
+        rate = self.config.dropout if rate is None else rate
         shared = self.config.dropout_style == "pegasus"
-        return self.layout.dropout(self.context, x, self.config.dropout, site, over_time=shared)
+        return self.layout.dropout(self.context, x, rate, site, over_time=shared)
 
     def layer(
         self, x: tf.Tensor, scope: str, self_attention: Sublayer, memory_attention: Sublayer | None
@@ -89,8 +91,7 @@ class Layers:
         hidden = ACTIVATIONS[self.config.activation](dense(x, f"{scope}/dense"))
         if self.config.gated:
             hidden *= dense(x, f"{scope}/linear")
-        if self.config.dropout_style != "bert":
-            hidden = self.dropout(hidden, f"{scope}/hidden")
+        hidden = self.dropout(hidden, f"{scope}/hidden", self.config.activation_dropout_rate)
         return dense(hidden, f"{scope}/dense_1")
 
     def keys_values(self, x: tf.Tensor, scope: str) -> KeysValues:
@@ -110,7 +111,7 @@ class Layers:
             weights = attention_weights(scores, attention)
             shared = (0, 1) if self.config.dropout_style == "pegasus" else ()
             weights = self.context.dropout(
-                weights, self.config.dropout, f"{scope}/shares", shared_axes=shared
+                weights, self.config.attention_dropout_rate, f"{scope}/shares", shared_axes=shared
             )
             output = tf.matmul(weights, source.values)
         joined = self.layout.join_heads(output)

@@ -3,6 +3,15 @@
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import TARGET_SPACES, ModelConfig
 
+PER_TOKEN_WEIGHTS = (
+    "embeddings/weights",
+    "decoder/embeddings/weights",
+    "logits/weights",
+    "logits/bias",
+    "masked_lm/output_bias",
+)
+"""The weights that have one row for each token of the vocabulary."""
+
 
 def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
     """Returns every weight by name. Kernels are [inputs, outputs], with heads contiguous."""
@@ -16,7 +25,8 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
         weights["decoder/embeddings/weights"] = table
     stddev *= hidden**0.5 if config.scale_embeddings else 1.0
     if config.positions == "learned":
-        weights["embeddings/positions"] = Weight((config.max_positions, hidden), stddev=stddev)
+        positions = Weight((config.position_offset + config.max_positions, hidden), stddev=stddev)
+        weights |= dict.fromkeys(position_tables(config).values(), positions)
     if config.num_encoder_layers and config.token_types:
         weights["embeddings/token_types"] = Weight((config.token_types, hidden), stddev=stddev)
     if config.num_encoder_layers and config.target_space is not None:
@@ -60,7 +70,17 @@ def transformer_weights(config: ModelConfig) -> dict[str, Weight]:
         weights.update(norm_weights(config, stack))
     if config.num_decoder_layers and not config.tie_embeddings:
         weights["logits/weights"] = Weight((config.vocab_size, hidden), stddev=hidden**-0.5)
+    if config.num_decoder_layers and config.logits_bias:
+        weights["logits/bias"] = Weight((config.vocab_size,))
     return weights
+
+
+def position_tables(config: ModelConfig) -> dict[str, str]:
+    """Returns the name of the table of learned positions of each stack that the network has."""
+    names = {"encoder": "embeddings/positions", "decoder": "embeddings/positions"}
+    if not config.share_positions:
+        names["decoder"] = "decoder/embeddings/positions"
+    return {stack: name for stack, name in names.items() if config.layer_scopes(stack)}
 
 
 def norm_weights(config: ModelConfig, scope: str) -> dict[str, Weight]:

@@ -13,6 +13,7 @@ from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import Layers, project
+from seqsmith.model_fns.networks.layout import position_tables
 from seqsmith.model_fns.networks.positions import (
     mask_bias,
     relative_buckets,
@@ -21,7 +22,7 @@ from seqsmith.model_fns.networks.positions import (
 )
 from seqsmith.model_fns.networks.token_layout import TokenLayout, choose_layout
 
-START_IDS = {"pad": 0, "zeros": 0, "bos": 2}
+START_IDS = {"pad": 0, "zeros": 0, "bos": 2, "eos": 1}
 
 
 class Tokens(NamedTuple):
@@ -89,7 +90,14 @@ class Transformer:
     def logits(self, output: Output) -> Output:
         table = self.context.weight(self.logits_table())
         logits = project(self.scale_for_logits(output.values), table, transposed=True)
-        return output._replace(values=tf.cast(logits, tf.float32))
+        return output._replace(values=self.finish_logits(logits))
+
+    def finish_logits(self, logits: tf.Tensor) -> tf.Tensor:
+        """Returns the logits, [..., V], in float32 and with any bias added."""
+        logits = tf.cast(logits, tf.float32)
+        if self.config.logits_bias:
+            logits += self.context.weight("logits/bias", exact=True)
+        return logits
 
     def embed(
         self, layers: Layers, ids: tf.Tensor, positions: tf.Tensor, stack: str, types: Any = 0
@@ -108,7 +116,8 @@ class Transformer:
         if stack == "encoder" and config.token_types:
             x += tf.gather(weight("embeddings/token_types"), types)
         if config.positions == "learned":
-            x += tf.gather(weight("embeddings/positions"), positions)
+            rows = positions + config.position_offset if config.position_offset else positions
+            x += tf.gather(weight(position_tables(config)[stack]), rows)
         elif config.positions != "relative":
             x += sinusoids(positions, config.hidden_size, config.positions)
         if config.norm_place == "post":

@@ -1,6 +1,6 @@
 """The ways in which one of our weights is made from a foreign checkpoint's tensors, and back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -81,3 +81,55 @@ class Concat:
         for name, rows in self.rows.items():
             tensors[name] = np.ascontiguousarray(weight[:rows])
             weight = weight[rows:]
+
+
+@dataclass(frozen=True)
+class PermuteRows:
+    """Reorders a table's rows. `moves` maps each of our rows that moves to the foreign row."""
+
+    inner: Transform
+    moves: Mapping[int, int]
+
+    @classmethod
+    def of(cls, inner: Transform, file_ids: Sequence[int] | None) -> Transform:
+        """Returns `inner` with its rows in the order of a vocabulary that has these `file_ids`."""
+        order = () if file_ids is None else file_ids
+        moves = {ours: int(theirs) for ours, theirs in enumerate(order) if ours != theirs}
+        return cls(inner, moves) if moves else inner
+
+    def sources(self) -> list[str]:
+        return self.inner.sources()
+
+    def shape(self, shapes: Shapes) -> list[int]:
+        return self.inner.shape(shapes)
+
+    def read(self, reader: Reader) -> np.ndarray:
+        return _move_rows(self.inner.read(reader), list(self.moves.values()), list(self.moves))
+
+    def write(self, weight: np.ndarray, tensors: Tensors) -> None:
+        self.inner.write(_move_rows(weight, list(self.moves), list(self.moves.values())), tensors)
+
+
+def _move_rows(table: np.ndarray, origins: list[int], destinations: list[int]) -> np.ndarray:
+    moved = table.copy()
+    moved[destinations] = table[origins]
+    return moved
+
+
+@dataclass(frozen=True)
+class Squeeze:
+    """Reads a vector that is stored as a matrix of one row."""
+
+    inner: Transform
+
+    def sources(self) -> list[str]:
+        return self.inner.sources()
+
+    def shape(self, shapes: Shapes) -> list[int]:
+        return self.inner.shape(shapes)[1:]
+
+    def read(self, reader: Reader) -> np.ndarray:
+        return self.inner.read(reader)[0]
+
+    def write(self, weight: np.ndarray, tensors: Tensors) -> None:
+        self.inner.write(weight[None], tensors)
