@@ -10,7 +10,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +23,7 @@ from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import Data, map_rows, skipped_rows, source_name
 from seqsmith.data.row import Row, state_of
 from seqsmith.data.streams import Stream, cut, ordered_steps
-from seqsmith.data.traits import data_traits_of
+from seqsmith.data.traits import Purpose, data_traits_of, row_encoder
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,9 @@ log = logging.getLogger(__name__)
 SHARD_BYTES = 8 << 20
 _MAX_OPEN_SHARDS = 256
 _SUMMARY = "summary.json"
+_CHECKSUM = "checksum"
 # Raise it whenever the same file would give other examples, as after a change to a reader.
-_LAYOUT_VERSION = 3
-
-Purpose = Literal["train", "evaluate", "predict", "score"]
+_LAYOUT_VERSION = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Examples:
     Attributes:
         shard_sizes: Examples in each file.
         digest: Identifies the examples and their order, whatever file they came from.
-        rates: What the task tally, such as the fraction of truncated rows.
+        rates: What the task counted, such as the fraction of truncated rows.
         made_from: The number of rows in the data, if those were packed, copied or cut up.
         stream: If not None, the examples are the blocks of a corpus, in order and in one file.
         in_memory: The records, if there is no folder.
@@ -104,7 +103,7 @@ def store_records(records: Iterable[bytes], folder: str | None, shard: int = 0) 
 def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: Purpose) -> Examples:
     """Encodes every row, into one file in `folder` or into memory. A bad row raises InputError."""
     features, stream = features_for(task, purpose), _stream(task, purpose)
-    traits = data_traits_of(task)
+    traits, encode = data_traits_of(task), row_encoder(task, purpose)
     digest = hashlib.sha256()
     count = rows = 0
     counts: dict[str, np.ndarray] = {}
@@ -115,8 +114,9 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
         made, state = [], state_of(row)
         for copy in range(traits.copies(row) if purpose == "train" else 1):
             state.copy = copy
-            values = task.encode(row, targets=purpose != "predict")
-            made.append(values if stream else serialize(values, features, row))
+            made += [
+                values if stream else serialize(values, features, row) for values in encode(row)
+            ]
         truncated, _ = state.counts.get(f"{traits.scored_text} truncated", (0, 0))
         if purpose == "score" and truncated:
             flag = "--max_target_len" if traits.scored_text == "targets" else "--max_input_len"
@@ -178,7 +178,7 @@ def encode_cached(
     features, stream = features_for(task, purpose, packed=packed), _stream(task, purpose)
     layout = [_LAYOUT_VERSION, training, repr(features)]
     key = _source_key(task, data, layout)
-    if key is None or not tf.io.gfile.exists(os.path.join(root, key, _SUMMARY)):
+    if key is None or not _is_intact(os.path.join(root, key)):
         with files.scratch_folder(root) as first, files.scratch_folder(root) as second:
             examples = encode_in_order(task, data, first, purpose)
             if training and not stream:
@@ -189,11 +189,33 @@ def encode_cached(
             kept = ("shard_sizes", "digest", "rates", "made_from")
             summary = {k: getattr(examples, k) for k in kept}
             files.write_json(os.path.join(examples.folder, _SUMMARY), summary)
+            files.write_atomically(
+                os.path.join(examples.folder, _CHECKSUM), _checksum(examples.folder)
+            )
             key = key or _hash([layout, examples.digest])
-            files.publish(examples.folder, os.path.join(root, key), last=_SUMMARY)
+            files.publish(examples.folder, os.path.join(root, key), last=_CHECKSUM)
     folder = os.path.join(root, key)
     summary = files.read_json_object(os.path.join(folder, _SUMMARY))
     return Examples(folder, features, **summary, stream=stream)
+
+
+def _checksum(folder: str) -> str:
+    """Returns a hash of a cache entry's summary and of the shards that it lists."""
+    summary = files.read_json_object(os.path.join(folder, _SUMMARY))
+    shards = range(len(summary.get("shard_sizes", ())))
+    return _hash([summary, [files.digest(_shard_path(folder, shard)) for shard in shards]])
+
+
+def _is_intact(folder: str) -> bool:
+    """Returns whether a cache entry is complete, and holds what was written to it."""
+    path = os.path.join(folder, _CHECKSUM)
+    if not tf.io.gfile.exists(path):
+        return False
+    with contextlib.suppress(InputError):  # A file is missing, or is no longer JSON.
+        if files.read_bytes(path) == _checksum(folder).encode():
+            return True
+    log.warning("The tokenised data in %s is damaged, so it is made again.", folder)
+    return False
 
 
 def log_summary(examples: Examples, data: Data) -> None:

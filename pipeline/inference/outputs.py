@@ -1,15 +1,17 @@
 """Turns encoded examples into results and metrics, for inference and for training."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
+from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.ordering import in_order, sorted_copy
-from seqsmith.data.readers import Data, read_rows, skip_count
+from seqsmith.data.readers import Data, read_rows, skip_count, source_name
 from seqsmith.data.row import Row
-from seqsmith.data.traits import data_traits_of
-from seqsmith.model_fns.core.task import Task
+from seqsmith.data.traits import Purpose, data_traits_of
+from seqsmith.model_fns.core.task import Prediction, Task
 from seqsmith.pipeline.progress import row_progress
 from seqsmith.pipeline.runtimes.engine import Engine
 
@@ -18,17 +20,37 @@ RowObserver = Callable[[Row, dict[str, Any]], None]
 
 
 def results_in_order(
-    engine: Engine, examples: Examples, *, score: bool = False
+    engine: Engine, data: Data, examples: Examples, purpose: Purpose
 ) -> Iterator[dict[str, Any]]:
-    """Yields each example's prediction, or its score, as JSON values."""
+    """Yields each row's prediction or score as JSON values. `examples` holds `data` encoded."""
+    task, score = engine.job.task, purpose == "score"
+    windows_of = data_traits_of(task).windows
+    with contextlib.closing(_outputs_in_order(engine, examples, score=score)) as outputs:
+        if windows_of is None:
+            yield from (Task.decode(task, x) if score else task.decode(x) for x in outputs)
+            return
+        changed = InputError(f"{source_name(data)} changed while it was in use. Run this again.")
+        # Reading the rows again spares keeping every text and its offsets in memory.
+        for row in read_rows(data):
+            windows = windows_of(row, purpose)
+            parts = list(itertools.islice(outputs, len(windows)))
+            if len(parts) < len(windows):
+                raise changed
+            yield windows.join_scores(parts) if score else windows.join(parts)
+        if next(outputs, None) is not None:
+            raise changed
+
+
+def _outputs_in_order(
+    engine: Engine, examples: Examples, *, score: bool
+) -> Generator[Prediction, None, None]:
     task = engine.job.task
     with contextlib.ExitStack() as stack:
         indices: Sequence[int] = range(examples.count)
         # Sorting by length saves padding, except on a TPU, whose shapes are static.
         if data_traits_of(task).may_reorder and not engine.job.config.runtime.use_tpu:
             examples, indices = stack.enter_context(sorted_copy(examples, engine.batch_size))
-        for output in in_order(indices, engine.predict(examples, score=score)):
-            yield Task.decode(task, output) if score else task.decode(output)
+        yield from in_order(indices, engine.predict(examples, score=score))
 
 
 def compute_metrics(
@@ -40,15 +62,15 @@ def compute_metrics(
 ) -> dict[str, Any]:
     """Returns every loss and metric of the task on `data`, which `examples` holds encoded."""
     task = engine.job.task
-    passes = 2 if task.corpus_metrics else 1
-    with row_progress("evaluating", passes * examples.count) as show:
+    predicted = examples.rows if task.corpus_metrics else 0
+    with row_progress("evaluating", examples.count + predicted) as show:
 
         def advance(rows: int) -> None:
             show(rows)
             on_progress()
 
         def rows_with_results() -> Generator[tuple[Any, dict[str, Any]], None, None]:
-            results = results_in_order(engine, examples)
+            results = results_in_order(engine, data, examples, "evaluate")
             for result, row in zip(results, read_rows(data), strict=True):
                 if observe:
                     observe(row, result)

@@ -5,13 +5,23 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from seqsmith.data.examples import Examples, Purpose, encode_in_order, log_summary, scratch_for
-from seqsmith.data.readers import Data, FilesConfig, first_rows, skipped_rows
+from seqsmith.data.errors import InputError
+from seqsmith.data.examples import Examples, encode_in_order, log_summary, scratch_for
+from seqsmith.data.readers import (
+    Data,
+    FilesConfig,
+    first_rows,
+    read_rows,
+    skipped_rows,
+    source_name,
+)
+from seqsmith.data.traits import Purpose
 from seqsmith.pipeline.config.parsing import section_of
-from seqsmith.pipeline.config.sections import RuntimeConfig
+from seqsmith.pipeline.config.sections import EvalConfig, RuntimeConfig
+from seqsmith.pipeline.inference.kept_columns import require_columns, with_columns
 from seqsmith.pipeline.inference.outputs import RowObserver, compute_metrics, results_in_order
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import Model, open_model
@@ -40,6 +50,9 @@ class Session:
         given = given_settings(settings)
         devices = find_devices(section_of(RuntimeConfig, given))
         data = section_of(FilesConfig, given).read(data)
+        # Opening a model may mean a long download, so a fault of the file is looked for first.
+        if not sum(1 for _ in read_rows(first_rows(data, section_of(EvalConfig, given).rows))):
+            raise InputError(f"There are no rows in {source_name(data)}.")
         return cls(open_model(checkpoint, task, given, data), devices)
 
     @functools.cached_property
@@ -65,17 +78,30 @@ class Session:
             metrics = compute_metrics(session.engine, data, examples, observe)
         return {"checkpoint": model.name, "step": model.step or 0, **metrics}
 
-    def results(self, data: Data, *, score: bool = False) -> Iterator[dict[str, Any]]:
-        """Yields a result for each row in order, or `{"skipped": reason}` for a skipped row."""
+    def results(
+        self, data: Data, *, score: bool = False, keep: Sequence[str] = ()
+    ) -> Iterator[dict[str, Any]]:
+        """Yields a result for each row in order, or `{"skipped": reason}` for a skipped row.
+
+        Each result starts with the row's values of the columns in `keep`.
+        """
         data = self.model.job.config.files.read(data)
+        results = self._results(data, "score" if score else "predict")
+        if keep:
+            require_columns(data, keep)
+            results = with_columns(results, data, keep)
+        yield from results
+
+    def _results(self, data: Data, purpose: Purpose) -> Iterator[dict[str, Any]]:
         cut_off = 0
         with (
-            self.encoded(data, "score" if score else "predict") as examples,
-            row_progress("scoring" if score else "predicting", examples.count) as advance,
+            self.encoded(data, purpose) as examples,
+            row_progress(
+                "scoring" if purpose == "score" else "predicting", examples.rows
+            ) as advance,
         ):
-            for result in _insert_skipped(
-                results_in_order(self.engine, examples, score=score), data
-            ):
+            results = results_in_order(self.engine, data, examples, purpose)
+            for result in _insert_skipped(results, data):
                 cut_off += result.get("cut_off") is True
                 advance(1)
                 yield result

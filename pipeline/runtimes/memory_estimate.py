@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from seqsmith.data.examples import Purpose, features_for
+from seqsmith.data.examples import features_for
+from seqsmith.data.traits import Purpose
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight, frozen_names
