@@ -65,10 +65,11 @@ class EvalConfig(Section):
     data: str | None = setting(None, "Data to evaluate during training and at its end.")
     rows: int | None = setting(None, "Evaluate only this many rows, from the start.", least=1)
     every_steps: int | None = setting(None, "Default: train.save_checkpoints_steps.", least=1)
+    at_start: bool = setting(False, "Evaluate at step 0 too. That evaluation never counts as best.")
     metric: str = setting("loss", "The metric that chooses the best checkpoint.")
     higher_is_better: bool | None = setting(
         None,
-        "Default: true, unless its name has loss, perplexity, bits_per or error, or ends in _rate.",
+        "Default: what the task declares. Failing that, a guess from the name, with a warning.",
     )
     patience: int | None = setting(
         None, "Stop after this many evaluations in a row without a new best.", least=1
