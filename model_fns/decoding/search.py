@@ -1,56 +1,20 @@
 """Greedy decoding, sampling and beam search, in the graph. B batch, K beams, T time, V vocab."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seqsmith.data.errors import InputError
-from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.core.context import Context, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.decoding.config import MAX_LENGTH, DecodeConfig
 from seqsmith.model_fns.decoding.loop import Decoded, Decoder, Search, run_shrinking, run_static
 
-MAX_LENGTH = 65_536
+__all__ = ["MAX_LENGTH", "NEG_INF", "DecodeConfig", "generate"]
+
 NEG_INF = -1e30
 _LENGTH_LIMIT_PENALTY = -1000.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class DecodeConfig(Section):
-    """How outputs are generated, for `evaluate` and `predict` alike."""
-
-    section = "decode"
-
-    max_decode_len: int | None = setting(
-        None, "Most tokens generated. Default: data.max_target_len.", least=1, most=MAX_LENGTH
-    )
-    min_decode_len: int = setting(0, "Tokens that must come before end-of-sequence.", least=0)
-    beam_size: int = setting(1, "1 means greedy decoding or sampling.", least=1, most=256)
-    beam_alpha: float = setting(0.8, "Exponent of the length penalty.", least=0, most=10)
-    beam_start: int = setting(5, "Offset of the length penalty.", least=0)
-    beam_min: int = setting(0, "A shorter hypothesis loses 1000 points.", least=0)
-    beam_max: int = setting(-1, "If above 0, a longer hypothesis loses 1000 points.", least=-1)
-    temperature: float = setting(0.0, "Above 0, tokens are sampled.", least=0)
-    top_k: int = setting(0, "If above 0, sample among this many likeliest tokens.", least=0)
-    top_p: float = setting(
-        0.0,
-        "If above 0, the probability mass of nucleus sampling.",
-        least=0,
-        most=1,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if (self.top_k or self.top_p) and not self.temperature:
-            raise InputError("decode.top_k and top_p act on sampling: set decode.temperature=1.")
-        if self.temperature and self.beam_size > 1:
-            raise InputError(
-                f"Sampling and beam search (decode.beam_size {self.beam_size}) exclude each other: "
-                "pass --beam_size 1, or set decode.temperature=0."
-            )
 
 
 def generate(context: Context, decoder: Decoder, config: DecodeConfig, length: int) -> Decoded:

@@ -39,7 +39,7 @@ from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
 _OF_OTHER_NETWORKS = (
     *("positions", "max_positions", "token_types", "relative_buckets", "relative_max_distance"),
     *("attention", "block_size", "random_blocks", "share_embeddings", "decoder_start"),
-    "target_space",
+    *("target_space", "position_offset", "share_positions", "logits_bias"),
 )
 
 
