@@ -5,6 +5,9 @@ import functools
 import logging
 from collections.abc import Iterable
 
+# Under this similarity, names share a word such as "steps" but mean different things.
+_CLOSE_ENOUGH = 0.75
+
 
 class InputError(ValueError):
     """A file or setting that cannot be used. The message names the cause and the fix."""
@@ -12,7 +15,7 @@ class InputError(ValueError):
 
 def nearest(name: str, choices: Iterable[str]) -> str:
     """Returns " Did you mean ...?" with the closest choice, or "" if no choice is close."""
-    matches = difflib.get_close_matches(name, list(choices), n=1)
+    matches = difflib.get_close_matches(name, list(choices), n=1, cutoff=_CLOSE_ENOUGH)
     return f" Did you mean {matches[0]!r}?" if matches else ""
 
 

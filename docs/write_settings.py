@@ -5,8 +5,8 @@ import json
 import pathlib
 from typing import Any
 
-from seqsmith.pipeline.cli.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.cli.pegasus_flags import PEGASUS_TRAIN_FLAGS
+from seqsmith.pipeline.config.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.config.sections import SECTIONS
 
 PAGE = pathlib.Path(__file__).with_name("settings.md")

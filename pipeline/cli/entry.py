@@ -1,6 +1,5 @@
 """Parses the command line and runs a command. Results go to stdout, and logs to stderr."""
 
-import difflib
 import importlib.metadata
 import os
 import pkgutil
@@ -13,6 +12,7 @@ from absl import flags
 from seqsmith.launch.errors import LaunchError
 from seqsmith.pipeline.cli import startup
 from seqsmith.pipeline.cli.flags import COMMANDS, Command
+from seqsmith.pipeline.cli.hints import command_hint, flag_hint
 from seqsmith.pipeline.json_lines import to_json
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -75,16 +75,11 @@ def _list_commands_and_exit(words: list[str]) -> NoReturn:
     rest = words[1:] if group else words
     if rest and rest[0] not in _HELP:
         typed = " ".join(words[: 2 if group else 1])
-        _usage_error(f"There is no command {typed!r}.{_hint(typed, COMMANDS)} See seqsmith --help.")
+        _usage_error(f"There is no command {typed!r}.{command_hint(typed)} See seqsmith --help.")
     lines = [f"  {name:<20}{COMMANDS[name].summary}" for name in group or COMMANDS]
     text = ["usage: seqsmith COMMAND [flags]", "", *lines, "", "For flags: seqsmith COMMAND --help"]
     print("\n".join(text), file=sys.stdout if rest else sys.stderr)
     sys.exit(0 if rest else BAD_INPUT)
-
-
-def _hint(word: str, choices: Iterable[str]) -> str:
-    matches = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {matches[0]}?" if matches else ""
 
 
 def _command_help(name: str) -> str:
@@ -104,8 +99,7 @@ def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
     try:
         _, *positional = parser(["seqsmith", *words])
     except flags.UnrecognizedFlagError as error:
-        hint = _hint(f"--{error.flagname}", (f"--{name}" for name in command.flags))
-        _usage_error(f"There is no flag --{error.flagname}.{hint}")
+        _usage_error(f"There is no flag --{error.flagname}. {flag_hint(error.flagname, command)}")
     except flags.Error as error:
         _usage_error(str(error))
     values = {name: parser[name].value for name in command.flags if parser[name].present}
@@ -116,7 +110,9 @@ def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
     for name in values:
         # A repeated flag keeps its last value, which here would silently drop a file.
         if command.flags[name].value == "DATA" and parser[name].present > 1:
-            _usage_error(f"--{name} takes one source. Join the files first.")
+            _usage_error(f"--{name} takes one source. Give a quoted glob or a folder.")
+        if command.flags[name].is_list:
+            values[name] = [item.strip() for item in values[name].split(",")]
     given = [name for name, value in values.items() if value]
     replaced = [command.flags[name].instead_of for name in given]
     if missing := [f"--{name}" for name in command.required if name not in given + replaced]:

@@ -9,6 +9,7 @@ TASK_CLASSES = {
     "lm": "stream_lm:StreamLMTask",
     "gap_sentences": "pretraining:GapSentencesTask",
     "span_corruption": "pretraining:SpanCorruptionTask",
+    "embedding": "embedding:EmbeddingTask",
 }
 """Maps each value of `--task` to `module:Class`, where the module is in `model_fns/tasks/`."""
 DEFAULT_TASK = "seq2seq"

@@ -1,5 +1,6 @@
 """Parses settings into a flat dict from `section.key` to value, and builds a `Config` from it."""
 
+import contextlib
 import dataclasses
 import json
 import numbers
@@ -68,7 +69,7 @@ def _flatten(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
-        return tuple(_convert(key, item, str) for item in _parse_list(value))
+        return tuple(_convert(key, item, str) for item in _parse_list(key, value))
     if options := typing.get_args(kind):
         if value is None or (isinstance(value, str) and value.lower() in _NULLS):
             return None
@@ -82,16 +83,30 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         raise InputError(f"{key} is {shown}, but must be {expected}.") from None
 
 
-def _parse_list(value: Any) -> list[Any]:
-    """Parses a list, a JSON list or one item. Never splits at commas, which regexes may contain."""
+def _parse_list(key: str, value: Any) -> list[Any]:
+    """Parses a list, a list in brackets, or one item, such as a regex that holds commas."""
+    if isinstance(value, list | tuple):
+        return list(value)
     if isinstance(value, str) and value.startswith(('["', "[]")):
         try:
             return list(json.loads(value))
         except (ValueError, RecursionError):
             raise InputError(f"{value} is not a JSON list. Double each backslash.") from None
-    if isinstance(value, list | tuple):
-        return list(value)
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        return _parse_yaml_list(key, value)
     return [value] if value else []
+
+
+def _parse_yaml_list(key: str, text: str) -> list[Any]:
+    with contextlib.suppress(yaml.YAMLError, RecursionError):
+        items = yaml.load(text, _TextLoader)
+        # One bare item could as well be a character class, or a token such as [NEW].
+        if len(items) > 1 or text.startswith("['"):
+            return list(items)
+    raise InputError(
+        f"{key} is {text}, whose brackets could make a list or be part of its one item. "
+        f"Write {json.dumps([text[1:-1]])} for the list, or {json.dumps([text])} to keep them."
+    )
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:

@@ -1,4 +1,4 @@
-"""Runs `seqsmith train`, `evaluate`, `predict` and `score`."""
+"""Runs `seqsmith train` and `evaluate`."""
 
 import os
 from typing import Any
@@ -45,11 +45,3 @@ def evaluate(arguments: Arguments) -> Results:
         return session.evaluate(data)
 
     yield from follow(name, settings, evaluate_one) if options.get("wait") else [evaluate_one(name)]
-
-
-def predict(arguments: Arguments) -> Results:
-    return arguments.open_session().results(arguments.options["data"])
-
-
-def score(arguments: Arguments) -> Results:
-    return arguments.open_session().results(arguments.options["data"], score=True)

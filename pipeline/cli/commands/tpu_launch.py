@@ -25,7 +25,7 @@ from seqsmith.launch.script import SETTINGS
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.cli.commands.tpu_jobs import named_tpu
-from seqsmith.pipeline.cli.flags import TRAIN_FLAGS, without
+from seqsmith.pipeline.config.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.config.parsing import nest_by_section, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
