@@ -6,7 +6,7 @@ one `Format` instance for each way in which the family is stored.
 
 import abc
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from seqsmith.data.settings import Settings
@@ -40,11 +40,19 @@ class Import:
 
 @dataclass(frozen=True)
 class Export:
-    """A folder for transformers: its tensors, its JSON files by name, and its vocabulary's name."""
+    """A folder for transformers.
+
+    Attributes:
+        tensors: The weights, under transformers' names.
+        json_files: The content of each JSON file, by name.
+        vocabulary_name: The name under which the vocabulary's file is copied, if it is.
+        files: The content of any other files, by name.
+    """
 
     tensors: Tensors
     json_files: dict[str, dict[str, Any]]
-    vocabulary_name: str
+    vocabulary_name: str | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class Format(abc.ABC):
@@ -56,6 +64,8 @@ class Format(abc.ABC):
         config_files: Patterns for the config beside a TensorFlow checkpoint, best first.
         extra_files: Patterns for the files that it reads, other than the weights and those in
             `FOLDER_FILES` or `CONFIG_FILES`. They are downloaded, and staged for a TPU.
+        harmless_keys: Patterns for the keys of its config that cannot change the outputs. `read`
+            must read or refuse every key that can. Any key that is left gets a warning.
         exports: Completes the sentence "--format huggingface is for ...". Set it, and override
             `requirements` and `export`, if the format can be written.
         heads: The heads that an exported model may have. A model with any other is refused.
@@ -65,6 +75,7 @@ class Format(abc.ABC):
     model_types: tuple[str, ...] = ()
     config_files: tuple[str, ...] = ()
     extra_files: tuple[str, ...] = ()
+    harmless_keys: tuple[str, ...] = ()
     exports: str | None = None
     heads: tuple[str, ...] = ("masked_lm",)
 

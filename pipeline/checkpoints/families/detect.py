@@ -11,9 +11,13 @@ from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import Shapes, checkpoint_shapes
+from seqsmith.pipeline.checkpoints import unreadable
+from seqsmith.pipeline.checkpoints.additions import find_additions
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Store, conversion_table, convert
+from seqsmith.pipeline.checkpoints.huggingface import config_keys
 from seqsmith.pipeline.checkpoints.huggingface import folder as huggingface
+from seqsmith.pipeline.checkpoints.huggingface.weights import open_weights
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST, Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.source import Source
@@ -24,6 +28,7 @@ from seqsmith.pipeline.checkpoints.tensors import (
     require_readable_path,
     stored_step,
 )
+from seqsmith.pipeline.checkpoints.transforms import Rename
 from seqsmith.pipeline.config.parsing import select_sections
 from seqsmith.pipeline.config.sections import TASK_SECTIONS
 
@@ -65,10 +70,11 @@ def names_a_source(name: str) -> bool:
 def open_source(name: str, model_config: str | None) -> Source:
     """Opens a model directory, a checkpoint prefix, a Hugging Face folder or `hf:OWNER/NAME`."""
     if name.startswith(huggingface.HUB_PREFIX):
-        return _open_folder(huggingface.download(name, extra_files()), model_config)
+        check = functools.partial(_identify_folder, model_config=model_config)
+        return _open_folder(huggingface.download(name, extra_files(), check), model_config)
     path = canonical_name(name)
     if path.endswith(".safetensors") and tf.io.gfile.exists(path):
-        path = os.path.dirname(path)
+        return _open_folder(os.path.dirname(path), model_config, os.path.basename(path))
     if tf.io.gfile.isdir(path) and not tf.io.gfile.exists(f"{path}.index"):
         if ModelDir(path).has_manifest():
             path = ModelDir(path).checkpoint(ModelDir(path).preferred_step())
@@ -77,25 +83,33 @@ def open_source(name: str, model_config: str | None) -> Source:
         elif huggingface.is_model_folder(path):
             return _open_folder(path, model_config)
         else:
-            raise InputError(f"{path} has no checkpoint: no .index and no .safetensors file.")
+            raise InputError(unreadable.explain_folder(path))
     if not tf.io.gfile.exists(f"{path}.index"):
-        near = [prefix for _, prefix in list_checkpoints(os.path.dirname(path))]
-        hint = "For a model on the hub, write hf:OWNER/NAME."
-        if near:
-            hint = f"Beside it is {near[-1]}."
-        raise InputError(f"There is no checkpoint at {path}. {hint}")
+        raise InputError(unreadable.explain_prefix(path))
     return _open_prefix(path, model_config)
 
 
-def _open_folder(folder: str, model_config: str | None) -> Source:
+def _identify_folder(folder: str, model_config: str | None) -> tuple[Format, Companions]:
+    """Returns a Hugging Face folder's format and config. It needs none of the other files."""
     config = huggingface.read_config(folder, model_config)
-    model_type = str(config.values.get("model_type", "t5"))
-    for format in formats():
-        if model_type in format.model_types:
-            store = huggingface.open_weights(folder)
-            return _foreign_source("huggingface", store, format.read(store, config))
-    known = ", ".join(format.name for format in formats() if format.model_types)
-    raise InputError(f"{config.path} describes a {model_type} model. Only these are read: {known}.")
+    known = {name: format for format in formats()[::-1] for name in format.model_types}
+    # The first configs named no type. Of those, only T5's can be told by their keys.
+    model_type = config.get("model_type", None if "hidden_size" in config.values else "t5")
+    if str(model_type) not in known:
+        problem = f"has the model_type {model_type!r}" if model_type else "has no model_type"
+        raise InputError(
+            f"{config.path} {problem}. Only these are read: {', '.join(sorted(known))}."
+        )
+    config_keys.refuse_unsupported(config)
+    return known[model_type], config
+
+
+def _open_folder(folder: str, model_config: str | None, weights: str | None = None) -> Source:
+    format, config = _identify_folder(folder, model_config)
+    store = open_weights(folder, weights)
+    found = format.read(store, config)
+    config.audit([*config_keys.HARMLESS, *format.harmless_keys])
+    return _foreign_source("huggingface", store, found, config_keys.architecture(config))
 
 
 def _open_prefix(prefix: str, model_config: str | None) -> Source:
@@ -118,26 +132,49 @@ def _open_prefix(prefix: str, model_config: str | None) -> Source:
     for format in formats():
         if format.recognises(shapes):
             config = Companions.find(prefix, model_config, format.config_files)
-            return _foreign_source(format.name, store, format.read(store, config))
+            found = format.read(store, config)
+            config.audit(format.harmless_keys)
+            return _foreign_source(format.name, store, found)
     return Source(format="tensorflow", location=prefix, shapes=shapes)
 
 
-def _foreign_source(format_name: str, store: Store, found: Import) -> Source:
+def _foreign_source(
+    format_name: str, store: Store, found: Import, architecture: str | None = None
+) -> Source:
     shapes = {name: shape for name, shape in store.shapes.items() if name not in found.ignored}
     settings = found.settings
-    conversion = None
+    conversion = original = None
+    additions = find_additions(shapes, used=())
     if found.naming:
         table = conversion_table(shapes, found.naming, settings)
+        unused = [n for n, transform in table.items() if n in shapes and transform == Rename(n)]
+        used = {name for transform in table.values() for name in transform.sources()}
+        additions = find_additions(unused, used.difference(unused))
         shapes = {name: transform.shape(store.shapes) for name, transform in table.items()}
         settings = _head_settings(shapes) | settings
         conversion = functools.partial(convert, store, table)
+        original = _under_own_names(format_name, store)
     return Source(
         format=format_name,
         location=store.location,
         shapes=shapes,
         settings=settings,
         owns_vocabulary=found.owns_vocabulary,
+        architecture=architecture,
+        additions=additions,
+        original=original,
         convert=conversion,
+    )
+
+
+def _under_own_names(format_name: str, store: Store) -> Source:
+    """Returns the tensors as the file names them. Safetensors become a TensorFlow checkpoint."""
+    copy = functools.partial(convert, store, {name: Rename(name) for name in store.shapes})
+    return Source(
+        format=format_name,
+        location=store.location,
+        shapes=store.shapes,
+        convert=copy if format_name == "huggingface" else None,
     )
 
 

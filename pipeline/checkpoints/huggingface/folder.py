@@ -1,26 +1,29 @@
-"""A Hugging Face folder: downloading it, and opening its config and its safetensors files."""
+"""A Hugging Face folder: which of its files are read, and downloading them from the hub."""
 
-import hashlib
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-import numpy as np
-import safetensors
 import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.checkpoints.companions import Companions
-from seqsmith.pipeline.checkpoints.conversion import Store
+from seqsmith.pipeline.checkpoints.huggingface import hub
+from seqsmith.pipeline.checkpoints.huggingface.hub import HubUnreachable
+from seqsmith.pipeline.checkpoints.huggingface.weights import INDEX, weight_files
+
+log = logging.getLogger(__name__)
 
 HUB_PREFIX = "hf:"
+_ADAPTER_CONFIG = "adapter_config.json"
 FOLDER_FILES = (
-    "config.json",
-    "model.safetensors.index.json",
-    "spiece.model",
-    "vocab.txt",
-    "tokenizer.json",
-    "tokenizer_config.json",
+    *("config.json", "generation_config.json", INDEX),
+    *("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
+    *("spiece.model", "sentencepiece.bpe.model", "vocab.txt", "vocab.json", "merges.txt"),
+    # sentence-transformers keeps each module after the encoder in a folder such as 1_Pooling.
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+    "[0-9]*_*/config.json",
 )
 """The files that are read besides the weights, and so are downloaded and staged for a TPU."""
 ACTIVATIONS = {
@@ -32,94 +35,66 @@ ACTIVATIONS = {
     "silu": "silu",
 }
 """Our name for each of transformers' activations."""
-_FLOATS = ("F64", "F32", "F16", "BF16")
 
 
-class HubUnreachable(InputError):
-    """A model could not be fetched, and is not in the cache."""
+def download(
+    name: str, extra_files: Iterable[str] = (), check: Callable[[str], object] | None = None
+) -> str:
+    """Returns the local folder of `hf:OWNER/NAME` or `hf:OWNER/NAME@REVISION`.
 
-
-def download(name: str, extra_files: Iterable[str] = ()) -> str:
-    """Returns the local folder of `hf:OWNER/NAME`. `extra_files` are patterns to fetch as well."""
-    import huggingface_hub  # Slow to import, and local checkpoints do not need it.
-
-    patterns = ["model*.safetensors", *FOLDER_FILES, *extra_files]
+    Args:
+        extra_files: Patterns for more files to fetch.
+        check: Is given the folder when only the config is there, and may refuse the model.
+    """
+    repository, at, revision = name.removeprefix(HUB_PREFIX).partition("@")
+    if at and not revision:
+        raise InputError(f"{name} names no revision. Put a branch, tag or commit after the @.")
+    folder = hub.fetch(repository, revision or None, ["config.json", _ADAPTER_CONFIG])
+    if check:
+        check(folder)
+    # The branch may move between the requests, so the rest comes from the same commit.
+    commit = os.path.basename(folder)
+    companions = [*FOLDER_FILES, *extra_files]
+    patterns = ["model*.safetensors", *companions]
     try:
-        return huggingface_hub.snapshot_download(
-            name.removeprefix(HUB_PREFIX), allow_patterns=patterns
+        hub.fetch(repository, commit, patterns)
+    except HubUnreachable as error:
+        if not _has_weights(folder):
+            raise
+        log.warning(
+            "%s\nThe cached files are used. A tokenizer or generation file may be missing from "
+            "them, and then its settings do not apply.",
+            error,
         )
-    except Exception as error:  # Its errors come from several HTTP libraries, by version.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise HubUnreachable(
-            f"Cannot fetch {name}: {reason}\nCheck the name and network, or give a folder."
-        ) from None
+    if _has_weights(folder):
+        return folder
+    return hub.fetch(repository, hub.converted_commit(repository, commit, companions), patterns)
+
+
+def _has_weights(folder: str) -> bool:
+    paths = weight_files(folder)
+    return bool(paths) and all(map(os.path.exists, paths))
 
 
 def is_model_folder(folder: str) -> bool:
-    weights = (".safetensors", "pytorch_model.bin", "tf_model.h5", ".msgpack")
+    weights = (".safetensors", "pytorch_model.bin", "pytorch_model.bin.index.json")
+    weights += ("tf_model.h5", ".msgpack", _ADAPTER_CONFIG)
     return any(name.endswith(weights) for name in files.list_names(folder))
 
 
 def read_config(folder: str, model_config: str | None) -> Companions:
+    """Returns the config of a whole model. Refuses the folder of an adapter."""
+    adapter = os.path.join(folder, _ADAPTER_CONFIG)
+    if tf.io.gfile.exists(adapter):
+        described = files.read_json_object(adapter)
+        kind = str(described.get("peft_type") or "LORA").replace("LORA", "LoRA")
+        base = described.get("base_model_name_or_path") or "another model"
+        raise InputError(
+            f"{folder} holds a {kind} adapter for {base}, which Seqsmith does not apply. Merge "
+            "the two with peft's merge_and_unload(), save the result to a new folder with "
+            "save_pretrained, and give that folder."
+        )
     path = model_config or os.path.join(folder, "config.json")
     if not tf.io.gfile.exists(path):
         raise InputError(f"{path} does not exist. Name the model's with --model_config.")
     return Companions(folder, path, files.read_json_object(path))
-
-
-def _weight_files(folder: str) -> list[str]:
-    names = files.list_names(folder)
-    if "model.safetensors" in names:
-        names = ["model.safetensors"]
-    elif "model.safetensors.index.json" in names:
-        index = files.read_json_object(os.path.join(folder, "model.safetensors.index.json"))
-        names = sorted({os.path.basename(name) for name in index.get("weight_map", {}).values()})
-    paths = [os.path.join(folder, name) for name in names if name.endswith(".safetensors")]
-    if not paths:
-        raise InputError(
-            f"{folder} has no .safetensors file. Pickled weights can run code, so they are not "
-            "read: save the model again with transformers' save_pretrained."
-        )
-    return paths
-
-
-def open_weights(folder: str) -> Store:
-    paths = [_local_copy(path) for path in _weight_files(folder)]
-    file_of, shapes = {}, {}
-    for path in paths:
-        try:
-            file = safetensors.safe_open(path, "numpy")
-        except (safetensors.SafetensorError, OSError) as error:
-            raise InputError(
-                f"{path} is not a whole safetensors file ({error}). Fetch it again."
-            ) from None
-        for name in sorted(file.keys()):
-            if name.endswith(".position_ids"):  # Not a weight, but 0, 1, 2 and so on.
-                continue
-            stored = file.get_slice(name)
-            if stored.get_dtype() not in _FLOATS:
-                raise InputError(
-                    f"{path}: {name} is {stored.get_dtype()}. Use unquantised weights."
-                )
-            file_of[name] = file
-            shapes[name] = stored.get_shape()
-    return Store(
-        folder,
-        shapes,
-        read=lambda name: file_of[name].get_tensor(name).astype(np.float32, copy=False),
-        fingerprints=lambda: [files.remembered_digest(path) for path in paths],
-    )
-
-
-def _local_copy(path: str) -> str:
-    """Returns the path of the file on this machine, since safetensors maps it into memory."""
-    if files.is_local(path) or not tf.io.gfile.exists(path):
-        return path
-    stat = tf.io.gfile.stat(path)
-    cache = os.path.join(files.cache_root(), "fetched")
-    name = hashlib.sha256(f"{path} {stat.length} {stat.mtime_nsec}".encode()).hexdigest()[:32]
-    if not tf.io.gfile.exists(os.path.join(cache, name)):
-        with files.scratch_folder(cache) as scratch:
-            tf.io.gfile.copy(path, os.path.join(scratch, name))
-            files.publish(scratch, cache, last=name)
-    return os.path.join(cache, name)

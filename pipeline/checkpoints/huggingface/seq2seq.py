@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
 from seqsmith.pipeline.checkpoints.protocol import Export, Import
-from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors
+from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors, Transform
 from seqsmith.pipeline.config.sections import Config
 
-_IDS = {"pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": PAD}
+T5_IDS = {"pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": PAD}
 _OUTPUT_TABLE = "lm_head.weight"
 _EMBEDDING = re.compile(r"(model\.)?(shared|(en|de)coder\.embed_tokens)\.weight")
 
@@ -32,24 +33,54 @@ def embedding_names(store: Store) -> list[str]:
 
 
 def read(
-    store: Store, config: Companions, settings: Settings, naming: Naming, ignored: tuple[str, ...]
+    store: Store,
+    config: Companions,
+    settings: Settings,
+    naming: Naming,
+    ignored: tuple[str, ...],
+    *,
+    special_ids: Mapping[str, int] = T5_IDS,
+    read_table: Callable[[str], Transform] = Rename,
 ) -> Import:
-    """Adds the embeddings to a family's settings and naming. `ignored` holds name suffixes."""
+    """Adds the embedding and output tables to a family's settings and naming.
+
+    Args:
+        ignored: The endings of the names of tensors that are no weights.
+        special_ids: The ids that the config must give, by its keys.
+        read_table: Returns the transform of a table, [V, D], given the tensor's name.
+    """
     # A config may give an id as a list of one.
-    config.require({key: x for key, x in _IDS.items() if config.values.get(key) != [x]})
-    table, *copies = embedding_names(store)
-    tied = bool(config.values.get("tie_word_embeddings", True))
+    config.require({key: x for key, x in special_ids.items() if config.get(key) != [x]})
+    names = embedding_names(store)
+    shared = next((name for name in names if "shared" in name), names[0])
+    encoder, decoder = (
+        next((name for name in names if stack in name), shared) for stack in ("encoder", "decoder")
+    )
+    tables = {"embeddings/weights": encoder}
+    is_shared = _are_equal(store, encoder, decoder)
+    if not is_shared:
+        tables["decoder/embeddings/weights"] = decoder
     # transformers 5 calls every T5 tied, so only the output table itself can tell.
-    if tied and _OUTPUT_TABLE in store.shapes:
-        tied = np.array_equal(store.read(_OUTPUT_TABLE), store.read(table))
-    if tied:
-        copies.append(_OUTPUT_TABLE)
+    output = _OUTPUT_TABLE if _OUTPUT_TABLE in store.shapes else shared
+    is_tied = bool(config.get("tie_word_embeddings", True))
+    if is_tied or output == _OUTPUT_TABLE:
+        is_tied = is_tied and _are_equal(store, output, decoder)
+        if not is_tied:
+            tables["logits/weights"] = output
+    copies = {*names, _OUTPUT_TABLE} - set(tables.values())
+    found = {"model.tie_embeddings": is_tied, "model.share_embeddings": is_shared}
+    exact = {ours: read_table(name) for ours, name in tables.items()}
+    config.get("vocab_size")  # The table's shape decides, since resizing may leave this behind.
     return Import(
-        settings | {"model.tie_embeddings": tied, "model.vocab_size": store.shape(table)[0]},
-        dataclasses.replace(naming, exact={**naming.exact, "embeddings/weights": Rename(table)}),
+        settings | found | {"model.vocab_size": store.shape(encoder)[0]},
+        dataclasses.replace(naming, exact={**naming.exact, **exact}),
         ignored=[name for name in store.shapes if name in copies or name.endswith(ignored)],
         owns_vocabulary=True,
     )
+
+
+def _are_equal(store: Store, one: str, other: str) -> bool:
+    return one == other or np.array_equal(store.read(one), store.read(other))
 
 
 def can_export(config: Config, vocabulary: Vocabulary) -> bool:
@@ -63,7 +94,12 @@ def network_weights(config: Config, weights: Tensors) -> Tensors:
 
 
 def export(
-    config: Config, tensors: Tensors, model_json: dict[str, Any], tokenizer: dict[str, Any]
+    config: Config,
+    tensors: Tensors,
+    model_json: dict[str, Any],
+    tokenizer: dict[str, Any],
+    *,
+    special_ids: Mapping[str, int] = T5_IDS,
 ) -> Export:
     """Completes a family's own keys of config.json and tokenizer_config.json to a folder."""
     common = {
@@ -72,8 +108,8 @@ def export(
         "tie_word_embeddings": config.model.tie_embeddings,
     }
     json_files = {
-        "config.json": model_json | _IDS | common,
-        "generation_config.json": _generation_config(config) | _IDS,
+        "config.json": model_json | dict(special_ids) | common,
+        "generation_config.json": _generation_config(config) | dict(special_ids),
         "tokenizer_config.json": tokenizer,
     }
     return Export(tensors, json_files, "spiece.model")

@@ -102,11 +102,11 @@ def test_a_listed_family_opens_a_tensorflow_checkpoint(listed, folder, weights):
 def test_the_files_that_are_downloaded_are_staged(listed, folder, tmp_path, monkeypatch):
     (folder / "notes.txt").write_text("private")
     hub_files = os.listdir(folder)
-    downloaded = []
+    downloaded = set()
 
-    def snapshot_download(name, allow_patterns):
+    def snapshot_download(name, revision, allow_patterns):
         wanted = huggingface_hub.utils.filter_repo_objects(hub_files, allow_patterns=allow_patterns)
-        downloaded.extend(wanted)
+        downloaded.update(wanted)
         return str(folder)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
@@ -119,7 +119,7 @@ def test_the_files_that_are_downloaded_are_staged(listed, folder, tmp_path, monk
 
 def test_an_unknown_model_type_is_refused_with_the_listed_families(listed, folder):
     (folder / "config.json").write_text('{"model_type": "other"}')
-    with pytest.raises(InputError, match="are read: T5, PEGASUS, BERT, Toy"):
+    with pytest.raises(InputError, match=r"model_type 'other'.* are read: .*bert, .*t5, toy"):
         detect.open_source(str(folder), None)
 
 
