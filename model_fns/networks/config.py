@@ -1,5 +1,6 @@
 """The Transformer's settings, and their values for each model family and preset."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -126,6 +127,15 @@ class ModelConfig(Section):
                 f"{key} is {length}, but the model has learned {self.max_positions} positions. "
                 f"Lower it, or run `seqsmith checkpoint extend --max_positions {length}`."
             )
+
+    def without_dropout(self) -> "ModelConfig":
+        return dataclasses.replace(
+            self,
+            dropout=0.0,
+            attention_dropout=None,
+            activation_dropout=None,
+            classifier_dropout=None,
+        )
 
     def layer_scopes(self, stack: str) -> list[str]:
         depth = self.num_encoder_layers if stack == "encoder" else self.num_decoder_layers

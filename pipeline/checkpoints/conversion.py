@@ -15,10 +15,17 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import all_head_weights
-from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS, transformer_weights
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
-from seqsmith.pipeline.checkpoints.transforms import Reader, Rename, Tensors, Transform, Transpose
+from seqsmith.pipeline.checkpoints.transforms import (
+    PermuteRows,
+    Reader,
+    Rename,
+    Tensors,
+    Transform,
+    Transpose,
+)
 from seqsmith.pipeline.config.parsing import section_of
 
 log = logging.getLogger(__name__)
@@ -56,21 +63,34 @@ class Naming:
         rules: (regex, replacement) pairs, applied in order to our name to give the format's.
         transposed: A regex for those of our names that the format stores transposed.
         exact: The transforms, by our name, of the weights that the rules do not describe.
+        heads: The format's name of each weight of the heads that this checkpoint has. If it is
+            None, the rules name the heads of an encoder.
+        aliases: The name in this checkpoint of each tensor that has not its usual name.
+        file_ids: The vocabulary's `file_ids`, which order the weights with a row for each token.
     """
 
     rules: Sequence[tuple[str, str]]
     transposed: str | None = None
     exact: Table = field(default_factory=dict)
+    heads: Mapping[str, str] | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    file_ids: Sequence[int] | None = None
 
     def transform(self, name: str) -> Transform:
-        if name in self.exact:
-            return self.exact[name]
-        foreign_name = name
-        for pattern, replacement in self.rules:
-            foreign_name = re.sub(pattern, replacement, foreign_name)
-        if self.transposed and re.search(self.transposed, name):
-            return Transpose(Rename(foreign_name))
-        return Rename(foreign_name)
+        transform = self.exact.get(name)
+        if transform is None:
+            transform = Rename(self._foreign_name(name))
+            if self.transposed and re.search(self.transposed, name):
+                transform = Transpose(transform)
+        return PermuteRows.of(transform, self.file_ids) if name in PER_TOKEN_WEIGHTS else transform
+
+    def _foreign_name(self, name: str) -> str:
+        if self.heads and name in self.heads:
+            name = self.heads[name]
+        else:
+            for pattern, replacement in self.rules:
+                name = re.sub(pattern, replacement, name)
+        return self.aliases.get(name, name)
 
     def export(self, weights: Tensors) -> Tensors:
         """Returns our weights as the format stores them."""
@@ -84,9 +104,11 @@ def conversion_table(shapes: Shapes, naming: Naming, settings: Settings) -> Tabl
     """Returns the transform of each weight of the network that the foreign tensors supply."""
     # The names do not depend on the number of heads, which may be unknown.
     model = section_of(ModelConfig, settings | {"model.num_heads": 1})
-    heads = {} if model.num_decoder_layers else all_head_weights(model, 2)
+    heads = list(naming.heads or ())
+    if naming.heads is None and not model.num_decoder_layers:
+        heads = list(all_head_weights(model, 2))
     table = {}
-    for name in transformer_weights(model) | heads:
+    for name in [*transformer_weights(model), *heads]:
         transform = naming.transform(name)
         if all(source in shapes for source in transform.sources()):
             table[name] = transform
