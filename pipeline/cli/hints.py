@@ -102,6 +102,7 @@ def flag_hint(typed: str, command: Command) -> str:
 def _advice_on_foreign_flags(command: Command) -> dict[str, str]:
     advice = {name: text for names, text in _ADVICE.items() for name in names.split()}
     flag_of = {flag.key: name for name, flag in command.flags.items()}
+    flag_of.pop("optimizer.warmup_steps", None)  # Its flag also selects PEGASUS's schedule.
     for names, equivalents in _EQUIVALENTS.items():
         for ours in reversed(equivalents):
             if (flag := flag_of.get(ours, ours)) in command.flags:

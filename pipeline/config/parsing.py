@@ -43,6 +43,13 @@ SETTING_TYPES: dict[str, Any] = {
     for name, section in SECTIONS.items()
     for field in dataclasses.fields(section)
 }
+# These have a third choice beside true and false, and so are text.
+_TEXT_SWITCHES = {
+    f"{name}.{field.name}"
+    for name, section in SECTIONS.items()
+    for field in dataclasses.fields(section)
+    if "true" in field.metadata.get("choices", ())
+}
 
 
 def parse_settings(settings: Mapping[str, Any] | None) -> Settings:
@@ -74,6 +81,8 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         if value is None or (isinstance(value, str) and value.lower() in _NULLS):
             return None
         kind = options[0]
+    if key in _TEXT_SWITCHES and isinstance(value, bool | str):
+        return str(value).lower()
     adapter, expected = _TYPES[kind]
     try:
         return adapter.validate_python(value)
