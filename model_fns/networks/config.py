@@ -105,6 +105,11 @@ class ModelConfig(Section):
         "pegasus shares each mask over time, or in attention over batch and heads.",
         choices=("t5", "pegasus", "tensor2tensor", "bert"),
     )
+    model_type: str | None = setting(
+        None,
+        "The type that an export to transformers gets, where one network has several, such as mt5 "
+        "or xlm-roberta. It changes no output.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -195,9 +200,13 @@ BIGBIRD_ROBERTA = BIGBIRD_PEGASUS | {
     "activation": "gelu",
     "attention_bias": True,
     "scale_embeddings": False,
-    "block_size": 16,
 }
-BERT = BIGBIRD_ROBERTA | {"attention": "full", "max_positions": 512, "token_types": 2}
+BERT = BIGBIRD_ROBERTA | {
+    "attention": "full",
+    "block_size": 16,
+    "max_positions": 512,
+    "token_types": 2,
+}
 # Pre-norm lets a model that is trained from scratch use a high learning rate.
 _PROTEIN = BERT | {"norm_place": "pre", "max_positions": 2048, "token_types": 0, "dropout": 0.0}
 _STREAM = _ORIGINAL | {"dropout": 0.2, "dropout_style": "bert"}
