@@ -59,8 +59,13 @@ def compute_metrics(
     examples: Examples,
     observe: RowObserver | None = None,
     on_progress: Callable[[], None] = lambda: None,
+    *,
+    signatures: bool = False,
 ) -> dict[str, Any]:
-    """Returns every loss and metric of the task on `data`, which `examples` holds encoded."""
+    """Returns every loss and metric of the task on `data`, which `examples` holds encoded.
+
+    With `signatures`, it also returns the texts that say how a metric such as BLEU was computed.
+    """
     task = engine.job.task
     predicted = examples.rows if task.corpus_metrics else 0
     with row_progress("evaluating", examples.count + predicted) as show:
@@ -77,8 +82,12 @@ def compute_metrics(
                 yield row, result
                 advance(1)
 
-        metrics = engine.measure(examples, advance)
+        metrics: dict[str, Any] = engine.measure(examples, advance)
         if task.corpus_metrics:
             with contextlib.closing(rows_with_results()) as pairs:
-                metrics |= {name: float(value) for name, value in task.compare(pairs).items()}
+                for name, value in task.compare(pairs).items():
+                    if not name.endswith("_signature"):
+                        metrics[name] = float(value)
+                    elif signatures:
+                        metrics[name] = value
     return {"examples": examples.rows, **skip_count(data), **metrics}

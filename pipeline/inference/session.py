@@ -75,7 +75,7 @@ class Session:
         session = Session(model, self._devices)
         data = first_rows(model.job.config.files.read(data), model.job.config.eval.rows)
         with session.encoded(data, "evaluate") as examples:
-            metrics = compute_metrics(session.engine, data, examples, observe)
+            metrics = compute_metrics(session.engine, data, examples, observe, signatures=True)
         return {"checkpoint": model.name, "step": model.step or 0, **metrics}
 
     def results(

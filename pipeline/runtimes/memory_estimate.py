@@ -77,7 +77,7 @@ class Step:
     def of(cls, job: Job, devices: Devices, purpose: Purpose) -> "Step":
         train, decode = job.config.train, job.config.decode
         max_decoded = decode.max_decode_len or job.config.data.max_target_len
-        step = cls(job, devices, purpose, train.batch_size, decode.beam_size, max_decoded)
+        step = cls(job, devices, purpose, train.batch_size, decode.width, max_decoded)
         if purpose == "train":
             return replace(step, micro_batch=train.micro_batch_size, recompute=train.recompute)
         return replace(step, batch=eval_batch_size(job.config, devices.replicas))
