@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from seqsmith.data import files
+from seqsmith.data import disk, files
 from seqsmith.data.errors import InputError
 
 _INDEX = re.compile(r"(?P<prefix>.+?(?:-(?P<step>\d+))?)\.index")
@@ -73,7 +73,7 @@ def write_tensors(prefix: str, tensors: Mapping[str, np.ndarray]) -> None:
     """Writes a checkpoint. Its index appears last, so it is complete or invisible."""
     folder, name = os.path.split(prefix)
     tensors = dict(sorted(tensors.items()))  # So that equal tensors give equal files.
-    with files.scratch_folder(folder) as scratch:
+    with disk.plain_errors(folder), files.scratch_folder(folder) as scratch:
         # It needs its own graph, because it is also called while Estimator's is the default.
         with tf.Graph().as_default(), tf.device("/CPU:0"):
             placeholders = [tf.compat.v1.placeholder(np.asarray(t).dtype) for t in tensors.values()]

@@ -1,13 +1,16 @@
 """Checks, before the first step, that a run on this machine's CPU fits in memory."""
 
 import bisect
+import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, Purpose
@@ -22,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _ROWS_MEASURED = 100_000
 _SHORTEST_USEFUL = 16
+_OUT_OF_MEMORY = re.compile(r"OOM when allocating|out of memory|failed to allocate", re.IGNORECASE)
 
 
 def require_room_for_weights(job: Job, devices: Devices) -> None:
@@ -61,6 +65,24 @@ def require_room(
             *map(_gigabytes, (need.least, likely, room.ram)),
             _remedy(plan, room),
         )
+
+
+@contextlib.contextmanager
+def advice_if_exhausted(job: Job, purpose: Purpose) -> Iterator[None]:
+    """Raises `MemoryError`, with advice that suits the purpose, if TensorFlow runs out."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        # A full disk has the same type, and a hint that mentions "OOM" too.
+        if not _OUT_OF_MEMORY.search(error.message):
+            raise
+        if purpose == "train":
+            advice = "Lower train.micro_batch_size, or set train.recompute to true."
+        else:
+            advice = "Lower eval.batch_size, which changes no result."
+            if not job.config.train.model_dir:
+                advice += " On the command line, it is --batch_size."
+        raise MemoryError(f"Out of memory. {advice}") from error
 
 
 def _room(job: Job) -> machine.HostMemory | None:
@@ -146,7 +168,9 @@ def _remedy(step: Step, room: machine.HostMemory) -> str:
 def _advise_smaller(step: Step, need: Need) -> str:
     state = step.batch * carried_bytes(step.job.task)
     if need.batch + 2 * state > need.held + need.gradients:
-        return "Lower --batch_size: a batch is held whole, however it is computed."
+        is_validation = step.purpose != "train" and step.job.config.train.model_dir
+        name = "eval.batch_size" if is_validation else "--batch_size"
+        return f"Lower {name}: a batch is held whole, however it is computed."
     count = sum(math.prod(weight.shape) for weight in step.job.task.weights().values())
     model = f"Use a smaller model than this one of {count:,} parameters"
     if step.purpose != "train":
