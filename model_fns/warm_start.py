@@ -1,7 +1,6 @@
 """Plans which variables start from which tensors of a checkpoint."""
 
 import collections
-import itertools
 import json
 import logging
 import math
@@ -14,13 +13,14 @@ import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.model_fns.core.renaming import apply_renames, common_prefix_length, suggest_rule
 from seqsmith.model_fns.core.weights import CARRIED, Weight, matching_names
 
 log = logging.getLogger(__name__)
 
 Shapes = Mapping[str, Sequence[int]]
 REPORT = "warm_start.json"
-_RULES_TRIED = 20
+_ALMOST_NOTHING = 0.1
 _TRAINING_STATE = re.compile(
     r"(.*/)?(global_step|beta[12]_power)"
     r"|.*/(Adafactor|Adam|AdamWeightDecayOptimizer|adam_[mv])(_\d+)?"
@@ -52,13 +52,27 @@ class WarmStart:
         )
         for label, names in (("new", self.new), ("unused", self.unused)):
             if names:
-                more = ", ..." if len(names) > 5 else ""
-                log.info("  %s: %s%s", label, ", ".join(names[:5]), more)
+                log.info("  %s: %s", label, _first_few(names))
+        if replaced := sorted(set(self.new) & set(self.unused)):
+            log.warning(
+                "Trained weights of %s are replaced by new ones: %s.", source, _first_few(replaced)
+            )
+        loaded, total = len(self.assignment_map), len(self.assignment_map) + len(self.new)
+        if min(self.share, loaded / total) < _ALMOST_NOTHING:
+            log.warning(
+                "Almost nothing is loaded from %s: %d of %d variables, with %.2g%% of the "
+                "parameters. The rest is not pretrained. Check warm_start.new and rename.",
+                *(source, loaded, total, 100 * self.share),
+            )
 
     def record(self, source: str, model_dir: str) -> None:
         report = {"source": source, "share_of_parameters_loaded": self.share}
         names = {"loaded": self.assignment_map, "new": self.new, "unused": self.unused}
         files.write_json(os.path.join(model_dir, REPORT), report | names)
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
 
 
 def require_same_source(model_dir: str, source: str) -> None:
@@ -115,7 +129,7 @@ def plan_warm_start(
     """
     stored = checkpoint_shapes(checkpoint) if stored is None else stored
     wanted = {name: list(weight.shape) for name, weight in weights.items()}
-    origins = _apply_renames(stored, rename)
+    origins = apply_renames(stored, rename)
     fresh = matching_names(new, wanted, "warm_start.new")
     absent = set(optional) - {name.partition("/")[0] for name in origins}
     fresh |= {name for name in wanted if name.partition("/")[0] in absent}
@@ -143,77 +157,27 @@ def plan_warm_start(
     )
 
 
-def _apply_renames(stored: Shapes, rules: Sequence[str]) -> dict[str, str]:
-    """Applies the rules, and maps each resulting name to the name in the checkpoint."""
-    origins = {name: name for name in stored}
-    for rule in rules:
-        pattern, arrow, replacement = rule.partition("=>")
-        if not arrow:
-            raise InputError(f"warm_start.rename: write {rule!r} as REGEX=>REPLACEMENT.")
-        matching_names([pattern], origins, "warm_start.rename")
-        before, origins = origins, {}
-        for name, origin in before.items():
-            try:
-                renamed = re.sub(pattern, replacement, name)
-            except (re.error, IndexError) as error:
-                raise InputError(f"warm_start.rename: {rule!r} is not valid ({error}).") from None
-            if origins.setdefault(renamed, origin) != origin:
-                raise InputError(
-                    f"warm_start.rename: {rule!r} gives both {origins[renamed]} and {origin} "
-                    f"the name {renamed}. Narrow it."
-                )
-    return origins
-
-
 def _suggest_fixes(missing: Shapes, conflicts: Shapes, unused: Shapes, loaded: Shapes) -> list[str]:
-    """Returns advice for a failed warm start, with the rename rule that finds most variables."""
-    votes = collections.Counter(
-        rule
-        for name, shape in missing.items()
-        for other, other_shape in unused.items()
-        if shape == other_shape
-        for rule in _rules_between(other, name)
-    )
-
-    def matches(rule: str) -> set[str]:
-        pattern, _, replacement = rule.partition("=>")
-        return {re.sub(pattern, replacement, n) for n in [*unused, *loaded]} & {*missing, *loaded}
-
+    """Returns advice for a failed warm start. `loaded` has the model's shapes, conflicts too."""
     fixes = []
     left = [*missing, *conflicts]
-    likely = sorted((rule for rule, _ in votes.most_common(_RULES_TRIED)), key=len)
-    rule = max(likely, key=lambda rule: len(matches(rule)), default=None)
-    if rule and len(matches(rule)) > len(loaded):
-        found = matches(rule) & set(missing)
+    if suggestion := suggest_rule(missing, unused, loaded):
+        rule, found = suggestion
         fixes.append(f"This rule finds {len(found)} of them: --set 'warm_start.rename={rule}'")
         left = [name for name in left if name not in found]
     if conflicts:
         fixes.append("Shapes differ when the model's sizes or vocabulary are not the source's.")
-    if left:
+    if len(left) > (1 - _ALMOST_NOTHING) * (len(missing) + len(loaded)):
+        fixes.append(
+            "Almost nothing fits. Check that this is a checkpoint of this model: "
+            "`seqsmith checkpoint inspect` lists its tensors."
+        )
+    elif left:
         patterns = json.dumps([f"^{re.escape(name)}$" for name in left])
         if len(left) > 4:
-            patterns = re.escape(left[0][: _common_prefix_length(*left)]) or "REGEX"
+            patterns = re.escape(left[0][: common_prefix_length(*left)]) or "REGEX"
         fixes.append(f"If the others are meant to start anew: --set 'warm_start.new={patterns}'")
     return fixes
-
-
-def _common_prefix_length(*sequences: Sequence[str]) -> int:
-    columns = zip(*sequences, strict=False)
-    return sum(1 for _ in itertools.takewhile(lambda items: len(set(items)) == 1, columns))
-
-
-def _rules_between(old: str, new: str) -> list[str]:
-    """Returns rename rules, wide and narrow, that swap the scopes in which two names differ."""
-    a, b = old.split("/"), new.split("/")
-    tail = _common_prefix_length(a[::-1], b[::-1])
-    head = _common_prefix_length(a[: len(a) - tail], b[: len(b) - tail])
-    if not tail:
-        return [f"/{re.escape('/'.join(a[head:]))}$=>/{'/'.join(b[head:])}"] if head else []
-    rules = []
-    for kept in {tail, max(tail - 1, 1)}:
-        was, becomes = ("".join(f"{scope}/" for scope in x[head:-kept]) for x in (a, b))
-        rules.append(f"/{re.escape(was)}=>/{becomes}" if head else f"^{re.escape(was)}=>{becomes}")
-    return rules
 
 
 def get_assignment_map_from_checkpoint(

@@ -10,6 +10,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Purpose, features_for
 from seqsmith.data.features import Feature
 from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.core.renaming import apply_renames
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight
@@ -87,8 +88,10 @@ class Job:
         rules = self.config.warm_start
         rules = dataclasses.replace(rules, new=(*rules.new, *(f"^{x}/" for x in self.stale_heads)))
         optional = step_traits_of(self.task).optional_scopes
-        plan = match_weights(self.task.weights(), self.source, rules, optional)
-        return dataclasses.replace(plan, checkpoint=self.source.checkpoint) if convert else plan
+        weights = self.task.weights()
+        source = self.source if self.built_in else source_named_as(weights, self.source, rules)
+        plan = match_weights(weights, source, rules, optional)
+        return dataclasses.replace(plan, checkpoint=source.checkpoint) if convert else plan
 
     def manifest(self, *sections: str) -> Manifest:
         """Returns what a model directory records: the model's settings, and these sections."""
@@ -100,6 +103,27 @@ class Job:
         return Manifest(self.task_name, settings, fingerprints, self.settings.origins(settings))
 
 
+def source_named_as(
+    weights: Mapping[str, Weight], source: Source, rules: WarmStartConfig
+) -> Source:
+    """Returns the source under our names or under the file's own, whichever `weights` uses.
+
+    A task that is built on `load_network` has our names. Any other may have the file's.
+    """
+
+    def names_found(candidate: Source) -> int:
+        try:
+            return len(weights.keys() & apply_renames(candidate.shapes, rules.rename).keys())
+        except InputError:
+            return -1
+
+    if source.original is None:
+        return source
+    ours = names_found(source)
+    # If neither fits, the error should quote the names that the user knows from the file.
+    return source if ours > 0 and ours >= names_found(source.original) else source.original
+
+
 def match_weights(
     weights: Mapping[str, Weight],
     source: Source,
@@ -108,7 +132,7 @@ def match_weights(
 ) -> WarmStart:
     """Plans a warm start from names and shapes alone, without converting the source."""
     rename = [*rules.rename, *shrinking.layer_rules(rules, source)]
-    return plan_warm_start(
+    plan = plan_warm_start(
         weights,
         source.location,
         rename=rename,
@@ -116,3 +140,5 @@ def match_weights(
         optional=optional,
         stored=source.shapes,
     )
+    source.require_no_additions(plan.unused)
+    return plan
