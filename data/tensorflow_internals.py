@@ -73,6 +73,13 @@ def function_config(edit: Callable[[Any], Any]) -> Iterator[None]:
         eager.function_call_options = before
 
 
+def current_device() -> str:
+    """Returns the device that this thread's `tf.device` scopes name, or "" if there is none."""
+    from tensorflow.python.eager import context
+
+    return context.context().device_name
+
+
 def private_module(name: str) -> Any:
     """Returns the module `tensorflow.python.NAME`, for `model_fns.estimator` to patch."""
     return importlib.import_module(f"tensorflow.python.{name}")

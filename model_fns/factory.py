@@ -28,6 +28,7 @@ from seqsmith.model_fns.step.steps import (
     evaluate_batch,
     predict_batch,
     require_device,
+    require_weights,
 )
 from seqsmith.model_fns.step.summaries import ChunkHook, Observer, summary_host_call
 from seqsmith.model_fns.warm_start import (
@@ -86,6 +87,7 @@ def make_model_fn(
         include_features: Whether PREDICT returns its input features too.
     """
     load_estimator()
+    require_weights(task)
     if precision not in PRECISIONS:
         raise InputError(f"precision is {precision!r}, but must be float32 or bfloat16.")
     if summary_steps < 1 or (micro_batch_size is not None and micro_batch_size < 1):

@@ -20,12 +20,15 @@ class Mean:
         weight: What each row counts for, [batch] or a scalar, such as its number of tokens.
             Compute it from the batch alone, for the reason that `Loss` gives.
         transform: A function to apply after the division, such as `tf.exp` for perplexity.
+        higher_is_better: Which way the metric improves, for when it is a run's `eval.metric`.
+            Without it, such a run guesses from the metric's name, and warns.
     """
 
     total: tf.Tensor
     weight: tf.Tensor | float = 1.0
     _: KW_ONLY
     transform: Callable[[tf.Tensor], tf.Tensor] | None = None
+    higher_is_better: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Loss(Mean):
     """
 
     _: KW_ONLY
+    higher_is_better: bool | None = False
     coefficient: tf.Tensor | float = 1.0
 
 
@@ -75,6 +79,10 @@ class Measures:
         self.totals = [weighted(mean.total) for mean in means.values()]
         weights = [weighted(mean.weight) for mean in means.values()]
         self.weights = tf.stop_gradient(tf.stack(weights, 1))
+
+    def directions(self) -> dict[str, bool | None]:
+        """Returns whether higher is better, or None if undeclared, for each result of `finish`."""
+        return {"loss": False} | {name: mean.higher_is_better for name, mean in self._means.items()}
 
     def by_row(self) -> tf.Tensor:
         """Returns the totals and then the weights, as float32 [batch, 2, means]."""

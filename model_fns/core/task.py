@@ -32,6 +32,8 @@ class Task(abc.ABC):
 
     corpus_metrics: tuple[str, ...] = ()
     """The names of the metrics that `compare` returns. With any, evaluation also runs `predict`."""
+    higher_is_better: Mapping[str, bool] = {}
+    """Says which way each of the `corpus_metrics` improves, such as `{"wer": False}`."""
 
     @abc.abstractmethod
     def features(self) -> Mapping[str, Feature]:

@@ -24,6 +24,7 @@ from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED, create_external_variables
 from seqsmith.model_fns.step.carried import CarriedState
 from seqsmith.model_fns.step.shards import Shard
+from seqsmith.model_fns.step.undeclared import refuse_undeclared_variables
 from seqsmith.optimizers.clipping import ClippingOptimizer, tensor_norms
 from seqsmith.optimizers.config import OptimizerConfig
 from seqsmith.optimizers.rule import create_slots, read_step
@@ -235,15 +236,23 @@ def predict_batch(
     """Returns the task's predictions or, with `score`, its scores of the batch's targets."""
     batch = _prepare_batch(task, batch, targets=score)
     context = Context(_read_weights(variables), _inference_options(batch, recipe))
-    outputs = dict((task.score if score else task.predict)(context, batch))
+    with refuse_undeclared_variables():
+        outputs = dict((task.score if score else task.predict)(context, batch))
     for name, output in outputs.items():
         if not output.shape[:1].is_compatible_with(batch[EXAMPLE_WEIGHT].shape):
             raise InputError(f"The output {name!r} has the shape {output.shape}: no batch axis.")
     return {k: tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for k, x in outputs.items()}
 
 
-def measured_names(task: Task) -> list[str]:
-    """Returns the names that an evaluation would report, without running the network."""
+def require_weights(task: Task) -> None:
+    """Refuses a task that declares no weight, and names any variables that it makes instead."""
+    if not task.weights():
+        measured_directions(task)
+        raise InputError("weights() declares no Weight, so the task has nothing to train.")
+
+
+def measured_directions(task: Task) -> dict[str, bool | None]:
+    """Returns `Measures.directions` for an evaluation, without running the network."""
     traits = step_traits_of(task)
     with tf.Graph().as_default():
         stub = tf.compat.v1.placeholder
@@ -253,8 +262,7 @@ def measured_names(task: Task) -> list[str]:
         shapes = traits.carried_shapes
         state = {CARRIED + name: stub(tf.float32, (None, *shapes[name])) for name in shapes}
         batch = _prepare_batch(task, batch, targets=True) | state
-        measures = _measure(task, weights, batch, PassOptions())
-        return list(measures.finish(tf.reduce_sum(measures.by_row(), 0)))
+        return _measure(task, weights, batch, PassOptions()).directions()
 
 
 def _prepare_batch(task: Task, batch: Batch, *, targets: bool) -> dict[str, tf.Tensor]:
@@ -282,7 +290,8 @@ def _measure(
     task: Task, weights: Mapping[str, tf.Tensor], batch: Batch, options: PassOptions
 ) -> Measures:
     context = Context(weights, options)
-    means = task.measure(context, batch)
+    with refuse_undeclared_variables():
+        means = task.measure(context, batch)
     recorded = forward_pass(context)
     state = {
         CARRIED + k: tf.stop_gradient(tf.cast(x, tf.float32)) for k, x in recorded.carried.items()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from seqsmith.data import files
+from seqsmith.data import disk, files
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.step.summaries import NonFiniteError
@@ -30,8 +30,11 @@ VOCABULARY = "vocab.model"
 METRICS = "metrics.jsonl"
 EVALUATIONS = "evaluations.jsonl"
 SAMPLES = "evaluation_samples.jsonl"
+INVOCATIONS = "invocations.jsonl"
+"""Has a record for each call that trained: its first `step`, `last_step`, `command` (null from
+Python), `started` and `seconds`. Older directories lack the file."""
 _CHECKPOINT_LIST = "checkpoint"
-RUN_FILES = (METRICS, EVALUATIONS, SAMPLES, REPORT, _CHECKPOINT_LIST)
+RUN_FILES = (METRICS, EVALUATIONS, SAMPLES, INVOCATIONS, REPORT, _CHECKPOINT_LIST)
 _PREFIX = "model.ckpt"
 _LEFTOVER = re.compile(r"(.*\.)?[0-9a-f]{32}\.partial")
 
@@ -136,6 +139,8 @@ class ModelDir:
             if not tf.io.gfile.isdir(self.path):
                 raise InputError(f"{self.path} is a file. Choose a folder for --model_dir.")
         except tf.errors.OpError as error:
+            if no_room := disk.as_os_error(error, self.path):
+                raise no_room from error
             raise InputError(f"Cannot make the model directory: {error.message}") from None
         if not files.is_local(self.path):
             yield
@@ -178,7 +183,10 @@ class ModelDir:
                 aside = self.file(f"damaged/{os.path.basename(path)}")
                 tf.io.gfile.rename(path, aside, overwrite=True)
         # A line of metrics is about the update that starts at its step.
-        for name, last in ((METRICS, step - 1), (EVALUATIONS, step), (SAMPLES, step)):
+        last_kept = dict.fromkeys((METRICS, INVOCATIONS), step - 1)
+        # A run without a checkpoint starts afresh, perhaps from other weights than before.
+        last_kept |= dict.fromkeys((EVALUATIONS, SAMPLES), step or -1)
+        for name, last in last_kept.items():
             if tf.io.gfile.exists(self.file(name)):
                 self.write_records(name, [r for r in self.read_records(name) if r["step"] <= last])
         self._write_checkpoint_list()
@@ -199,12 +207,10 @@ class ModelDir:
                 )
         try:
             tensors.write_tensors(self.checkpoint(step), arrays)
+        except OSError as error:
+            raise _cannot_save(step, error.strerror or str(error), error.errno) from error
         except tf.errors.OpError as error:
-            reason = error.message.strip().splitlines()[-1]
-            raise OSError(
-                f"Cannot write the checkpoint of step {step}: {reason}\n"
-                "Earlier checkpoints are whole. Make room, then run the same command again."
-            ) from None
+            raise _cannot_save(step, error.message.strip().splitlines()[-1]) from error
         self._write_checkpoint_list()
 
     def rotate(self, keep: int, best_step: int | None) -> None:
@@ -221,3 +227,12 @@ class ModelDir:
             lines = [f'model_checkpoint_path: "{names[-1]}"\n']
             lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names]
             files.write_atomically(self.file(_CHECKPOINT_LIST), "".join(lines))
+
+
+def _cannot_save(step: int, reason: str, number: int | None = None) -> OSError:
+    error = OSError(
+        f"Cannot write the checkpoint of step {step}: {reason}\n"
+        "Earlier checkpoints are whole. Make room, then run the same command again."
+    )
+    error.errno = number
+    return error

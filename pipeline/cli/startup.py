@@ -1,10 +1,16 @@
 """Sets up a command's process: its logging, and a quiet import of TensorFlow."""
 
+import contextlib
 import gc
 import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+from seqsmith.pipeline.training import command
+from seqsmith.pipeline.training.interruptions import has_abandoned_work
 
 _OLDEST_TENSORFLOW = (2, 15)
 
@@ -70,6 +76,25 @@ def _import_quietly() -> None:
 
 
 def skip_cloud_lookup(arguments: str) -> None:
-    """Stops TensorFlow looking for Google's metadata server, unless `arguments` may need it."""
-    if "gs://" not in arguments + os.environ.get("TFDS_DATA_DIR", ""):
-        os.environ.setdefault("NO_GCE_CHECK", "true")
+    """Stops TensorFlow looking for Google's metadata server, unless the job may need it."""
+    command.skip_cloud_lookup(arguments)
+
+
+@contextlib.contextmanager
+def as_command(words: Sequence[str]) -> Iterator[None]:
+    """Lets a run inside the context record the command line that started it."""
+    token = command.WORDS.set(list(words))
+    try:
+        yield
+    finally:
+        command.WORDS.reset(token)
+
+
+def leave(status: int) -> NoReturn:
+    """Ends the process, even if a step is stuck inside TensorFlow."""
+    if not has_abandoned_work():
+        sys.exit(status)
+    # An orderly exit would destroy what that step still uses, and so could crash or hang.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

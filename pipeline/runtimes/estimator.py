@@ -23,6 +23,8 @@ from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
 from seqsmith.pipeline.runtimes.grappler import session_config
 
+_SHUTDOWN_MODE = "TF_TPU_GRACEFUL_SHUTDOWN_MODE"
+
 
 class _AfterEachRun(tf.compat.v1.train.SessionRunHook):
     def __init__(self, action: Callable[[], None]) -> None:
@@ -91,12 +93,9 @@ class EstimatorEngine(Engine):
     def estimator(self, model_fn: ModelFn, model_dir: str | None, **params: Any) -> Any:
         tpu, runtime = load_estimator().tpu, self.job.config.runtime
         master = runtime.master
-        if runtime.use_tpu:
-            # Otherwise TPUEstimator writes a checkpoint of its own when it is preempted.
-            os.environ.setdefault("TF_TPU_GRACEFUL_SHUTDOWN_MODE", "")
-            if master is None:
-                resolver = tf.distribute.cluster_resolver.TPUClusterResolver(runtime.tpu or "local")
-                master = resolver.master()
+        if runtime.use_tpu and master is None:
+            resolver = tf.distribute.cluster_resolver.TPUClusterResolver(runtime.tpu or "local")
+            master = resolver.master()
         config = tpu.RunConfig(
             master=master,
             model_dir=model_dir,
@@ -143,4 +142,15 @@ class EstimatorRuntime(Runtime):
         )
         estimator = self.engine.estimator(model_fn, config.model_dir)
         input_fn = EstimatorInput(examples, "train", seed=config.seed)
-        estimator.train(input_fn, self.engine.hooks, max_steps=until)
+        with _without_shutdown_hook():
+            estimator.train(input_fn, self.engine.hooks, max_steps=until)
+
+
+@contextlib.contextmanager
+def _without_shutdown_hook() -> Iterator[None]:
+    """Keeps TPUEstimator from writing a checkpoint of its own when it is preempted."""
+    with contextlib.ExitStack() as cleanup:
+        if _SHUTDOWN_MODE not in os.environ:
+            os.environ[_SHUTDOWN_MODE] = ""
+            cleanup.callback(os.environ.pop, _SHUTDOWN_MODE, None)
+        yield

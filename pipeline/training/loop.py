@@ -6,22 +6,27 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from seqsmith.data import files
+from seqsmith.data import disk
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.readers import Data
-from seqsmith.model_fns.step.summaries import Chunk, write_scalars
+from seqsmith.data.tensorflow_internals import current_device
+from seqsmith.model_fns.step.summaries import Chunk
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints import history
-from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, METRICS, SAMPLES, ModelDir
+from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, SAMPLES, ModelDir
 from seqsmith.pipeline.inference.outputs import compute_metrics
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.progress import TrainingProgress
+from seqsmith.pipeline.runtimes import memory
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.training.interruptions import Interrupted, Supervisor
-from seqsmith.pipeline.training.samples import Sample, Sampler
+from seqsmith.pipeline.training.run_log import RunLog
+from seqsmith.pipeline.training.samples import Sampler
+from seqsmith.pipeline.training.starting import initial_model
 
 log = logging.getLogger(__name__)
 
@@ -50,110 +55,138 @@ class TrainingLoop:
         self._until = self._last
         self._signal = 0
         self._evaluations = [e for e in folder.read_records(EVALUATIONS) if e["step"] <= step]
-        self._pending_metrics: list[dict[str, Any]] = []
-        self._writers: dict[str, Any] = {}
         self._supervisor = Supervisor(config.runtime.stall_seconds)
         self._progress = TrainingProgress(step, self._last)
-        self._open_outputs = contextlib.ExitStack()
-        self._open_outputs.callback(self._progress.close)
+        self._log = RunLog(folder, step)
 
     def run(self, examples: Examples, plan: WarmStart | None) -> dict[str, Any]:
-        first = self._step
-        with self._supervisor.watching(), _unwrap_input_errors(), self._open_outputs:
-            # A crash may have come between a checkpoint and its evaluation.
-            self._evaluate_if_due()
-            while self._step < self._last:
-                if history.out_of_patience(self._evaluations, self._config.eval):
-                    break
-                if self._validation:
-                    next_evaluation = (self._step // self._eval_every + 1) * self._eval_every
-                    self._until = min(next_evaluation, self._last)
-                if self._step:
-                    start = Start(self._step, self._folder.checkpoint(self._step), None)
-                else:
-                    start = Start(0, None, plan)
-                self._progress.pause()
-                self._runtime.train(examples, start, self._until, self._after_chunk)
-                if self._signal:
-                    raise Interrupted(self._signal, self._step)
-                self._evaluate_if_due()
+        # A device scope holds for one thread only, and connecting to a TPU pod enters one.
+        first, device = self._step, current_device()
+
+        def work() -> None:
+            with tf.device(device or None), contextlib.closing(self._log), _unwrap_input_errors():
+                self._train(examples, plan)
+
+        with contextlib.closing(self._progress), disk.plain_errors(self._folder.path):
+            self._supervisor.run(work)
         return self._outcome(self._step - first)
+
+    def _train(self, examples: Examples, plan: WarmStart | None) -> None:
+        if self._step == 0 and self._config.eval.at_start:
+            # The chief must have cleared the folder before another worker writes in it.
+            self._runtime.agree(0)
+            with initial_model(self._runtime.job, plan, self._folder.path) as model:
+                self._evaluate(model)
+        # A crash may have come between a checkpoint and its evaluation.
+        self._evaluate_if_due()
+        while self._step < self._last:
+            if history.out_of_patience(self._evaluations, self._config.eval):
+                break
+            if self._validation:
+                next_evaluation = (self._step // self._eval_every + 1) * self._eval_every
+                self._until = min(next_evaluation, self._last)
+            if self._step:
+                start = Start(self._step, self._folder.checkpoint(self._step), None)
+            else:
+                start = Start(0, None, plan)
+            self._progress.pause()
+            with memory.advice_if_exhausted(self._runtime.job, "train"):
+                self._runtime.train(examples, start, self._until, self._after_chunk)
+            if self._signal:
+                raise self._interrupted(self._signal)
+            # Estimator takes an input that ends, or any OutOfRangeError, for a normal end.
+            if self._step < self._until:
+                raise OSError(
+                    f"The training input ended at step {self._step}. Check that the disk has room "
+                    "and that nothing removes the cache, then run the same command again."
+                )
+            self._evaluate_if_due()
+            if self._is_chief:
+                self._log.record_duration(self._step)
+
+    def _interrupted(self, signal_number: int) -> Interrupted:
+        saved = f"Step {self._step} is saved" if self._step else "No step was made"
+        return Interrupted(signal_number, saved)
 
     def _after_chunk(self, chunk: Chunk) -> bool:
         """Logs and saves whatever is due after some steps. Returns whether to stop."""
         train = self._config.train
         before, self._step = self._step, chunk.step + 1
-        self._supervisor.heartbeat()
+        self._signal = self._agreed_signal()
         self._progress.update(self._step, chunk.scalars)
-        self._signal = self._runtime.agree(self._supervisor.signal_number)
         is_logged = _crosses(before - 1, chunk.step, train.log_steps or 1)
         if self._is_chief and (is_logged or self._step == self._last):
-            self._log(chunk)
+            self._log.add_metrics(chunk.step, chunk.scalars)
+            if not self._runtime.writes_summaries:
+                self._log.add_training_summary(chunk.step, chunk.scalars)
         due = _crosses(before, self._step, train.save_checkpoints_steps)
         if due or self._signal or self._step >= self._until:
             if self._is_chief:
-                self._flush_metrics()
-                self._folder.save(self._step, chunk.snapshot())
-                self._rotate()
+                self._save(chunk.snapshot())
             # The other workers must not read the checkpoint before it is there.
             self._runtime.agree(0)
             self._supervisor.heartbeat()
         return bool(self._signal)
 
-    def _log(self, chunk: Chunk) -> None:
-        self._pending_metrics.append({"step": chunk.step, **chunk.scalars})
-        if not self._runtime.writes_summaries:
-            self._write_summary(self._folder.path, chunk.step, chunk.scalars)
-        # An object store rewrites a whole file to append to it, so we wait for a save there.
-        if files.is_local(self._folder.path):
-            self._flush_metrics()
+    def _agreed_signal(self) -> int:
+        """Reports progress, and returns the signal that any worker has received, or 0."""
+        number = self._runtime.agree(self._supervisor.signal_number)
+        self._supervisor.heartbeat()
+        return number
 
-    def _flush_metrics(self) -> None:
-        if self._pending_metrics:
-            self._folder.append_records(METRICS, self._pending_metrics)
-            self._pending_metrics.clear()
-
-    def _write_summary(self, folder: str, step: int, scalars: Mapping[str, float]) -> None:
-        if folder not in self._writers:
-            self._writers[folder] = tf.summary.create_file_writer(folder, flush_millis=10_000)
-            self._open_outputs.callback(self._writers[folder].close)
-        write_scalars(self._writers[folder], step, scalars)
+    def _save(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        self._supervisor.heartbeat()
+        self._log.flush_metrics()
+        self._folder.save(self._step, snapshot)
+        self._supervisor.heartbeat()
+        self._log.record_duration(self._step)
+        self._rotate()
 
     def _evaluate_if_due(self) -> None:
-        step, validation = self._step, self._validation
+        step = self._step
         due = step and (step % self._eval_every == 0 or step >= self._last)
-        if not validation or not due or any(e["step"] == step for e in self._evaluations):
-            return
+        if self._validation and due and not any(e["step"] == step for e in self._evaluations):
+            self._evaluate(Model.of_run(self._runtime.job, self._folder.checkpoint(step), step))
+
+    def _evaluate(self, model: Model) -> None:
+        assert self._validation is not None
 
         def check_signal() -> None:
-            self._supervisor.heartbeat()
-            if number := self._runtime.agree(self._supervisor.signal_number):
-                raise Interrupted(number, step)
+            if number := self._agreed_signal():
+                raise self._interrupted(number)
 
-        job, engine = self._runtime.job, self._runtime.engine
-        engine.load(Model.of_run(job, self._folder.checkpoint(step), step))
-        sampler = Sampler(job.task)
-        metrics = compute_metrics(engine, *validation, sampler.observe, check_signal)
-        if self._is_chief and sampler.samples:
-            self._save_samples(sampler.samples)
+        step, engine, sampler = self._step, self._runtime.engine, Sampler(model.job.task)
+        with memory.advice_if_exhausted(model.job, "evaluate"):
+            engine.load(model)
+            metrics = compute_metrics(engine, *self._validation, sampler.observe, check_signal)
+        self._supervisor.heartbeat()
+        if self._is_chief and (record := sampler.record()):
+            self._save_samples(record)
         self._evaluations.append({"step": step, **metrics})
         shown = [f"{name} {value:.4g}" for name, value in metrics.items() if name != "examples"]
         mark = " (best)" if step == self._best_step() else ""
         log.info("Evaluation at step %d%s: %s", step, mark, ", ".join(shown))
         if self._is_chief:
             self._folder.write_records(EVALUATIONS, self._evaluations)
-            self._write_summary(self._folder.file("eval"), step, metrics)
-            self._writers[self._folder.file("eval")].flush()
+            self._log.add_evaluation_summary(step, metrics)
             self._rotate()
 
-    def _save_samples(self, samples: list[Sample]) -> None:
+    def _save_samples(self, record: Mapping[str, Any]) -> None:
         """Saves these samples and the best earlier step's. Call before recording this step."""
         best_step = self._best_step()
         kept = [r for r in self._folder.read_records(SAMPLES) if r["step"] == best_step]
-        self._folder.write_records(SAMPLES, [*kept, {"step": self._step, "rows": samples}])
+        self._folder.write_records(SAMPLES, [*kept, {"step": self._step, **record}])
+
+    def _best(self) -> history.Evaluation | None:
+        """Returns the best evaluation that has a checkpoint.
+
+        That is the best of all, unless the run once took the wrong direction for better.
+        """
+        steps = self._folder.steps()
+        return history.best([e for e in self._evaluations if e["step"] in steps], self._config.eval)
 
     def _best_step(self) -> int | None:
-        best = history.best(self._evaluations, self._config.eval)
+        best = self._best()
         return best["step"] if best else None
 
     def _rotate(self) -> None:
@@ -178,7 +211,7 @@ class TrainingLoop:
             "updates": updates,
             "checkpoint": self._folder.checkpoint(self._step),
             "stopped_early": stopped_early,
-            "best": history.best(self._evaluations, config),
+            "best": self._best(),
         }
 
 

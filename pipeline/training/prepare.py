@@ -10,25 +10,25 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.data import files, readers
-from seqsmith.data.errors import InputError, nearest
+from seqsmith.data import disk, files, readers
+from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_cached, log_summary
 from seqsmith.data.readers import Data, FilesConfig
 from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import frozen_names
-from seqsmith.model_fns.step.steps import measured_names
+from seqsmith.model_fns.step.steps import require_weights
 from seqsmith.model_fns.tasks.base import ZERO_WEIGHT_ROWS
 from seqsmith.model_fns.tasks.rewards.config import RewardFunction
-from seqsmith.model_fns.warm_start import REPORT, WarmStart, plan_warm_start, require_same_source
+from seqsmith.model_fns.warm_start import REPORT, plan_warm_start, require_same_source
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
-from seqsmith.pipeline.config.parsing import section_of, select_sections
+from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint
+from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig, WarmStartConfig
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
@@ -39,7 +39,8 @@ from seqsmith.pipeline.jobs.teacher import with_teacher
 from seqsmith.pipeline.runtimes import machine, memory
 from seqsmith.pipeline.runtimes.engine import Devices
 from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
-from seqsmith.pipeline.training import resuming
+from seqsmith.pipeline.training import command, resuming, starting
+from seqsmith.pipeline.training.direction import with_direction
 from seqsmith.pipeline.training.loop import TrainingLoop, Validation
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,10 @@ def train(
     Raises:
         InputError: Before the first step, for a file or setting that cannot be used.
         FloatingPointError: If a loss or gradient is not finite. No checkpoint holds that step.
-        KeyboardInterrupt: After SIGINT or SIGTERM, once the run is saved.
+        KeyboardInterrupt: After SIGINT or SIGTERM, once the run is saved; at once after a second.
+        TimeoutError: If no step finishes for `runtime.stall_seconds`.
+        OSError: If the disk is full. Earlier checkpoints are whole.
+        MemoryError: If a step runs out of memory.
     """
     given = given_settings(settings)
     in_memory = {}
@@ -98,7 +102,8 @@ def train(
 
     folder = ModelDir(given["train.model_dir"])
     devices = find_devices(section_of(RuntimeConfig, given))
-    with folder.locked() if devices.is_chief else contextlib.nullcontext():
+    lock = folder.locked() if devices.is_chief else contextlib.nullcontext()
+    with disk.plain_errors(), lock:
         return _train_in(folder, given, task, reward, in_memory, devices)
 
 
@@ -116,7 +121,8 @@ def _train_in(
     if saved:
         if init_checkpoint := settings.get("warm_start.checkpoint"):
             require_same_source(folder.path, init_checkpoint)
-        settings = settings.add(Layer.SAVED_RUN, select_sections(saved.settings, _RUN_SECTIONS))
+        settings = settings.add(Layer.SAVED_RUN, resuming.inherited_settings(saved, _RUN_SECTIONS))
+        command.allow_cloud_lookup(str(dict(settings)))
     train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
@@ -127,9 +133,10 @@ def _train_in(
     else:
         job = new_job(settings, task, train_data)
     job = with_reward(job, reward)
+    require_weights(job.task)
     memory.require_room_for_weights(job, devices)
-    plan = None if saved else _verified_warm_start(job)
-    check_choices(job, has_eval_data=eval_data is not None)
+    plan = None if saved else starting.verified_warm_start(job)
+    job = check_choices(job, has_eval_data=eval_data is not None)
 
     examples = encode_for(job, train_data, training=True)
     job = finalize_settings(job, examples.count)
@@ -157,6 +164,7 @@ def _train_in(
     source = job.config.warm_start.checkpoint or ""
     if plan:
         plan.announce(source)
+        starting.warn_of_dropped_heads(plan, source)
     _log_setup(job, runtime.name, devices)
     if devices.is_chief:
         folder.rewind(step)
@@ -176,29 +184,17 @@ def _resumed_job(settings: LayeredSettings, task: TaskChoice, source: Source) ->
     return with_teacher(resolve_job(settings, task, source)).with_sections(warm_start=first_start)
 
 
-def _verified_warm_start(job: Job) -> WarmStart | None:
-    plan, rules = job.plan_warm_start(), job.config.warm_start
-    if plan:
-        verify_checkpoint(plan.checkpoint)
-    elif rules.rename or rules.new or rules.model_config:
-        raise InputError("warm_start.rename, new and model_config need an --init_checkpoint.")
-    return plan
-
-
-def check_choices(job: Job, *, has_eval_data: bool) -> None:
+def check_choices(job: Job, *, has_eval_data: bool) -> Job:
+    """Refuses settings that do not suit the task. Returns the job with its metric's direction."""
     frozen_names(job.task.weights(), job.config.optimizer.freeze)
     if job.config.train.pack and (reason := data_traits_of(job.task).packing_refusal):
         raise InputError(f"The rows cannot be packed: {reason}. Leave out --pack.")
     config = job.config.eval
     if not has_eval_data and (config.patience or config.metric != "loss"):
         raise InputError("eval.patience and eval.metric need --eval_data.")
-    if config.metric not in ("loss", *job.task.corpus_metrics):
-        names = [*measured_names(job.task), *job.task.corpus_metrics]
-        if config.metric not in names:
-            raise InputError(
-                f"eval.metric is {config.metric!r}, but the task reports {', '.join(names)}."
-                + nearest(config.metric, names)
-            )
+    if not has_eval_data and config.at_start:
+        raise InputError("eval.at_start needs --eval_data.")
+    return with_direction(job)
 
 
 def encode_for(job: Job, data: Data, *, training: bool) -> Examples:

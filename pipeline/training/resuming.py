@@ -2,15 +2,17 @@
 
 import logging
 import re
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import list_names, read_bytes
-from seqsmith.pipeline.checkpoints import model_dir
+from seqsmith.data.settings import Settings
+from seqsmith.pipeline.checkpoints import history, model_dir
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
-from seqsmith.pipeline.config.parsing import DEFAULTS
+from seqsmith.pipeline.config.parsing import DEFAULTS, select_sections
 from seqsmith.pipeline.config.sections import TASK_SECTIONS
 from seqsmith.pipeline.jobs.precedence import Layer
 
@@ -23,7 +25,8 @@ _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
     r"lm\.(?!span_penalty|eval_streams).*": "the weights and the saved state depend on it",
     r"reward\.(metric|method|baseline)": "the losses and the critic depend on it",
-    r"heads\.(?!.*_weight).*|masking\.next_sentence": "the heads were trained for it",
+    r"heads\.(?!.*_weight|per_class|threshold).*": "the heads were trained for it",
+    r"masking\.next_sentence": "the heads were trained for it",
     r"optimizer\.(name|momentum|min_dim_size_to_factor|freeze)": "the saved slots depend on it",
     r"train\.(batch_size|seed|pack)": "the place in the data is computed from it",
     rf"({'|'.join(_ALL_FIXED)})\..*": "it decides what the examples are",
@@ -68,6 +71,14 @@ def _would_overwrite(path: str) -> InputError:
     return InputError(f"Training would overwrite {path}. Move it, or choose another --model_dir.")
 
 
+def inherited_settings(saved: Manifest, sections: Sequence[str]) -> Settings:
+    """Returns the saved settings of these sections, but for what the task is asked for again."""
+    settings = select_sections(saved.settings, sections)
+    if saved.origins.get("eval.higher_is_better") == Layer.COMPUTED.value:
+        del settings["eval.higher_is_better"]
+    return settings
+
+
 def inherit_provenance(saved: Manifest, now: Manifest) -> None:
     """Copies the saved fingerprints into `now`, and the origins of the unchanged settings."""
     now.fingerprints.update(saved.fingerprints)
@@ -82,8 +93,8 @@ def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None
     before = DEFAULTS | saved.settings
     changed = [k for k, value in now.settings.items() if before[k] != value and k not in _PATH_KEYS]
     fixed = dict(_FIXED)
-    if folder.read_records(model_dir.EVALUATIONS):
-        fixed[r"eval\.(metric|higher_is_better)"] = "it chose the checkpoint that is kept as best"
+    if history.of_trained_steps(folder.read_records(model_dir.EVALUATIONS)):
+        fixed[r"eval\.metric"] = "it chose the checkpoint that is kept as best"
     problems = [
         f"{key} was {before[key]!r} and is now {now.settings[key]!r}, but {reason}."
         for key in changed

@@ -30,6 +30,10 @@ class Sampler:
         parts = parts or _by_column(self._task, row, result)
         self.samples.append(dict(zip(PARTS, map(_shorten, parts), strict=True)))
 
+    def record(self) -> dict[str, Any]:
+        """Returns what is saved of the evaluation, as JSON values, or nothing if it had no row."""
+        return {"rows": self.samples} if self.samples else {}
+
 
 def _by_column(task: Task, row: Row, result: Any) -> tuple[list[str], ...]:
     """Returns a row's `PARTS`. The columns named like target features are the references."""
