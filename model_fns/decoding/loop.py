@@ -28,9 +28,9 @@ class Decoder(Protocol):
 
 
 class Decoded(NamedTuple):
-    """The generated `ids`, int32 [B, T] with zeros after end-of-sequence, and their `scores`.
+    """The generated `ids`, int32 [..., T] with zeros after end-of-sequence, and their `scores`.
 
-    A score, float32 [B], is a log-probability. Beam search divides it by the length penalty.
+    A score, float32 [...], is a log-probability. Beam search divides it by the length penalty.
     """
 
     ids: tf.Tensor

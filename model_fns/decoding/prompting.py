@@ -8,8 +8,10 @@ import tensorflow as tf
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import padded_to
-from seqsmith.model_fns.decoding.loop import Decoder
-from seqsmith.model_fns.decoding.search import NEG_INF, DecodeConfig, generate
+from seqsmith.model_fns.decoding.config import DecodeConfig
+from seqsmith.model_fns.decoding.loop import Decoded, Decoder
+from seqsmith.model_fns.decoding.rules import NEG_INF, NO_TOKEN, Frame
+from seqsmith.model_fns.decoding.search import generate_candidates
 
 
 class _State(NamedTuple):
@@ -53,13 +55,17 @@ def continue_prompt(
     *,
     most: int,
     length: int,
-) -> dict[str, tf.Tensor]:
-    """Returns the `ids` that follow the prompt, [B, most], and their `scores`, [B].
+) -> Decoded:
+    """Returns the N candidates that follow the prompt, [B, N, most], and their scores, [B, N].
 
     `prompt` is [B, T]. `length` limits the prompt and the new tokens together.
     """
     prompted = _Prompted(decoder, padded_to(prompt, length), config.min_decode_len, most)
-    whole = generate(context, prompted, dataclasses.replace(config, min_decode_len=0), length)
-    indices = _lengths(prompt)[:, None] + tf.range(most)
-    ids = tf.gather(padded_to(whole.ids, length + most), indices, batch_dims=1)
-    return {"ids": ids, "scores": whole.scores}
+    first = _lengths(prompt)
+    nothing = tf.zeros_like(first)[:, None] + NO_TOKEN
+    frame = Frame(nothing, first, tf.minimum(first + most, length) - 1)
+    config = dataclasses.replace(config, min_decode_len=0)
+    whole = generate_candidates(context, prompted, config, frame, length)
+    padded = tf.pad(whole.ids, [[0, 0], [0, 0], [0, most]])
+    ids = tf.gather(padded, first[:, None] + tf.range(most), axis=2, batch_dims=1)
+    return Decoded(ids, whole.scores)

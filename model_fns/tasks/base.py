@@ -1,12 +1,14 @@
 """The base classes of the built-in tasks."""
 
 import dataclasses
+import fnmatch
 import functools
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
@@ -18,7 +20,9 @@ from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS, Vocabulary
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import StepTraits, TaskWithTraits
-from seqsmith.model_fns.decoding.search import DecodeConfig
+from seqsmith.model_fns.decoding.config import DecodeConfig
+from seqsmith.model_fns.decoding.loop import Decoded
+from seqsmith.model_fns.decoding.rules import NEG_INF
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.objectives.losses import LossConfig
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, TextPair
@@ -44,6 +48,20 @@ class Footprint(NamedTuple):
     masked_tokens: Callable[[float], float] = lambda length: 0
 
 
+class Verdict(NamedTuple):
+    """Tells the report whether a row's prediction is right, which it is if both labels are equal.
+
+    Attributes:
+        confidence: The probability that the model gave to what it predicted.
+        classes: All labels in order, if a row has exactly one. They make a confusion matrix.
+    """
+
+    truth: str
+    predicted: str
+    confidence: float
+    classes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuiltInTask(TaskWithTraits):
     """A task that the commands know by name.
@@ -55,6 +73,8 @@ class BuiltInTask(TaskWithTraits):
     Attributes:
         stacks: The stacks of the Transformer that it runs: "encoder", "decoder" or both.
         refused_keys: The keys of its sections that mean nothing to it.
+        keys_unused_by_encode: Shell patterns for the settings that `encode` does not read. The
+            token cache is kept when they change.
         preset: The network to train if the user names none.
         batch_size: Its default batch size, if that is not the usual one.
         rate_from_scratch: Its default learning rate with BERT's optimizer and no checkpoint.
@@ -71,6 +91,7 @@ class BuiltInTask(TaskWithTraits):
 
     stacks: ClassVar[tuple[str, ...]]
     refused_keys: ClassVar[tuple[str, ...]] = ()
+    keys_unused_by_encode: ClassVar[tuple[str, ...]] = ("model.*", "loss.*", "decode.*")
     preset: ClassVar[str | None] = None
     batch_size: ClassVar[int | None] = None
     rate_from_scratch: ClassVar[float] = 1e-3
@@ -120,6 +141,16 @@ class BuiltInTask(TaskWithTraits):
         return None
 
     @classmethod
+    def checkpoint_defaults(
+        cls, stored: Mapping[str, Any], weights: Collection[str], given: Mapping[str, Any]
+    ) -> Settings:
+        """Returns the settings with which it takes over a head that was made for another task.
+
+        `stored` and `weights` are the checkpoint's settings and the names of its weights.
+        """
+        return {}
+
+    @classmethod
     def data_defaults(
         cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
     ) -> Settings:
@@ -141,6 +172,10 @@ class BuiltInTask(TaskWithTraits):
         """
         return None
 
+    def verdict(self, row: Row, result: Mapping[str, Any]) -> Verdict | None:
+        """Returns a row's true and predicted labels for the report. It is asked as `sample` is."""
+        return None
+
     def footprint(self) -> Footprint:
         return Footprint()
 
@@ -149,8 +184,14 @@ class BuiltInTask(TaskWithTraits):
         return []
 
     def data_traits(self) -> DataTraits:
-        sections = [getattr(self, name) for name in self.sections() if name != "model"]
-        cache_key = f"{type(self).__name__} {self.vocabulary.encoding_key} {sections}"
+        settings = {
+            f"{kind.section}.{key}": value
+            for name, kind in self.sections().items()
+            for key, value in dataclasses.asdict(getattr(self, name)).items()
+        }
+        unused = {key for x in self.keys_unused_by_encode for key in fnmatch.filter(settings, x)}
+        read = {key: value for key, value in settings.items() if key not in unused}
+        cache_key = f"{type(self).__name__} {self.vocabulary.encoding_key} {read}"
         return DataTraits(cache_key=cache_key, may_reorder=True)
 
     def step_traits(self) -> StepTraits:
@@ -175,12 +216,36 @@ class GeneratingTask(BuiltInTask):
     loss: LossConfig
     decoding: DecodeConfig
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        size = self.model.vocab_size
+        for key in ("forced_first_id", "forced_last_id"):
+            if size and (token := getattr(self.decoding, key) or 0) >= size:
+                raise InputError(
+                    f"decode.{key} is {token}, but the model's ids end at {size - 1}. "
+                    "Give it another id, or null."
+                )
+
+    def outputs(self, candidates: Decoded) -> dict[str, tf.Tensor]:
+        """Returns what `predict` does, from ids, [batch, candidates, time], and their scores."""
+        best = {"ids": candidates.ids[:, 0], "scores": candidates.scores[:, 0]}
+        if not self.decoding.num_candidates:
+            return best
+        return best | {"candidate_ids": candidates.ids, "candidate_scores": candidates.scores}
+
     def decode(self, prediction: Prediction) -> dict[str, Any]:
-        return {
-            "prediction": self.vocabulary.decode(prediction["ids"].tolist()),
-            "score": float(prediction["scores"]),
-            "cut_off": EOS not in prediction["ids"],
-        }
+        result = self._as_text(prediction["ids"], prediction["scores"])
+        if self.decoding.num_candidates:
+            pairs = zip(prediction["candidate_ids"], prediction["candidate_scores"], strict=True)
+            # Strict rules may allow fewer outputs than were asked for.
+            result["candidates"] = [self._as_text(*pair) for pair in pairs if pair[1] > NEG_INF / 2]
+        return result
+
+    def _as_text(self, ids: np.ndarray, score: np.ndarray) -> dict[str, Any]:
+        # An end that was forced at the limit is not the model's own.
+        chosen = ids if self.decoding.forced_last_id is None else ids[:-1]
+        text = self.vocabulary.decode(ids.tolist())
+        return {"prediction": text, "score": float(score), "cut_off": EOS not in chosen}
 
     def data_traits(self) -> DataTraits:
         return replace(super().data_traits(), may_reorder=not self.decoding.temperature)

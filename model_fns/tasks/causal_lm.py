@@ -29,6 +29,7 @@ from seqsmith.model_fns.tasks.base import GeneratingTask, count_unknown, loss_we
 class CausalLMTask(GeneratingTask):
     stacks = ("decoder",)
     refused_keys = ("data.pair_column",)
+    keys_unused_by_encode = (*GeneratingTask.keys_unused_by_encode, "data.max_target_len")
 
     def features(self) -> Mapping[str, Feature]:
         inputs = Feature("int32", (self.data.max_input_len,), padded=True)
@@ -65,6 +66,7 @@ class CausalLMTask(GeneratingTask):
         network = Transformer(context, self.model)
         prompt = batch["inputs"]
         rows = shape_of(prompt)[0]
-        decoder = IncrementalDecoder(network, rows, beams=config.beam_size, length=length)
+        decoder = IncrementalDecoder(network, rows, beams=config.width, length=length)
         most = min(config.max_decode_len or length, length)
-        return continue_prompt(context, decoder, prompt, config, most=most, length=length)
+        found = continue_prompt(context, decoder, prompt, config, most=most, length=length)
+        return self.outputs(found)

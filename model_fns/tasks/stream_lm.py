@@ -26,7 +26,8 @@ from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import StepTraits
 from seqsmith.model_fns.core.weights import CARRIED, Weight
-from seqsmith.model_fns.decoding.search import generate
+from seqsmith.model_fns.decoding.rules import Frame
+from seqsmith.model_fns.decoding.search import generate_candidates
 from seqsmith.model_fns.networks.cached import CachedTransformer
 from seqsmith.model_fns.networks.lstm import Lstm
 from seqsmith.model_fns.networks.recurrent import StreamConfig, StreamDecoder, StreamNetwork
@@ -52,6 +53,11 @@ class StreamLMTask(GeneratingTask):
         "data.pair_column",
         "data.weight_column",
         *(f"model.{k}" for k in _OF_OTHER_NETWORKS),
+    )
+    keys_unused_by_encode = (
+        *GeneratingTask.keys_unused_by_encode,
+        *("data.max_target_len", "lm.network", "lm.span*", "lm.attention", "lm.ramp"),
+        "lm.eval_streams",
     )
     preset = "lm-small"
     batch_size = 32
@@ -181,9 +187,10 @@ class StreamLMTask(GeneratingTask):
         if self.lm.labels:
             logits = self.network.logits(context, self._read_alone(context, inputs))
             return {"ids": tf.where(inputs > EOS, tf.argmax(logits, -1, tf.int32), -1)}
-        decoder = StreamDecoder(context, self.network, inputs, config.beam_size)
+        decoder = StreamDecoder(context, self.network, inputs, config.width)
         length = config.max_decode_len or self.data.max_target_len
-        return generate(context, decoder, config, length)._asdict()
+        frame = Frame.after_text(inputs, length)
+        return self.outputs(generate_candidates(context, decoder, config, frame, length))
 
     def decode(self, prediction: Prediction) -> dict[str, Any]:
         if not self.lm.labels:
