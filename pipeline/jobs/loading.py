@@ -14,7 +14,11 @@ from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import read_tensors, stored_step, verify_checkpoint
+from seqsmith.pipeline.config.catalog import DEFAULT_TASK
+from seqsmith.pipeline.config.sections import TASKS
+from seqsmith.pipeline.jobs.inherited_decoding import announce_decoding
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import named_source, resolve_job
@@ -23,6 +27,7 @@ from seqsmith.pipeline.jobs.reward import with_reward
 log = logging.getLogger(__name__)
 
 _DISTILLATION_LOSS_KEYS = ("distill.task_balance", "distill.temperature")
+_LABELLING_CLASSES = ("Classification", "QuestionAnswering", "MultipleChoice")
 
 
 @dataclass(frozen=True)
@@ -108,9 +113,14 @@ def open_model(
     if plan.new and job.config.warm_start.new:
         raise InputError(f"warm_start.new would leave {plan.new[0]} untrained. Leave it out.")
     if plan.new:
+        problem = f"{name} has no {plan.new[0]}, so it is not trained for {job.task_name}."
+        if task is None and not source.task:
+            problem = f"{name} is not trained for any task that Seqsmith can run."
+        raise InputError(f"{problem} {_describe_heads(source, job, plan)}")
+    if task is None and _ignores_its_head(source, job):
         raise InputError(
-            f"{name} has no {plan.new[0]}, so it is not trained for {job.task_name}. "
-            "Fine-tune it first, or name another --task."
+            f"{name} is a {source.architecture}, whose head Seqsmith does not read. Fine-tune it "
+            f"first, or give --task {job.task_name} to use it without that head."
         )
     verify_checkpoint(plan.checkpoint)
     step = stored_step(plan.checkpoint)
@@ -119,4 +129,29 @@ def open_model(
     log.info("Using %s, step %d.", name, step or 0)
     if plan.unused:
         plan.announce(name)
+    announce_decoding(job.settings, source)
     return Model(job, plan, name, step)
+
+
+def _describe_heads(source: Source, job: Job, plan: WarmStart) -> str:
+    """Says which heads a checkpoint has, and how to use it."""
+    tasks = [name for name, kind in TASKS.items() if kind.head_weight in source.shapes]
+    if source.task:
+        tasks = [source.task]
+    if others := [name for name in tasks if name != job.task_name]:
+        return f"Its head is for {others[0]}: give --task {others[0]}, or fine-tune it first."
+    # A pooler lies below every head, and the transformers folders of bare encoders have one.
+    unread = [name for name in plan.unused if not name.startswith("pooler/")]
+    kind = f"It is a {source.architecture}, and" if source.architecture else "It"
+    if not unread:
+        return f"{kind} has no head. Fine-tune it first, or run `seqsmith embed`."
+    return (
+        f"{kind} has a head that is left unread: {', '.join(unread[:4])}. "
+        "Fine-tune it first, or name another --task."
+    )
+
+
+def _ignores_its_head(source: Source, job: Job) -> bool:
+    """Returns whether a model that was saved with a head for labels would run without it."""
+    has_head = (source.architecture or "").endswith(_LABELLING_CLASSES)
+    return has_head and job.task_name in (DEFAULT_TASK, "masked_lm")

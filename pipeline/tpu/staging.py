@@ -120,9 +120,7 @@ class Staging:
         source = open_source(name, self._given.get(_CONFIG_KEYS[key]))
         prefix = source.location
         if source.format == "huggingface":
-            # The files decide the folder's name in the bucket, by which a resumed run knows it.
-            patterns = [*_COMPANIONS, *FOLDER_FILES, "*.safetensors", *extra_files()]
-            return self._stage_files(files.matching_paths(prefix, patterns))
+            return self._stage_folder(prefix, name)
         paths = checkpoint_files(prefix)
         paths += files.matching_paths(os.path.dirname(prefix), [*_COMPANIONS, *extra_files()])
         # Wherever it was found here, on the TPU it lies beside the checkpoint.
@@ -130,6 +128,16 @@ class Staging:
         if vocabulary and files.is_local(vocabulary):
             paths.append(vocabulary)
         return f"{self._stage_files(paths)}/{_name(prefix)}"
+
+    def _stage_folder(self, folder: str, name: str) -> str:
+        """Stages a Hugging Face folder. `name` is the folder, or a file of weights in it."""
+        # The files decide the folder's name in the bucket, by which a resumed run knows it.
+        patterns = [*_COMPANIONS, *FOLDER_FILES, "*.safetensors", *extra_files()]
+        paths = [path for pattern in patterns for path in Path(folder).glob(pattern)]
+        staged = self._bundle.add_inputs(
+            {plain_name(str(path.relative_to(folder))): _require_file(str(path)) for path in paths}
+        )
+        return staged if name == folder else f"{staged}/{_name(name)}"
 
 
 _STAGERS: dict[str, Callable[[Staging, str], str]] = {

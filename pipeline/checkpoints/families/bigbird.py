@@ -42,6 +42,17 @@ _PRE_NORMS = (
 class BigBird(Format):
     name = "bigbird"
     config_files = ("config.json", "*.config")
+    harmless_keys = (
+        # The checkpoint's names and shapes tell these.
+        *("scope", "couple_encoder_decoder", "hidden_size", "intermediate_size", "num_labels"),
+        *("num_hidden_layers", "max_position_embeddings", "type_vocab_size", "vocab_size"),
+        # These are about training, and where it ran.
+        *("attention_probs_dropout_prob", "initializer_range", "trainable_bias", "optimizer*"),
+        *("learning_rate", "weight_decay_rate", "*_steps", "*_batch_size", "do_*", "*_dir"),
+        *("masked_lm_prob", "max_predictions_per_seq", "preprocessed_data", "use_nsp"),
+        *("init_checkpoint", "use_gradient_checkpointing", "iterations_per_loop"),
+        *("*tpu*", "gcp_project", "master"),
+    )
 
     def recognises(self, shapes: Shapes) -> bool:
         return bert.find_scope(shapes, "encoder") is not None
@@ -50,8 +61,10 @@ class BigBird(Format):
         scope = bert.find_scope(store.shapes, "encoder") or ""
         first_layer = f"{scope}encoder/layer_0"
         is_pre_norm = f"{first_layer}/intermediate/LayerNorm/gamma" in store.shapes
+        config.require({"norm_type": "prenorm" if is_pre_norm else "postnorm"})
         defaults = BIGBIRD_PEGASUS if is_pre_norm else BIGBIRD_ROBERTA
         model = defaults | bert.encoder_sizes(store, scope)
+        model["attention_bias"] = f"{first_layer}/attention/self/query/bias" in store.shapes
         # With `couple_encoder_decoder`, the decoder is built from the encoder's variables.
         is_coupled = f"{first_layer}/attention/encdec/query/kernel" in store.shapes
         depth = store.count_layers(rf"^{re.escape(scope)}decoder/layer_(\d+)/")

@@ -1,5 +1,6 @@
 """The list of families, and opening a checkpoint in whichever format it has."""
 
+import dataclasses
 import functools
 import importlib
 import os
@@ -15,7 +16,7 @@ from seqsmith.pipeline.checkpoints import unreadable
 from seqsmith.pipeline.checkpoints.additions import find_additions
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Store, conversion_table, convert
-from seqsmith.pipeline.checkpoints.huggingface import config_keys
+from seqsmith.pipeline.checkpoints.huggingface import config_keys, sentence_transformers
 from seqsmith.pipeline.checkpoints.huggingface import folder as huggingface
 from seqsmith.pipeline.checkpoints.huggingface.weights import open_weights
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST, Manifest, ModelDir
@@ -109,7 +110,11 @@ def _open_folder(folder: str, model_config: str | None, weights: str | None = No
     store = open_weights(folder, weights)
     found = format.read(store, config)
     config.audit([*config_keys.HARMLESS, *format.harmless_keys])
-    return _foreign_source("huggingface", store, found, config_keys.architecture(config))
+    source = _foreign_source("huggingface", store, found, config_keys.architecture(config))
+    if sentence_transformers.embeds_sentences(folder):
+        read = functools.partial(sentence_transformers.embedding_settings, folder, source.settings)
+        return dataclasses.replace(source, task_defaults={"embedding": read})
+    return source
 
 
 def _open_prefix(prefix: str, model_config: str | None) -> Source:
@@ -181,8 +186,9 @@ def _under_own_names(format_name: str, store: Store) -> Source:
 def _head_settings(shapes: Shapes) -> Settings:
     """Returns default settings for the heads that a converted checkpoint has."""
     settings: Settings = {}
-    if "classifier/bias" in shapes:
-        settings["heads.labels"] = tuple(map(str, range(shapes["classifier/bias"][0])))
+    for bias in ("classifier/bias", "multi_label/bias", "tagger/bias"):
+        if bias in shapes:
+            settings["heads.labels"] = tuple(map(str, range(shapes[bias][0])))
     if "regressor/bias" in shapes:
         settings |= {"heads.value_mean": 0.0, "heads.value_scale": 1.0}
     if "next_sentence/bias" in shapes:

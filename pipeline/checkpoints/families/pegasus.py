@@ -12,7 +12,7 @@ from seqsmith.model_fns.networks.positions import frequencies
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.companions import SENTENCEPIECE, Companions, config_values
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
-from seqsmith.pipeline.checkpoints.huggingface import seq2seq, tokenizer_json
+from seqsmith.pipeline.checkpoints.huggingface import generation, seq2seq, tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
 from seqsmith.pipeline.checkpoints.transforms import Tensors
@@ -51,6 +51,17 @@ _CONFIG_KEYS = {
     "scale_embedding": "model.scale_embeddings",
     "dropout": "model.dropout",
 }
+_EQUAL_SIZES = (
+    ("encoder_ffn_dim", "decoder_ffn_dim"),
+    ("encoder_attention_heads", "decoder_attention_heads"),
+    ("decoder_attention_heads", "num_attention_heads"),
+)
+_DROPOUTS = {key: f"model.{key}" for key in ("attention_dropout", "activation_dropout")}
+# transformers accepts these other names for keys, and lets them override the usual ones.
+_ALIASES = {"hidden_size": "model.hidden_size", "num_hidden_layers": "model.num_encoder_layers"}
+# What transformers takes for a key that is absent.
+_DEFAULTS = {"hidden_size": 1024, "filter_size": 4096, "num_heads": 16}
+_DEFAULTS |= {"num_encoder_layers": 12, "num_decoder_layers": 12}
 _RULES = (
     ("^embeddings/weights$", "model.shared.weight"),
     ("^logits/weights$", "lm_head.weight"),
@@ -76,6 +87,12 @@ class Pegasus(Format):
 
     name = "pegasus"
     config_files = ("config.json",)
+    # The parameters of data, pre-training and the optimizer, and those that hold Python objects.
+    harmless_keys = (
+        *("*_pattern", "parser*", "pretrain_*", "max_total_words", "batch_size", "train_steps"),
+        *("optimizer_name", "learning_rate", "use_bfloat16", "eval*", "estimator_*"),
+        *("model", "encoder", *SAMPLING),
+    )
 
     def recognises(self, shapes: Shapes) -> bool:
         matrices = ("embeddings/weights", "encoder/layer_0/ffn/dense/kernel")
@@ -84,6 +101,8 @@ class Pegasus(Format):
         return has_matrices and bool(norm)
 
     def read(self, store: Store, config: Companions) -> Import:
+        # Each of these puts an id of its own before the input.
+        config.forbid("add_task_id", "length_bucket_size")
         vocab_size, hidden_size = _shape(store.shapes, "embeddings/weights")
         sizes = {"vocab_size": vocab_size, "hidden_size": hidden_size}
         sizes["filter_size"] = _shape(store.shapes, "encoder/layer_0/ffn/dense/kernel")[1]
@@ -93,7 +112,7 @@ class Pegasus(Format):
         settings["model.num_heads"] = _LARGE_HEADS if _LARGE.items() <= sizes.items() else None
         settings |= config.settings(PARAMETERS)
         # PEGASUS samples only at beam size 1 and a temperature above 0, and else ignores these.
-        if config.values.get("temperature") and settings.get("decode.beam_size", 1) == 1:
+        if config.get("temperature") and settings.get("decode.beam_size", 1) == 1:
             settings |= config.settings(SAMPLING)
         settings["vocab.newline"] = config.choose("encoder_type", KEEPS_NEWLINES)
         settings["vocab.file"], is_named = config.find_vocabulary("vocab_filename", *SENTENCEPIECE)
@@ -115,16 +134,23 @@ class TransformersPegasus(Format):
 
     name = "PEGASUS"
     model_types = ("pegasus",)
+    # transformers once had one class for BART and PEGASUS, and these keys chose between them.
+    harmless_keys = (
+        *("normalize_before", "normalize_embedding", "add_final_layer_norm", "add_bias_logits"),
+        *("static_position_embeddings", "extra_pos_embeddings", "do_blenderbot_90_layernorm"),
+        *("max_position_embeddings", "is_decoder"),
+    )
     exports = "PEGASUS with a SentencePiece vocabulary"
 
     def read(self, store: Store, config: Companions) -> Import:
-        for size in ("ffn_dim", "attention_heads"):
-            encoder_size = config.values.get(f"encoder_{size}")
-            if isinstance(encoder_size, int):
-                config.require({f"decoder_{size}": encoder_size})
+        # Our encoder and decoder have the same width and number of heads.
+        for one, other in _EQUAL_SIZES:
+            if isinstance(size := config.get(one), int):
+                config.require({other: size})
         if "final_logits_bias" in store.shapes and store.read("final_logits_bias").any():
             raise InputError(f"{store.location} has a bias on its logits, which PEGASUS has not.")
-        model = PEGASUS | {
+        model = PEGASUS | _DEFAULTS
+        model |= {
             "norm_epsilon": _EPSILON,
             "attention_bias": True,
             "scale_embeddings": False,
@@ -136,7 +162,10 @@ class TransformersPegasus(Format):
         settings = parse_settings(
             {"model": model, "vocab": {"layout": "pegasus", "newline": False}}
         )
-        settings |= config.settings(_CONFIG_KEYS)
+        settings |= config.settings(_CONFIG_KEYS | _ALIASES) | generation.read(config)
+        # A rate that equals the main one is left out, so that it follows --dropout.
+        rates = config.settings(_DROPOUTS).items()
+        settings |= {key: rate for key, rate in rates if rate != settings.get("model.dropout")}
         if _POSITIONS.format("decoder") in store.shapes:
             settings |= _position_settings(store, settings["model.scale_embeddings"])
         if path := tokenizer_json.find_sentencepiece(config.folder, PEGASUS_RESERVED):
@@ -151,9 +180,10 @@ class TransformersPegasus(Format):
         fixed = {key: PEGASUS[key] for key in as_original}
         fixed |= {"norm_place": "pre", "gated": False, "attention": "full", "target_space": None}
         fixed |= {"share_embeddings": True, "tie_embeddings": True, "token_types": 0}
+        fixed["logits_bias"] = False
         if model.positions not in _SINUSOIDS:
             fixed["positions"] = "sinusoidal"
-        if model.decoder_start == "bos":
+        if model.decoder_start in ("bos", "eos"):
             fixed["decoder_start"] = "zeros"
         if model.head_width * model.num_heads != model.hidden_size:
             fixed["head_size"] = None
@@ -183,8 +213,8 @@ class TransformersPegasus(Format):
             "model_type": "pegasus",
             "architectures": ["PegasusForConditionalGeneration"],
             "activation_function": activation_names[model.activation],
-            "attention_dropout": model.dropout,
-            "activation_dropout": model.dropout,
+            "attention_dropout": model.attention_dropout_rate,
+            "activation_dropout": model.activation_dropout_rate,
             "max_position_embeddings": length,
             "forced_eos_token_id": None,
         }

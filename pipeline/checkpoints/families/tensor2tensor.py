@@ -40,7 +40,37 @@ _SUPPORTED = {
     "proximity_bias": False,
     "prepend_mode": "none",
     "unidirectional_encoder": False,
+    "causal_decoder_self_attention": True,
+    "input_modalities": "default",
+    "target_modality": "default",
 }
+_UNSUPPORTED = (
+    *("hard_attention_k", "num_area_layers", "attention_variables_3d", "position_features"),
+    *("symbol_modality_skip_top", "bottom", "top", "modality", "memory_type"),
+)
+_LENGTHS = {
+    "max_input_seq_length": "data.max_input_len",
+    "max_target_seq_length": "data.max_target_len",
+}
+_SAMPLING = {"sampling_temp": "decode.temperature", "sampling_keep_top_k": "decode.top_k"}
+_HARMLESS = (
+    # The checkpoint's names and shapes tell these.
+    *("hidden_size", "filter_size", "num_*_layers", "shared_embedding*", "vocab_divisor", "name"),
+    *("attention_*_channels", "symbol_modality_num_shards", "use_target_space_embedding"),
+    # These are read only by other models, or by kinds of layer that are refused.
+    *("kernel_*", "compress_steps", "moe_*", "video_*", "parameter_attention_*", "*area_*"),
+    *("*relative*", "conv_first_kernel", "gumbel_noise_weight", "memory_height"),
+    *("nbr_decoder_problems", "multiproblem_*"),
+    # These are about batches and training.
+    *("*batch*", "*length*", "split_targets_*", "pack_dataset", "eval_*", "*_dir", "*_steps"),
+    *("*optimizer*", "learning_rate*", "initializer*", "*dropout*", "*grad*", "weight_*", "loss"),
+    *("weights_fn", "scheduled_sampling_*", "schedule", "warm_start_from*", "summarize_vars"),
+    *("overload_eval_metric_name", "was_reversed", "was_copy", "sampling_*"),
+    # These choose how a result is computed, and not which.
+    *("use_pad_remover", "use_custom_ops", "factored_logits", "force_full_predict", "mlperf_mode"),
+    *("activation_dtype", "gpu_*", "*tpu*", "daisy_chain_variables", "no_data_parallelism"),
+    *("iterations_per_loop", "std_server_protocol", "mode"),
+)
 _RULES = (
     ("^encoder/target_space", _TARGET_SPACE),
     ("^(encoder|decoder)/", rf"{_BODY}/\1/"),
@@ -57,12 +87,14 @@ _RULES = (
 class Tensor2Tensor(Format):
     name = "tensor2tensor"
     config_files = ("hparams.json", "config.json")
+    harmless_keys = _HARMLESS
 
     def recognises(self, shapes: Shapes) -> bool:
         return _FIRST_FFN in shapes
 
     def read(self, store: Store, config: Companions) -> Import:
         config.require(_SUPPORTED)
+        config.forbid(*_UNSUPPORTED)
         bookkeeping = {name for name in store.shapes if name.startswith(_BOOKKEEPING)}
         matches = (_TABLE.fullmatch(name) for name in store.shapes if name not in bookkeeping)
         tables = {match[2]: _join_shards(store, match[1]) for match in matches if match}
@@ -91,6 +123,11 @@ class Tensor2Tensor(Format):
             {"model": model, "vocab.sentinels": 0, "loss.smoothing_over": "others"}
         )
         settings |= {"model.num_heads": None} | config.settings(_PARAMETERS)
+        # A length of 0 sets no limit.
+        settings |= {key: x for key, x in config.settings(_LENGTHS).items() if x}
+        if config.choose("sampling_method", {"argmax": False, "random": True}):
+            settings |= {"decode.temperature": 1.0} | config.settings(_SAMPLING)
+            settings["decode.top_k"] = max(settings.get("decode.top_k", 0), 0)
         settings["vocab.file"], _ = config.find_vocabulary(None, "vocab.*", "*.subwords")
         exact = {
             "embeddings/weights": inputs,

@@ -2,6 +2,7 @@
 
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.checkpoints.companions import Companions
+from seqsmith.pipeline.checkpoints.huggingface import generation
 
 _RECORDS = (
     *("_*", "architectures", "model_type", "transformers_version", "name_or_path", "*dtype"),
@@ -14,20 +15,13 @@ _MECHANICS = (
     *("gradient_checkpointing", "chunk_size_feed_forward", "attn_implementation", "xla_device"),
     "is_encoder_decoder",
 )
-# Seqsmith has one dropout rate, and its own initialisers.
+# These act only while a model is trained.
 _TRAINING = ("*dropout*", "*layerdrop", "initializer_*", "init_std", "loss_type")
 # A model with a head reads these. The others carry them along.
 _LABELS = ("id2label", "label2id", "num_labels", "problem_type")
-# The generation settings are audited with generation_config.json, which overrides them.
-_GENERATION = (
-    *("*_token_id", "*_token_ids", "max_length", "min_length", "max_new_tokens", "min_new_tokens"),
-    *("num_beams", "num_beam_groups", "num_return_sequences", "early_stopping", "*_penalty"),
-    *("do_sample", "temperature", "top_k", "top_p", "typical_p", "*no_repeat_ngram_size"),
-    *("bad_words_ids", "*suppress_tokens", "remove_invalid_values", "forced_decoder_ids"),
-    "force_bos_token_to_be_generated",
-    # Only transformers' pipelines read these two. Its models do not.
-    *("prefix", "task_specific_params"),
-)
+# generation.py audits its keys. Only transformers' pipelines read the last two, and no model does.
+_GENERATION: tuple[str, ...] = (*generation.CONFIG_KEYS, "*_token_id", "*_token_ids")
+_GENERATION += ("prefix", "task_specific_params")
 HARMLESS = (*_RECORDS, *_MECHANICS, *_TRAINING, *_LABELS, *_GENERATION)
 """Patterns for the keys that no family needs to read."""
 

@@ -13,6 +13,7 @@ from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
+from seqsmith.pipeline.checkpoints.huggingface import generation
 from seqsmith.pipeline.checkpoints.protocol import Export, Import
 from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors, Transform
 from seqsmith.pipeline.config.sections import Config
@@ -109,20 +110,7 @@ def export(
     }
     json_files = {
         "config.json": model_json | dict(special_ids) | common,
-        "generation_config.json": _generation_config(config) | dict(special_ids),
+        generation.FILE: generation.write(config) | dict(special_ids),
         "tokenizer_config.json": tokenizer,
     }
     return Export(tensors, json_files, "spiece.model")
-
-
-def _generation_config(config: Config) -> dict[str, Any]:
-    decode = config.decode
-    values: dict[str, Any] = {"max_new_tokens": decode.max_decode_len or config.data.max_target_len}
-    if decode.min_decode_len:
-        values["min_new_tokens"] = decode.min_decode_len
-    if decode.beam_size > 1:
-        values |= {"num_beams": decode.beam_size, "length_penalty": decode.beam_alpha}
-    if decode.temperature:
-        values |= {"do_sample": True, "temperature": decode.temperature}
-        values |= {"top_k": decode.top_k, "top_p": decode.top_p or 1.0}
-    return values

@@ -11,7 +11,8 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
-from seqsmith.model_fns.decoding.search import MAX_LENGTH
+from seqsmith.model_fns.decoding.config import MAX_LENGTH, DecodeConfig
+from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS, position_tables
 from seqsmith.model_fns.networks.transformer import START_IDS
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
@@ -20,13 +21,11 @@ from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.checkpoints.remapping import match_tokens, remap_rows
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, read_tensors, write_tensors
 from seqsmith.pipeline.cli.arguments import Arguments, Results
+from seqsmith.pipeline.jobs.agreement import require_agreement
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model, open_model
 from seqsmith.pipeline.jobs.resolve import resolve_job
 
-_EMBEDDINGS = ("embeddings/weights", "decoder/embeddings/weights")
-_PER_TOKEN = (*_EMBEDDINGS, "logits/weights", "masked_lm/output_bias")
-_POSITIONS = "embeddings/positions"
 _Weights = Mapping[str, np.ndarray]
 
 
@@ -94,27 +93,13 @@ def average(arguments: Arguments) -> Results:
     models = [_open(arguments, name) for name in names]
     newest = max(models[::-1], key=lambda model: model.step or 0)
     for model in models:
-        _require_same_network(model, newest)
+        require_agreement(model, newest)
     sums: dict[str, np.ndarray] = {}
     for model in models:
         for name, value in model.weights():
             sums[name] = sums.get(name, 0) + value.astype(np.float64)
     means = {name: (sums.pop(name) / len(models)).astype(np.float32) for name in list(sums)}
     yield _write(output, newest.job, newest.step, means) | {"averaged": [m.name for m in models]}
-
-
-def _require_same_network(one: Model, other: Model) -> None:
-    ours, theirs = one.job.manifest(), other.job.manifest()
-    differing = [
-        key
-        for key, value in ours.settings.items()
-        if key.startswith(("model.", "vocab."))
-        and not key.startswith(("model.dropout", "vocab.file"))
-        and theirs.settings.get(key) != value
-    ]
-    if differing or ours.fingerprints != theirs.fingerprints:
-        what = ", ".join(differing) or "their vocabularies"
-        raise InputError(f"{one.name} and {other.name} differ in {what}, so cannot be averaged.")
 
 
 def remap(arguments: Arguments) -> Results:
@@ -130,12 +115,27 @@ def remap(arguments: Arguments) -> Results:
     start = START_IDS[model.job.config.model.decoder_start]
     if model.job.config.model.num_decoder_layers:
         rows[start] = [start]
-    weights |= {name: remap_rows(weights[name], rows) for name in _PER_TOKEN if name in weights}
-    job = _resize(model.job, vocab_size=size).with_sections(vocab=config)
+    weights |= {
+        name: remap_rows(weights[name], rows) for name in PER_TOKEN_WEIGHTS if name in weights
+    }
+    job = _resize(model.job, vocab_size=size)
+    decode = _remap_forced_ids(job.config.decode, old_tokens, new.tokens())
+    job = job.with_sections(vocab=config, decode=decode)
     job = dataclasses.replace(job, vocabulary=new)
     copied = len(set(old_tokens) & set(new.tokens()))
     counts = {"tokens_copied": copied, "tokens_new": new.size - copied}
     yield _write(output, job, model.step, weights) | counts
+
+
+def _remap_forced_ids(decode: DecodeConfig, old: list[str], new: list[str]) -> DecodeConfig:
+    """Returns the settings with each forced token's new id, or none if that token is gone."""
+    new_ids = {token: number for number, token in enumerate(new)}
+    moved = {number: new_ids.get(token) for number, token in enumerate(old)}
+    first, last = (
+        None if number is None else moved.get(number)
+        for number in (decode.forced_first_id, decode.forced_last_id)
+    )
+    return dataclasses.replace(decode, forced_first_id=first, forced_last_id=last)
 
 
 def _new_vocabulary(name: str, old: VocabConfig) -> tuple[VocabConfig, Vocabulary, int]:
@@ -159,5 +159,7 @@ def extend(arguments: Arguments) -> Results:
     length = arguments.count("max_positions", network.max_positions + 1, MAX_LENGTH)
     weights = dict(model.weights())
     # Repeating the table keeps what it has learned about neighbours (Longformer, section 5).
-    weights[_POSITIONS] = weights[_POSITIONS][np.arange(length) % network.max_positions]
+    offset = network.position_offset
+    rows = np.concatenate([np.arange(offset), offset + np.arange(length) % network.max_positions])
+    weights |= {name: weights[name][rows] for name in position_tables(network).values()}
     yield _write(output, _resize(model.job, max_positions=length), model.step, weights)
