@@ -2,11 +2,16 @@
 
 import contextlib
 import fnmatch
+import functools
 import gzip
 import hashlib
 import io
 import json
 import os
+import re
+import shutil
+import sys
+import tempfile
 import time
 import uuid
 import zlib
@@ -17,8 +22,11 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 
+STANDARD_INPUT = "<stdin>"
+"""The path under which standard input is opened, and named in messages."""
 _BLOCK_BYTES = 1 << 20
 _COARSEST_TICK_SECONDS = 2
+_DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
 def is_local(path: str) -> bool:
@@ -49,6 +57,22 @@ def cache_root() -> str:
     return os.environ.get("SEQSMITH_CACHE_DIR") or os.path.join(user_cache, "seqsmith")
 
 
+def stored_path(path: str) -> str:
+    """Returns `path`; or, for standard input, the path of a copy that can be read many times."""
+    return _copy_of(sys.stdin).name if path == STANDARD_INPUT else path
+
+
+@functools.cache
+def _copy_of(stream: Any) -> IO[bytes]:
+    """Copies a text stream's bytes to a temporary file, which is removed when Python exits."""
+    if not hasattr(stream, "buffer"):
+        raise InputError("This process has no standard input to read. Name a file.")
+    copy = tempfile.NamedTemporaryFile(prefix="seqsmith-stdin-")  # noqa: SIM115
+    shutil.copyfileobj(stream.buffer, copy)
+    copy.flush()
+    return copy
+
+
 class _RawFile(io.RawIOBase):
     """Lets Python's own buffering and decoding read a gfile."""
 
@@ -67,14 +91,18 @@ class _RawFile(io.RawIOBase):
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[IO[bytes]]:
     """Opens a file, and decompresses it if its content is gzip, whatever its name."""
-    if not tf.io.gfile.exists(path):
+    stored = stored_path(path)
+    if not tf.io.gfile.exists(stored):
         raise InputError(f"{path} does not exist. Check the path.")
-    if tf.io.gfile.isdir(path):
+    if tf.io.gfile.isdir(stored):
         raise InputError(f"{path} is a folder. Name a file in it.")
-    if is_local(path) and not os.path.isfile(path):
-        raise InputError(f"{path} is a pipe or device, which cannot be read twice. Save it first.")
+    if is_local(path) and not os.path.isfile(stored):
+        raise InputError(
+            f"{path} is a pipe or device, which cannot be read twice. Save it first, or send "
+            "data to standard input and name that as in jsonl:- or lines:-."
+        )
     try:
-        stream: Any = io.BufferedReader(_RawFile(path), _BLOCK_BYTES)
+        stream: Any = io.BufferedReader(_RawFile(stored), _BLOCK_BYTES)
         if stream.peek(3)[:3] == b"\x1f\x8b\x08":
             stream = gzip.GzipFile(fileobj=stream)
         yield stream
@@ -112,7 +140,7 @@ def unpacked_size(path: str) -> int:
     with open_bytes(path) as stream:
         if isinstance(stream, gzip.GzipFile):
             return stream.seek(0, io.SEEK_END)
-    return tf.io.gfile.stat(path).length
+    return tf.io.gfile.stat(stored_path(path)).length
 
 
 def remembered_digest(path: str) -> str:
@@ -123,7 +151,7 @@ def remembered_digest(path: str) -> str:
         return digest(path)
     state = (os.path.realpath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     note = os.path.join(cache_root(), "digests", hashlib.sha256(repr(state).encode()).hexdigest())
-    if not tf.io.gfile.exists(note):
+    if not (tf.io.gfile.exists(note) and _DIGEST.fullmatch(read_bytes(note))):
         tf.io.gfile.makedirs(os.path.dirname(note))
         write_atomically(note, digest(path))
     return read_bytes(note).decode()

@@ -1,21 +1,18 @@
-"""Chooses the reader for a data source, and yields its rows."""
+"""Yields the rows of a data source, and skips the bad ones on request."""
 
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-import tensorflow as tf
-
+from seqsmith.data import sources
 from seqsmith.data.errors import InputError
-from seqsmith.data.files import absolute
-from seqsmith.data.formats import binary_tables, records, tables
-from seqsmith.data.formats.aligned import line_files, read_aligned_lines, refuse_a_table
-from seqsmith.data.formats.fasta import read_fasta
-from seqsmith.data.formats.json_rows import read_json
-from seqsmith.data.row import Row, checked_row, state_of
+from seqsmith.data.formats.conll import UNUSED
+from seqsmith.data.nested import normal_name
+from seqsmith.data.row import Row, checked_row, fresh_copy
 from seqsmith.data.settings import Section, setting
+from seqsmith.data.shards import extension_of
 
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 """A path, optionally after `FORMAT:`, or a sequence of rows in memory."""
@@ -23,9 +20,9 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class _PathWithEncoding(os.PathLike[str]):
+class _PathWithOptions(os.PathLike[str]):
     path: str
-    encoding: str
+    options: sources.Options
 
     def __fspath__(self) -> str:
         return self.path
@@ -50,6 +47,9 @@ class FilesConfig(Section):
 
     skip_bad_rows: bool = setting(False, "Pass over bad rows and count them, rather than stop.")
     encoding: str | None = setting(None, "Encoding of text files, as in cp1251. Default: detected.")
+    column_names: tuple[str, ...] = setting(
+        (), "Names of the columns, in order, of a table without a header or of a CoNLL file."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,71 +60,21 @@ class FilesConfig(Section):
                 f"files.encoding (--encoding) is {self.encoding!r}, but must be a text encoding "
                 "that Python knows, such as utf-8, utf-16-le, cp1251 or shift_jis."
             ) from None
+        used = [normal_name(name) for name in self.column_names if name != UNUSED]
+        if self.column_names and (not any(used) or len(set(used)) < len(used)):
+            raise InputError(
+                f"files.column_names (--column_names) is {','.join(self.column_names)!r}, but "
+                f"must be different names, as in label,text. Write {UNUSED} for an unused column."
+            )
 
     def read(self, data: Data) -> Data:
         """Returns `data`, wrapped so that whatever reads it follows these settings."""
         if isinstance(data, SkipBadRows):
             return data
-        if self.encoding and isinstance(data, str | os.PathLike):
-            data = _PathWithEncoding(os.fspath(data), self.encoding)
+        options = sources.Options(self.encoding, tuple(self.column_names))
+        if options != sources.Options() and isinstance(data, str | os.PathLike):
+            data = _PathWithOptions(os.fspath(data), options)
         return SkipBadRows(data) if self.skip_bad_rows else data
-
-
-class _Format(NamedTuple):
-    read: Callable[..., Iterator[Row | InputError]]
-    extensions: tuple[str, ...] = ()
-    is_text: bool = False  # If so, `read` takes an encoding after the location.
-
-
-_FORMATS = {
-    "jsonl": _Format(read_json, (".jsonl", ".ndjson", ".json"), is_text=True),
-    "csv": _Format(tables.read_csv, (".csv",), is_text=True),
-    "tsv": _Format(tables.read_tsv, (".tsv", ".tab"), is_text=True),
-    "xlsx": _Format(binary_tables.read_xlsx, (".xlsx",)),
-    "parquet": _Format(binary_tables.read_parquet, (".parquet",)),
-    "lines": _Format(read_aligned_lines, (".txt",), is_text=True),
-    "fasta": _Format(read_fasta, (".fasta", ".fa", ".faa", ".fas"), is_text=True),
-    "tfrecord": _Format(records.read_tfrecords, (".tfrecord", ".tfrecords")),
-    "tfds": _Format(records.read_tfds),
-}
-_EXTENSIONS = {extension: kind for kind, x in _FORMATS.items() for extension in x.extensions}
-
-
-def split_format(source: str) -> tuple[str, str]:
-    """Returns (format, location), from a `FORMAT:` prefix or else from the file's extension."""
-    prefix, _, location = source.partition(":")
-    if prefix == "tfds_transformed":
-        return "tfds", records.untransformed(location)
-    if prefix in _FORMATS:
-        return prefix, os.path.expanduser(location)
-    source = os.path.expanduser(source)
-    extension = os.path.splitext(source.lower().removesuffix(".gz"))[1]
-    if len(line_files(source)) == 2 and _EXTENSIONS.get(extension, "lines") == "lines":
-        return "lines", source
-    if extension in _EXTENSIONS:
-        return _EXTENSIONS[extension], source
-    if not tf.io.gfile.exists(source):
-        raise InputError(f"{source} does not exist. Check the path.")
-    raise InputError(
-        f"The name {source} does not tell its format. Write FORMAT:{source}, "
-        f"where FORMAT is one of {', '.join(_FORMATS)}."
-    )
-
-
-def extra_for(source: str) -> str | None:
-    """Returns the package extra that is needed to read a source, if any. Opens no file."""
-    prefix = source.partition(":")[0]
-    kind = prefix if prefix in _FORMATS else _EXTENSIONS.get(os.path.splitext(source.lower())[1])
-    return kind if kind in ("parquet", "xlsx") else None
-
-
-def absolute_source(source: str) -> str:
-    """Returns the source with absolute paths."""
-    kind, location = split_format(source)
-    if kind == "tfds":
-        return source
-    location = ",".join(map(absolute, line_files(location) if kind == "lines" else [location]))
-    return f"{kind}:{location}" if source.startswith(f"{kind}:") else location
 
 
 def source_name(data: Data) -> str:
@@ -137,21 +87,49 @@ def source_name(data: Data) -> str:
     return file or "the rows in memory"
 
 
-def source_encoding(data: Data) -> str | None:
-    """Returns the encoding that the user named for a file, or None if it is to be detected."""
-    return data.encoding if isinstance(data, _PathWithEncoding) else None
+split_format = sources.split_format
+extra_for = sources.extra_for
+absolute_source = sources.absolute_source
+
+
+def source_encoding(data: Data) -> object:
+    return _options_of(data)
+
+
+def _options_of(data: Data) -> sources.Options:
+    return data.options if isinstance(data, _PathWithOptions) else sources.Options()
 
 
 def source_files(data: Data) -> list[str]:
     """Returns the files that determine the rows: none for TFDS, lists and `SkipBadRows`."""
     if not isinstance(data, str | os.PathLike):
         return []
-    kind, location = split_format(os.fspath(data))
-    if kind == "tfrecord":
-        return records.match_files(location)
-    if kind == "lines":
-        return line_files(location)
-    return [] if kind == "tfds" else [location]
+    source = os.fspath(data)
+    return [*itertools.chain(*sources.file_groups(source)), *sources.side_files(source)]
+
+
+def reading_key(data: Data) -> list[object]:
+    """Returns all that decides a path's rows besides the content of its `source_files`."""
+    source = source_name(data)
+    extensions = [list(map(extension_of, group)) for group in sources.file_groups(source)]
+    return [sources.split_format(source)[0], *_options_of(data), extensions]
+
+
+def require_readable(data: Data, rows: int | None = None) -> None:
+    """Raises the first fault in a file, or in its first `rows`, that would stop any task.
+
+    It lets a command refuse a file before it spends time on opening a model.
+    """
+    source = data.data if isinstance(data, SkipBadRows) else data
+    if not isinstance(source, str | os.PathLike):
+        return
+    count = 0
+    for row in itertools.islice(_read(source), rows):
+        count += 1
+        if not isinstance(data, SkipBadRows):
+            checked_row(row)
+    if not count:
+        raise InputError(f"There are no rows in {source_name(data)}.")
 
 
 def read_rows(data: Data) -> Iterator[Row]:
@@ -180,19 +158,13 @@ def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
 
 def _read(data: Source) -> Iterator[Row | InputError]:
     if isinstance(data, str | os.PathLike):
-        source, encoding = os.fspath(data), source_encoding(data)
-        kind, location = split_format(source)
-        if kind == "lines" and not source.startswith("lines:") and len(line_files(location)) == 1:
-            refuse_a_table(location, encoding)
-        read, _, is_text = _FORMATS[kind]
-        yield from read(location, encoding) if is_text else read(location)
+        yield from sources.read_source(os.fspath(data), _options_of(data))
         return
     if not isinstance(data, Sequence):
         raise InputError(f"Data must be a path or a list of dicts, not {type(data).__name__}.")
     for number, values in enumerate(data, 1):
         if isinstance(values, Row):
-            state = state_of(values)
-            yield Row(values, values.place, named=state.has_header, numerals=state.numerals)
+            yield fresh_copy(values)
         elif isinstance(values, Mapping):
             yield Row(values, f"row {number}")
         elif isinstance(values, InputError):

@@ -1,10 +1,8 @@
 """Holds one row of a data file, with the place that it came from."""
 
-import functools
 import itertools
 import math
 import numbers
-import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -13,6 +11,7 @@ from typing import Any
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.numerals import Numerals
 from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS
+from seqsmith.data.nested import ABSENT, find, is_conversation, paths_in
 
 LINE_COLUMNS = ("inputs", "targets")
 
@@ -32,18 +31,25 @@ class RowState:
     Attributes:
         has_header: False for a row of plain text files, whose columns have no names.
         numerals: Reads the numbers of the row's file.
+        classes: The names that the file gives the classes of a column, by its dotted path.
+        advice: What else the user can do if a column is missing.
         copy: Which of the row's training examples is being encoded, counted from 0.
         counts: The (part, whole) pairs that `Row.count` has recorded, by label.
     """
 
     has_header: bool
     numerals: Numerals | None
+    classes: Mapping[str, tuple[str, ...]]
+    advice: str
     copy: int = 0
     counts: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class Row(Mapping[str, Any]):
-    """A mapping from column name to value. Lookups ignore a header's case and spaces."""
+    """A mapping from column name to value. Lookups ignore a header's case and spaces.
+
+    A dotted path, such as `translation.en` or `messages.-1.content`, reaches a nested value.
+    """
 
     def __init__(
         self,
@@ -52,9 +58,11 @@ class Row(Mapping[str, Any]):
         *,
         named: bool = True,
         numerals: Numerals | None = None,
+        classes: Mapping[str, tuple[str, ...]] | None = None,
+        advice: str = "",
     ) -> None:
         self._values = values
-        self._state = RowState(named, numerals)
+        self._state = RowState(named, numerals, classes or {}, advice)
         self.place = place
 
     def __iter__(self) -> Iterator[str]:
@@ -64,19 +72,13 @@ class Row(Mapping[str, Any]):
         return len(self._values)
 
     def __contains__(self, column: object) -> bool:
-        return isinstance(column, str) and self._find(column) is not None
+        return isinstance(column, str) and find(self._values, column) is not ABSENT
 
     def __getitem__(self, column: str) -> Any:
-        key = self._find(column)
-        if key is None:
+        value = find(self._values, column)
+        if value is ABSENT:
             raise MissingColumn(column, self)
-        return self._values[key]
-
-    def _find(self, column: str) -> str | None:
-        if column in self._values:
-            return column
-        matches = [key for key in self._values if _normal_name(key) == _normal_name(column)]
-        return matches[0] if len(matches) == 1 else None
+        return value
 
     def texts(self, column: str) -> list[str]:
         """Returns a column's value, or each item of a list, as a string. Numbers count as text."""
@@ -106,6 +108,10 @@ class Row(Mapping[str, Any]):
         return number
 
     def _as_text(self, item: Any, column: str) -> str:
+        if isinstance(item, Mapping) and item:
+            inner = next(paths_in(self[column], column))
+            fix = _advice_on_turns(self) or f"Name a value in it, such as {inner!r:.60}."
+            raise self.error(f"column {column!r} holds nested values, not text. {fix}")
         found = None
         if item is None or (isinstance(item, numbers.Real) and item != item):
             found = "null or NaN"
@@ -140,6 +146,28 @@ def state_of(row: Row) -> RowState:
     return row._state
 
 
+def fresh_copy(row: Row) -> Row:
+    """Returns the row as its reader made it, without what encoding has recorded on it."""
+    state = state_of(row)
+    return Row(
+        row._values,
+        row.place,
+        named=state.has_header,
+        numerals=state.numerals,
+        classes=state.classes,
+        advice=state.advice,
+    )
+
+
+def class_names(row: Row, column: str) -> tuple[str, ...]:
+    """Returns the names that the row's file gives the classes in a column, or () if it has none.
+
+    Such a column holds an index into the names, or a list of them. There, -1 means no label.
+    """
+    names = find(state_of(row).classes, column)
+    return names if isinstance(names, tuple) else ()
+
+
 def column_in(row: Row, name: str, position: int) -> str:
     """Returns `name`; or, if the row has no header, the name of its column at `position`."""
     return name if state_of(row).has_header else LINE_COLUMNS[position]
@@ -152,9 +180,17 @@ def checked_row(row: Row | InputError) -> Row:
     return row
 
 
-@functools.lru_cache(1000)
-def _normal_name(name: object) -> str:
-    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+def _advice_on_turns(row: Row) -> str:
+    """Returns how to read the row's conversation, or "" if it holds none."""
+    column = next((name for name, value in row.items() if is_conversation(value)), None)
+    if column is None:
+        return ""
+    text = "content" if "content" in row[column][0] else "value"
+    return (
+        f"{column!r} is a conversation. Name its turns by position, as in --inputs_column "
+        f"{column}.-2.{text} --targets_column {column}.-1.{text} for the last two. To use more "
+        "turns, flatten each conversation into rows with the texts 'inputs' and 'targets'."
+    )
 
 
 class MissingColumn(InputError, KeyError):
@@ -164,9 +200,10 @@ class MissingColumn(InputError, KeyError):
 
     def __init__(self, column: str, row: Row) -> None:
         if state_of(row).has_header:
-            found = ", ".join(f"{name!r:.60}" for name in itertools.islice(row, 50))
-            flags = "--inputs_column or --targets_column"
-            fix = f"It has {found}. Rename one, or name it with {flags}."
+            paths = (x for name, value in row.items() for x in paths_in(value, str(name)))
+            found = ", ".join(f"{path!r:.60}" for path in itertools.islice(paths, 50))
+            usual = "Rename one, or name it with --inputs_column or --targets_column."
+            fix = f"It has {found}. {_advice_on_turns(row) or usual} {state_of(row).advice}".strip()
         else:
             fix = "Give two line-aligned files, as INPUTS,TARGETS."
         super().__init__(f"{row.place}: no column {column!r}. {fix}")

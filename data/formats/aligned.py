@@ -1,7 +1,7 @@
 """Reads plain text with one example on each line: one file, or two line-aligned files."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
@@ -27,13 +27,14 @@ def refuse_a_table(path: str, encoding: str | None) -> None:
     if len(tabs) > 1 and tabs[0] and 2 * tabs.count(tabs[0]) > len(tabs):
         raise InputError(
             f"{path} has columns, between tabs. Write tsv:{path} to read it as a table with a "
-            f"header, or lines:{path} to take each line whole."
+            f"header, conll:{path} for words and their tags, or lines:{path} to take each line "
+            "whole."
         )
 
 
-def read_aligned_lines(location: str, encoding: str | None) -> Iterator[Row]:
+def read_aligned_lines(paths: Sequence[str], encoding: str | None) -> Iterator[Row]:
     """Yields a row for each line. Blank lines count, except at the end, to keep the numbering."""
-    paths = line_files(location)
+    location = ",".join(paths)
     files = [read_lines(path, encoding) for path in paths]
     lengths = [0] * len(paths)
     waiting = []

@@ -1,4 +1,4 @@
-"""Reads JSON Lines, a JSON array of objects, or indented objects one after another."""
+"""Reads JSON Lines, a JSON document that holds rows, or indented objects one after another."""
 
 import itertools
 import json
@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.formats import json_layouts
 from seqsmith.data.formats.text_lines import read_lines
 from seqsmith.data.row import Row
+from seqsmith.data.shards import extension_of
 
 MAX_DOCUMENT_CHARACTERS = 256_000_000
 MAX_NESTING = 100
@@ -45,36 +47,39 @@ _DECODER = json.JSONDecoder(
 
 
 def read_json(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+    """Yields the rows. The only object of a `.json` file may be a row, or hold the rows."""
     rows = _read_objects(path, encoding)
     first = list(itertools.islice(rows, 2))
-    is_lone = len(first) == 1 and path.lower().endswith((".json", ".json.gz"))
-    if is_lone and isinstance(first[0], Row):
-        sizes = {len(x) if isinstance(x, list | dict) else 0 for x in first[0].values()}
-        if len(sizes) == 1 and sizes.pop() > 1:
-            raise InputError(
-                f"{path} is one object that holds whole columns or tables. Save its rows as an "
-                'array, as pandas does with orient="records". If it is one row, name it .jsonl.'
-            )
+    if len(first) == 1 and isinstance(lone := first[0], Row) and extension_of(path) == ".json":
+        if found := json_layouts.key_of_rows(dict(lone), path):
+            key, items = found
+            yield from (_row(x, f"{path}, item {n} of {key!r:.60}") for n, x in enumerate(items, 1))
+            return
+        json_layouts.refuse_whole_columns(dict(lone), path)
     yield from itertools.chain(first, rows)
 
 
 def _read_objects(path: str, encoding: str | None) -> Iterator[Row | InputError]:
-    lines = enumerate(read_lines(path, encoding), 1)
+    lines = enumerate(read_lines(path, encoding, first_limit=MAX_DOCUMENT_CHARACTERS), 1)
     for first, line in lines:
-        if line.lstrip().startswith("[") or line.strip() == "{":
+        start = line.strip()
+        # In JSON Lines, an unfinished first line is one bad row, which may be skipped.
+        goes_on = start.endswith(("[", "{", ",")) and extension_of(path) != ".jsonl"
+        if start.startswith("[") or start == "{" or goes_on:
             rest = itertools.chain(["\n" * (first - 1), line], (text for _, text in lines))
             yield from _read_document(path, rest)
-        elif line.strip():
+        elif start:
             for number, text in itertools.chain([(first, line)], lines):
                 if text.strip():
-                    yield _read_line(text, f"{path}, line {number}")
+                    yield from _read_line(text, path, f"{path}, line {number}")
 
 
-def _read_line(line: str, place: str) -> Row | InputError:
+def _read_line(line: str, path: str, place: str) -> Iterable[Row | InputError]:
     try:
-        return _row(_DECODER.decode(line), place)
+        value = _DECODER.decode(line)
     except (ValueError, RecursionError) as error:
-        return InputError(f"{place}: not JSON ({_reason(error)}). {_ONE_PER_LINE}")
+        return [InputError(f"{place}: not JSON ({_reason(error)}). {_ONE_PER_LINE}")]
+    return _rows(value, path, place)
 
 
 def _read_document(path: str, lines: Iterable[str]) -> Iterator[Row | InputError]:
@@ -96,7 +101,13 @@ def _read_document(path: str, lines: Iterable[str]) -> Iterator[Row | InputError
             at = getattr(error, "lineno", None) or text.count("\n", 0, start.start()) + 1
             raise InputError(f"{path}, line {at}: not JSON ({_reason(error)}). Mend it.") from None
         for item in value if isinstance(value, list) else [value]:
-            yield _row(item, f"{path}, item {next(numbers)}")
+            yield from _rows(item, path, f"{path}, item {next(numbers)}")
+
+
+def _rows(value: Any, path: str, place: str) -> Iterable[Row | InputError]:
+    if json_layouts.is_squad(value):
+        return json_layouts.squad_rows(value, path)
+    return [_row(value, place)]
 
 
 def _row(value: Any, place: str) -> Row | InputError:

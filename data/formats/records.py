@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from seqsmith.data.errors import InputError
-from seqsmith.data.files import unpacked_size
+from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.files import stored_path, unpacked_size
 from seqsmith.data.row import LINE_COLUMNS, Integers, Row
 
 _TFDS_NAME = re.compile(
@@ -25,18 +25,6 @@ _FRAME_BYTES = 16
 _NO_SPLIT = re.compile(r"(shard|take)_\d+")
 
 
-def match_files(pattern: str) -> list[str]:
-    if tf.io.gfile.exists(pattern):
-        return [pattern]
-    try:
-        paths = sorted(tf.io.gfile.glob(pattern))
-    except tf.errors.NotFoundError:
-        paths = []
-    if not paths:
-        raise InputError(f"No file matches {pattern}. Check the path.")
-    return paths
-
-
 def serialized_records(path: str) -> Iterator[bytes]:
     """Yields each record of a TFRecord file, gzipped or not, in graph or eager mode."""
     with tf.io.gfile.GFile(path, "rb") as file:
@@ -44,29 +32,30 @@ def serialized_records(path: str) -> Iterator[bytes]:
     return tf.compat.v1.io.tf_record_iterator(path, tf.io.TFRecordOptions(compression))
 
 
-def read_tfrecords(pattern: str) -> Iterator[Row]:
+def read_tfrecords(path: str) -> Iterator[Row]:
     """Reads `tf.train.Example` records. A feature with one value gives that value, not a list."""
-    for path in match_files(pattern):
-        number, size = 1, 0
-        try:
-            for record in serialized_records(path):
-                size += len(record) + _FRAME_BYTES
-                values = {}
-                for name, feature in tf.train.Example.FromString(record).features.feature.items():
-                    kind = feature.WhichOneof("kind")
-                    items = list(getattr(feature, kind).value) if kind else []
-                    items = Integers(items) if kind == "int64_list" else items
-                    values[name] = items[0] if len(items) == 1 else items
-                yield Row(values, f"{path}, record {number}")
-                number += 1
-            # TensorFlow mistakes a cut in a record's header or in a gzip stream for the end.
-            if size != unpacked_size(path):
-                raise DecodeError
-        except (tf.errors.OpError, DecodeError):
-            raise InputError(
-                f"{path}, record {number}: not a whole tf.train.Example. "
-                "The file is cut short, damaged or not a TFRecord."
-            ) from None
+    if not tf.io.gfile.exists(stored_path(path)):
+        raise InputError(f"No file matches {path}. Check the path.")
+    number, size = 1, 0
+    try:
+        for record in serialized_records(stored_path(path)):
+            size += len(record) + _FRAME_BYTES
+            values = {}
+            for name, feature in tf.train.Example.FromString(record).features.feature.items():
+                kind = feature.WhichOneof("kind")
+                items = list(getattr(feature, kind).value) if kind else []
+                items = Integers(items) if kind == "int64_list" else items
+                values[name] = items[0] if len(items) == 1 else items
+            yield Row(values, f"{path}, record {number}")
+            number += 1
+        # TensorFlow mistakes a cut in a record's header or in a gzip stream for the end.
+        if size != unpacked_size(path):
+            raise DecodeError
+    except (tf.errors.OpError, DecodeError):
+        raise InputError(
+            f"{path}, record {number}: not a whole tf.train.Example. "
+            "The file is cut short, damaged or not a TFRecord."
+        ) from None
 
 
 def _parse_name(name_and_split: str) -> re.Match[str]:
@@ -82,6 +71,9 @@ def untransformed(name_and_split: str) -> str:
     name, split = parts["name"], parts["split"]
     rest = name_and_split[parts.end("split") :]
     if name == "common_crawl":
+        if split in ("validation", "test"):
+            warn_once("PEGASUS gives common_crawl's validation and test splits the same rows.")
+            split = "validation[50%:]"
         return f"c4/en-{split}{rest}"
     if (splits := _RESPLITS.get(name.partition("/")[0])) is None:
         raise InputError(
@@ -110,10 +102,31 @@ def read_tfds(name_and_split: str) -> Iterator[Row]:
         dataset = dataset.shard(max(int(parts["shards"]), 1), 0)
     if parts["take"]:
         dataset = dataset.take(int(parts["take"]))
+    classes = dict(_class_names(builder.info.features, ""))
+    classes |= {alias: classes[name] for alias, name in aliases.items() if name in classes}
     for number, example in enumerate(dataset.as_numpy_iterator(), 1):
         values = dict(_flatten(example))
+        values |= {k: x.tolist() for k in classes if isinstance(x := values.get(k), np.ndarray)}
         named = {alias: values[name] for alias, name in aliases.items() if name in values}
-        yield Row(named | values, f"tfds:{name_and_split}, example {number}")
+        yield Row(named | values, f"tfds:{name_and_split}, example {number}", classes=classes)
+
+
+def _class_names(
+    feature: Any, path: str, *, listed: bool = False
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yields the path and the names of each ClassLabel.
+
+    A single label's classes are named by their numbers, which is how saved models know them.
+    """
+    from tensorflow_datasets import features
+
+    if isinstance(feature, features.Sequence):
+        yield from _class_names(feature.feature, path, listed=True)
+    elif isinstance(feature, features.FeaturesDict):
+        for name, inner in feature.items():
+            yield from _class_names(inner, f"{path}/{name}" if path else name, listed=listed)
+    elif isinstance(feature, features.ClassLabel) and feature.num_classes:
+        yield path, tuple(map(str, feature.names if listed else range(feature.num_classes)))
 
 
 def prepared_builder(name_and_split: str) -> Any:

@@ -25,23 +25,32 @@ class _Table:
     encoding: str
     delimiter: str = "\t"
     quoted: bool = False
+    names: Sequence[str] = ()
 
     def rows(self) -> Iterator[Row | InputError]:
         fix = f'Put a field that holds {self.delimiter!r} or a line break in "quotes".'
         place = f"{self.path}, line"
-        return rows_of(self.records(), place, fix=fix, commas_expected=self.delimiter == ";")
+        commas = self.delimiter == ";"
+        return rows_of(
+            self._all_records(), place, fix=fix, names=self.names, commas_expected=commas
+        )
 
     def records(self) -> Iterator[Record]:
         """Yields the records that are not blank."""
+        return (x for x in self._all_records() if any(field.strip() for field in x[1]))
+
+    def _all_records(self) -> Iterator[Record]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
         raw_lines = read_lines(self.path, self.encoding)
         lines = (line.removesuffix("\n").removesuffix("\r") + "\n" for line in raw_lines)
         first, *more = list(itertools.islice(lines, SAMPLED)) or ["\n"]
         # A space after the delimiter is padding in a file typed by hand, and text in any other.
         padded_quote = re.compile(re.escape(self.delimiter) + ' +"(?!")')
-        is_padded = f"{self.delimiter} " in first or any(map(padded_quote.search, more))
+        between_fields = _QUOTED_FIELD.sub('""', first)
+        is_padded = f"{self.delimiter} " in between_fields or any(map(padded_quote.search, more))
+        has_hint = _EXCELS_HINT.fullmatch(first)
         reader = csv.reader(
-            itertools.chain(["\n" if _EXCELS_HINT.fullmatch(first) else first], more, lines),
+            itertools.chain(["\n" if has_hint else first], more, lines),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=is_padded and self.delimiter != "\t",
@@ -50,7 +59,7 @@ class _Table:
         line = 1
         try:
             for fields in reader:
-                if any(field.strip() for field in fields):
+                if line > 1 or not has_hint:
                     yield line, fields
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -67,22 +76,29 @@ class _Table:
                 sample.append(record)
         return sample
 
+    def titles(self) -> int:
+        """Counts the records above the header, or above the first row if there is no header."""
+        return 0 if self.names else count_titles(self.sample())
 
-def read_csv(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+
+def read_csv(path: str, encoding: str | None, names: Sequence[str]) -> Iterator[Row | InputError]:
     """Reads a table whose delimiter is a comma, semicolon, tab or bar, as its first rows show."""
     encoding = encoding or detect_encoding(path)
     hint = _EXCELS_HINT.fullmatch(next(read_lines(path, encoding), ""))
     delimiters = hint[1] if hint else ",;\t|"
-    table = max((_Table(path, encoding, x, quoted=x != "\t") for x in delimiters), key=_fit)
+    table = max(
+        (_Table(path, encoding, x, quoted=x != "\t", names=names) for x in delimiters), key=_fit
+    )
     return replace(table, quoted=table.quoted or _uses_quoting(table)).rows()
 
 
-def read_tsv(path: str, encoding: str | None) -> Iterator[Row | InputError]:
+def read_tsv(path: str, encoding: str | None, names: Sequence[str]) -> Iterator[Row | InputError]:
     """Reads a tab-separated table, quoted or not. A file without tabs may be a misnamed CSV."""
-    table = _Table(path, encoding or detect_encoding(path))
+    table = _Table(path, encoding or detect_encoding(path), names=names)
     sample = [fields for _, fields in table.sample()]
-    if max(map(len, sample), default=0) == 1 and re.search("[,;|]", sample[0][0]):
-        return read_csv(path, table.encoding)
+    lacks_tabs = max(map(len, sample), default=0) == 1 and len(names) != 1
+    if lacks_tabs and re.search("[,;|]", sample[0][0]):
+        return read_csv(path, table.encoding, names)
     return replace(table, quoted=_uses_quoting(table)).rows()
 
 
@@ -94,9 +110,12 @@ def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row | I
 
 def _fit(table: _Table) -> tuple[int, int]:
     """Scores a delimiter by how many first records are as wide as the header, then by its width."""
-    sample = table.sample()
-    widths = [len(fields) for _, fields in sample[count_titles(sample) :]]
-    return (widths.count(widths[0]), widths[0]) if widths and widths[0] > 1 else (0, 0)
+    widths = [len(fields) for _, fields in table.sample()[table.titles() :]]
+    width = len(table.names) or next(iter(widths), 0)
+    if table.names and width not in widths:
+        # The nearest miss gives the message with the file's true number of columns.
+        return 0, (min(widths, default=1) > 1) * (width > 1)
+    return (widths.count(width), width) if width > 1 else (0, 0)
 
 
 @dataclass
@@ -134,11 +153,13 @@ def _uses_quoting(table: _Table) -> bool:
     quotes = _QuoteEvidence()
     width = first_enclosed_line = 0
     is_ragged = False
-    for line, fields in itertools.islice(table.records(), count_titles(table.sample()), None):
-        if not width and all(map(_QUOTED_FIELD.fullmatch, fields)):
+    for line, fields in itertools.islice(table.records(), table.titles(), None):
+        if not width and len(table.names) != 1 and all(map(_QUOTED_FIELD.fullmatch, fields)):
             return True  # The whole header is quoted.
         width = width or len(fields)
         is_ragged |= len(fields) != width
+        # A writer quotes the empty cell of a single column, which would else be a blank line.
+        quotes.needed_quoting |= width == 1 and fields == ['""']
         if quotes.is_open:
             first_enclosed_line = first_enclosed_line or line
             # Two odd quotes may well enclose whole rows, but hardly one that starts with a tab.

@@ -50,8 +50,11 @@ def detect_encoding(path: str) -> str:
     return match.encoding
 
 
-def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
-    """Yields each line with its ending. The encoding is detected unless it is given."""
+def read_lines(path: str, encoding: str | None = None, *, first_limit: int = 0) -> Iterator[str]:
+    """Yields each line with its ending. The encoding is detected unless it is given.
+
+    `first_limit` lets the first line be longer than a row, since it may be a whole document.
+    """
     encoding = encoding or detect_encoding(path)
     with open_bytes(path) as stream:
         head = stream.peek(4096)  # type: ignore[attr-defined]
@@ -59,17 +62,17 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
             raise InputError(
                 f"{path} is not text, but looks like .{kind}. Rename it, or save it as CSV."
             )
-        number = 1
+        number, limit = 1, max(first_limit, MAX_ROW_CHARACTERS)
         try:
             # A stray carriage return in a line must not put two aligned files out of step.
             start = head.decode(encoding, "ignore")
             ending = "\r" if start.count("\r") > 2 * start.count("\n") else "\n"
             text = io.TextIOWrapper(stream, encoding, errors="seqsmith.mark", newline=ending)
-            while line := text.readline(MAX_ROW_CHARACTERS + 1):
-                if len(line) > MAX_ROW_CHARACTERS:
+            while line := text.readline(limit + 1):
+                if len(line) > limit:
                     raise InputError(
                         f"{path}, line {number}: longer than the limit of "
-                        f"{MAX_ROW_CHARACTERS:,} characters. Put one example on each line."
+                        f"{limit:,} characters. Put one example on each line."
                     )
                 if _BAD_BYTES in line:
                     raise UnicodeError
@@ -80,7 +83,7 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
                     )
                 # Concatenated files have a byte-order mark at the start of each part.
                 yield line.lstrip("\ufeff")
-                number += 1
+                number, limit = number + 1, MAX_ROW_CHARACTERS
         except UnicodeError:
             name = codecs.lookup(encoding).name.upper()
             raise InputError(f"{path}, line {number}: not {name} text. {_FIX}") from None

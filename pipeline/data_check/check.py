@@ -10,8 +10,9 @@ import numpy as np
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
-from seqsmith.data.readers import Data, FilesConfig, read_rows, source_name, split_format
+from seqsmith.data.readers import Data, FilesConfig, read_rows, source_name
 from seqsmith.data.row import MissingColumn, Row
+from seqsmith.data.sources import split_format
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
 from seqsmith.model_fns.decoding.search import MAX_LENGTH
 from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX

@@ -1,65 +1,26 @@
-"""Reads Parquet files and Excel workbooks, with optional libraries."""
+"""Reads Excel workbooks."""
 
-import contextlib
 import datetime
-import importlib
 import warnings
 import zipfile
-from collections.abc import Iterator
-from typing import IO, Any
-
-import tensorflow as tf
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from seqsmith.data.errors import InputError, warn_once
-from seqsmith.data.files import is_local, open_bytes
+from seqsmith.data.formats.binary import import_extra, open_seekable
 from seqsmith.data.formats.headers import Record, rows_of
 from seqsmith.data.row import FailedFormula, Row
 
-_ROWS_AT_ONCE = 256
 
-
-def _import_extra(module: str, extra: str, path: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"To read {path}, install Seqsmith's extra: in its folder, pip install '.[{extra}]'"
-        ) from None
-
-
-@contextlib.contextmanager
-def _open_seekable(path: str, kind: str) -> Iterator[IO[bytes]]:
-    """Opens a file, and reports any exception as damage: the libraries raise many kinds."""
-    with open_bytes(path):  # It gives a clear error if the path is not a file.
-        pass
-    try:
-        with open(path, "rb") if is_local(path) else tf.io.gfile.GFile(path, "rb") as file:
-            yield file
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{path} is cut short, damaged or not {kind} ({error!s:.100}). Save it again."
-        ) from None
-
-
-def read_parquet(path: str) -> Iterator[Row]:
-    parquet = _import_extra("pyarrow.parquet", "parquet", path)
-    with _open_seekable(path, "a Parquet file") as file:
-        table = parquet.ParquetFile(file, page_checksum_verification=True)
-        rows = (row for batch in table.iter_batches(_ROWS_AT_ONCE) for row in batch.to_pylist())
-        for number, values in enumerate(rows, 1):
-            yield Row(values, f"{path}, row {number}")
-
-
-def read_xlsx(path: str) -> Iterator[Row | InputError]:
+def read_xlsx(path: str, names: Sequence[str]) -> Iterator[Row | InputError]:
     """Reads the first visible sheet that holds a table."""
-    return rows_of(_sheet_records(path), f"{path}, row", fix="Name that column, or empty it.")
+    records = _sheet_records(path, len(names))
+    return rows_of(records, f"{path}, row", fix="Name that column, or empty it.", names=names)
 
 
-def _sheet_records(path: str) -> Iterator[Record]:
-    openpyxl = _import_extra("openpyxl", "xlsx", path)
-    with _open_seekable(path, "an xlsx workbook") as file:
+def _sheet_records(path: str, width: int) -> Iterator[Record]:
+    openpyxl = import_extra("openpyxl", "xlsx", path)
+    with open_seekable(path, "an xlsx workbook") as file:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             # Only a full load lists merged cells, and one load gives results or formulas, not both.
@@ -76,17 +37,22 @@ def _sheet_records(path: str) -> Iterator[Record]:
         books = (archive.read(x) for x in archive.namelist() if x.endswith("workbook.xml"))
         no_results = (None, 0) if any(b'fullCalcOnLoad="1"' in x for x in books) else (None,)
         for name in filled[:1]:
-            yield from _cells(results[name], formulas[name], no_results, path)
+            yield from _cells(results[name], formulas[name], no_results, path, width)
 
 
-def _cells(results: Any, formulas: Any, no_results: tuple[Any, ...], path: str) -> Iterator[Record]:
-    """Yields the records of one sheet, loaded once with its results and once with its formulas."""
+def _cells(
+    results: Any, formulas: Any, no_results: tuple[Any, ...], path: str, width: int
+) -> Iterator[Record]:
+    """Yields the records of one sheet, loaded once with its results and once with its formulas.
+
+    Each record has at least `width` cells, unless all are empty.
+    """
     formulas.reset_dimensions()  # Some writers state a size that would cut rows off.
     merged: dict[int, list[int]] = {}
     for area in results.merged_cells.ranges:
         for row in range(area.min_row + 1, area.max_row + 1):
             merged.setdefault(row, []).append(area.min_col - 1)
-    width, above = 0, [""]
+    above = [""]
     for number, written in enumerate(formulas.rows, 1):
         found = [results.cell(number, column + 1) for column in range(len(written))]
         for result, formula in zip(found, written, strict=True):
@@ -104,7 +70,9 @@ def _cells(results: Any, formulas: Any, no_results: tuple[Any, ...], path: str) 
             for column in merged.get(number, ()):
                 cells[column : column + 1] = above[column : column + 1]
             above = cells
-        yield number, cells
+            yield number, cells
+        elif number not in merged:
+            yield number, []
 
 
 def _cell_text(cell: Any) -> str:
