@@ -16,7 +16,7 @@ def _digest(content):
 
 
 class Hub:
-    """One repository. `revisions` holds each branch's files, and `downloads` those that went out."""
+    """One repository. `revisions` has each branch's files, and `downloads` those that it sent."""
 
     def __init__(self):
         self.revisions = {}

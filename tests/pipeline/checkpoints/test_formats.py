@@ -92,6 +92,18 @@ def test_a_network_that_would_be_computed_wrongly_is_refused(t2t, tmp_path):
         pipeline.load_task(t2t, settings={"warm_start.model_config": tmp_path / "hparams.json"})
 
 
+def test_the_hparams_that_change_the_outputs_are_honoured_or_refused(t2t, tmp_path, caplog):
+    real, path = json.loads((t2t / "hparams.json").read_text()), tmp_path / "hparams.json"
+    path.write_text(json.dumps(real | {"sampling_method": "random", "max_input_seq_length": 9}))
+    task = pipeline.load_task(t2t, settings={"warm_start.model_config": path})[0]
+    assert (task.data.max_input_len, task.decoding.temperature) == (9, 1.0)
+    assert "ignored" not in caplog.text
+    for key, value in (("hard_attention_k", 2), ("causal_decoder_self_attention", False)):
+        path.write_text(json.dumps(real | {key: value}))
+        with pytest.raises(InputError, match=f"{key} is {value}"):
+            pipeline.load_task(t2t, settings={"warm_start.model_config": path})
+
+
 def test_stripping_keeps_a_foreign_format(t2t, tmp_path, caplog):
     (stripped,) = results("checkpoint", "strip", "--checkpoint", t2t, "--output", tmp_path)
     assert stripped["dropped"] > stripped["kept"]

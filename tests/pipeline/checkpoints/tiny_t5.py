@@ -27,7 +27,7 @@ CASES = {
 
 
 def tensors(gated=False, tables=()):
-    shapes = {name: (128, 12) for name in ("shared", *tables)}
+    shapes = dict.fromkeys(("shared", *tables), (128, 12))
     for stack, kinds in (("encoder", ["Self"]), ("decoder", ["Self", "EncDec"])):
         block = f"{stack}.block.0.layer"
         for number, kind in enumerate(kinds):
