@@ -1,7 +1,6 @@
 """Classification and regression: a class, a number or both for each text or pair."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,26 +19,27 @@ from seqsmith.model_fns.metrics.labels import (
     CLASSIFICATION_METRICS,
     REGRESSION_METRICS,
     classification_metrics,
+    per_class_metrics,
+    per_class_names,
     regression_metrics,
 )
 from seqsmith.model_fns.networks import heads
-from seqsmith.model_fns.tasks.base import loss_weights
+from seqsmith.model_fns.tasks.base import Verdict, loss_weights
+from seqsmith.model_fns.tasks.class_choice import find_labels
+from seqsmith.model_fns.tasks.classes import label_of, name_in_file
 from seqsmith.model_fns.tasks.columns import DataConfig, Target
-from seqsmith.model_fns.tasks.encoder import EncoderTask
 from seqsmith.model_fns.tasks.labels import (
+    POOLER_SETTINGS,
     HeadsConfig,
-    find_labels,
-    label_of,
-    normalized_label,
+    heads_keys_except,
     target_statistics,
 )
+from seqsmith.model_fns.tasks.one_logit import one_logit_defaults, one_logit_for_run
+from seqsmith.model_fns.tasks.pooled import PooledTask
 
 
-@dataclass(frozen=True, kw_only=True)
-class LabellingTask(EncoderTask):
+class LabellingTask(PooledTask):
     """Learns `label`, int32 [batch] indices of `heads.labels`, and/or `value`, float32 [batch]."""
-
-    heads: HeadsConfig
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
@@ -54,6 +54,9 @@ class LabellingTask(EncoderTask):
         columns = cls.columns(config.data, config.heads) if training else {}
         if "label" in columns and not given.get("heads.labels"):
             found["heads.labels"] = find_labels(data, columns["label"], config.heads.labels)
+        if "label" in columns and config.heads.one_logit:
+            labels = found.get("heads.labels", config.heads.labels)
+            found |= one_logit_for_run(config.heads, labels)
         if "value" in columns:
             found |= target_statistics(data, columns["value"], config.heads)
         return found
@@ -61,7 +64,7 @@ class LabellingTask(EncoderTask):
     def stale_heads(self, before: Mapping[str, Any]) -> list[str]:
         # Even in the same shape, a head for other classes or other units would only mislead.
         stale = []
-        if "label" in self._columns and self.heads.labels != before.get("heads.labels"):
+        if self._has_classifier and self.heads.labels != before.get("heads.labels"):
             stale.append("classifier")
         scale = self.heads.value_mean, self.heads.value_scale
         old_scale = before.get("heads.value_mean"), before.get("heads.value_scale")
@@ -72,66 +75,65 @@ class LabellingTask(EncoderTask):
     def sample(self, row: Row, result: Mapping[str, Any]) -> tuple[list[Any], ...]:
         references: list[Any] = []
         predictions = []
-        if "label" in self._columns:
-            label = result["prediction"]
-            references.append(label_of(row, column_in(row, self._columns["label"], 1)))
-            predictions.append(f"{label} ({result['probabilities'][label]:.0%})")
+        if verdict := self.verdict(row, result):
+            references.append(verdict.truth)
+            predictions.append(f"{verdict.predicted} ({verdict.confidence:.0%})")
         if "value" in self._columns:
-            references.append(self._targets(row)["value"])
+            references.append(self.encode_targets(row)["value"])
             predictions.append(result.get("value", result["prediction"]))
-        columns = self.data.inputs_in(row), self.data.pair_column
-        return [row[name] for name in columns if name and name in row], references, predictions
+        return self.shown_inputs(row), references, predictions
 
     @cached_property
     def _columns(self) -> dict[str, str]:
         return self.columns(self.data, self.heads)
 
     @property
+    def _has_classifier(self) -> bool:
+        return "label" in self._columns and not self.heads.one_logit
+
+    @property
     def corpus_metrics(self) -> tuple[str, ...]:  # type: ignore[override]
         names = {"label": CLASSIFICATION_METRICS, "value": REGRESSION_METRICS}
-        return tuple(name for target in self._columns for name in names[target])
+        of_classes = per_class_names(self.heads.labels) if self.heads.per_class else ()
+        return tuple(name for target in self._columns for name in names[target]) + of_classes
 
     def features(self) -> Mapping[str, Feature]:
         kinds = {"label": "int32", "value": "float32"}
         targets = {name: Feature(kinds[name], target=True) for name in self._columns}
         return {**self.network.features(), **targets, **self.weight_feature()}
 
-    def weights(self) -> Mapping[str, Weight]:
-        weights = self.network.weights() | heads.pooler_weights(self.model)
-        if "label" in self._columns:
+    def weights(self) -> dict[str, Weight]:
+        weights = super().weights()
+        if self._has_classifier:
             weights |= heads.linear_weights(self.model, "classifier", len(self.heads.labels))
-        if "value" in self._columns:
+        if "value" in self._columns or self.heads.one_logit:
             weights |= heads.linear_weights(self.model, "regressor", 1)
         return weights
 
-    def encode(self, row: Row, *, targets: bool) -> Mapping[str, Any]:
-        if not targets:
-            return self.encode_inputs(row)
-        weight = self.encode_weight(row)
-        if min(weight.values(), default=0) < 0:
-            raise row.error("its weight is negative, which a weighted mean cannot take.")
-        return {**self.encode_inputs(row), **self._targets(row), **weight}
-
-    def _targets(self, row: Row) -> dict[str, float]:
-        targets: dict[str, float] = {}
+    def encode_targets(self, row: Row) -> dict[str, Any]:
+        targets: dict[str, Any] = {}
         if "label" in self._columns:
-            targets["label"] = self.heads.index_of(row, column_in(row, self._columns["label"], 1))
+            column = column_in(row, self._columns["label"], 1)
+            targets["label"] = self.heads.classes.index(label_of(row, column), row, column)
         if "value" in self._columns:
             targets["value"] = row.number(column_in(row, self._columns["value"], 1))
         return targets
 
     def _outputs(self, context: Context, batch: Batch) -> dict[str, tf.Tensor]:
         """Returns the heads' float32 outputs: `logits`, [batch, classes], and `value`, [batch]."""
-        pooling = self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
-        x = heads.pool(context, self.network.encode(context, batch), batch["input_mask"], pooling)
-        x = context.dropout(x, self.model.dropout, "pooler")
+        x = self.pooled(context, batch)
+        if self.heads.one_logit:
+            return {"logits": heads.binary_logits(self._value(context, x))}
         outputs = {}
         if "label" in self._columns:
             outputs["logits"] = heads.linear(context, x, "classifier")
         if "value" in self._columns:
-            value = heads.linear(context, x, "regressor")[:, 0]
-            outputs["value"] = value * (self.heads.value_scale or 1) + (self.heads.value_mean or 0)
+            outputs["value"] = self._value(context, x)
         return outputs
+
+    def _value(self, context: Context, pooled: tf.Tensor) -> tf.Tensor:
+        value = heads.linear(context, pooled, "regressor")[:, 0]
+        return value * (self.heads.value_scale or 1) + (self.heads.value_mean or 0)
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         outputs = self._outputs(context, batch)
@@ -165,20 +167,24 @@ class LabellingTask(EncoderTask):
         return result | ({"value": float(prediction["value"])} if "value" in prediction else {})
 
     def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
+        indices = {label: index for index, label in enumerate(self.heads.labels)}
         classes, values = [], []
         for row, result in results:
-            expected = self._targets(row)
+            expected = self.encode_targets(row)
             if "label" in expected:
-                predicted = self.heads.indices[normalized_label(result["prediction"])]
-                classes.append((int(expected["label"]), predicted))
+                classes.append((expected["label"], indices[result["prediction"]]))
             if "value" in expected:
                 values.append((expected["value"], result.get("value", result["prediction"])))
         metrics = classification_metrics(classes, len(self.heads.labels)) if classes else {}
+        if classes and self.heads.per_class:
+            targets, predicted = zip(*classes, strict=True)
+            metrics |= per_class_metrics(targets, predicted, self.heads.labels)
         return metrics | (regression_metrics(values) if values else {})
 
 
 class ClassificationTask(LabellingTask):
     head_weight = "classifier/bias"
+    refused_keys = ("heads.threshold", "heads.separator")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -187,6 +193,17 @@ class ClassificationTask(LabellingTask):
                 "This model has no classes yet. Fine-tune it first, with --task classification "
                 "and --train_data."
             )
+        if self.heads.one_logit and (len(self.heads.labels) != 2 or self.heads.regression_column):
+            raise InputError(
+                "heads.one_logit needs exactly two classes, and no heads.regression_column. "
+                "Leave it out."
+            )
+
+    @classmethod
+    def checkpoint_defaults(
+        cls, stored: Mapping[str, Any], weights: Collection[str], given: Mapping[str, Any]
+    ) -> Settings:
+        return one_logit_defaults(stored, weights, given)
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:
@@ -195,10 +212,20 @@ class ClassificationTask(LabellingTask):
 
     @classmethod
     def target(cls, config: Any) -> Target:
-        heads = config.heads
-        if not heads.labels:
-            return Target("label", label_of)
-        return Target("label", lambda row, column: heads.labels[heads.index_of(row, column)])
+        classes = config.heads.classes
+
+        def read(row: Row, column: str) -> str:
+            label = label_of(row, column)
+            if classes.names:
+                return classes.names[classes.index(label, row, column)]
+            return name_in_file(label, row, column)
+
+        return Target("label", read)
+
+    def verdict(self, row: Row, result: Mapping[str, Any]) -> Verdict:
+        labels, predicted = self.heads.labels, result["prediction"]
+        truth = labels[self.encode_targets(row)["label"]]
+        return Verdict(truth, predicted, result["probabilities"][predicted], labels)
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         logits = self._outputs(context, batch)["logits"]
@@ -207,7 +234,7 @@ class ClassificationTask(LabellingTask):
 
 class RegressionTask(LabellingTask):
     head_weight = "regressor/bias"
-    refused_keys = ("heads.labels", "heads.regression_column", "heads.classification_weight")
+    refused_keys = heads_keys_except("regression_weight", "value_mean", "value_scale", *POOLER_SETTINGS)
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:

@@ -23,6 +23,7 @@ class Wrapper(TaskWithTraits):
     def __init__(self, inner: Task) -> None:
         self.inner = inner
         self.corpus_metrics = inner.corpus_metrics
+        self.higher_is_better = inner.higher_is_better
 
     def measure_inner(
         self, context: Context, batch: Batch, factor: tf.Tensor | float

@@ -12,7 +12,7 @@ from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import built_in_job, named_source, resolve_job
-from seqsmith.pipeline.jobs.teacher import open_teacher, with_teacher
+from seqsmith.pipeline.jobs.teacher import open_teacher, require_same_scale, with_teacher
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,12 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     inherited["heads.labels"] = teacher.config.heads.labels
     inherited["heads.regression_column"] = teacher.config.heads.regression_column
     given = given.add(Layer.TEACHER, inherited)
-    return with_teacher(resolve_job(given, teacher.task_name, source, data, training=True), teacher)
+    return _distilled(resolve_job(given, teacher.task_name, source, data, training=True), teacher)
+
+
+def _distilled(student: Job, teacher: Job) -> Job:
+    require_same_scale(student, teacher)
+    return with_teacher(student, teacher)
 
 
 def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data | None) -> Job:
@@ -68,5 +73,7 @@ def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data |
         given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": given["distill.teacher"]})
     else:
         given = given.select(lambda key: key != "warm_start.model_config")
+    # The data must not choose other classes, even as many as the teacher has.
+    given = given.add(Layer.TEACHER, {"heads.labels": teacher.config.heads.labels})
     student = built_in_job(teacher.task_name, inherited, given, source, data, training=True)
-    return with_teacher(student, teacher)
+    return _distilled(student, teacher)

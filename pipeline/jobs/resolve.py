@@ -20,9 +20,11 @@ from seqsmith.pipeline.config.parsing import (
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs import shrinking
 from seqsmith.pipeline.jobs.imports import import_task
+from seqsmith.pipeline.jobs.inherited_decoding import fit_decoding
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.task_settings import add_data_defaults, make_task, settings_for_task
+from seqsmith.pipeline.jobs.trained_heads import stale_heads
 from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows, vocabulary_of
 
 
@@ -52,6 +54,8 @@ def resolve_job(
     task = task or default_task(source, training=training)
     if isinstance(task, str) and task in TASKS:
         inherited = network_settings(given, source, TASKS[task].preset)
+        if source and task in source.task_defaults:
+            inherited = inherited.add(Layer.CHECKPOINT, source.task_defaults[task]())
         return built_in_job(task, inherited, given, source, data, training=training)
     own = import_task(task) if isinstance(task, str) else task
     if not isinstance(own, Task):
@@ -64,19 +68,28 @@ def resolve_job(
 
 
 def default_task(source: Source | None, *, training: bool) -> str:
-    """Returns the task that a checkpoint records, or that an encoder's heads imply."""
+    """Returns the task that a checkpoint records, or that its heads imply."""
     if source and source.task:
         if source.task not in TASKS:
             # A saved file must never decide which code is imported.
             raise InputError(f"This model belongs to the task {source.task}. Name it with --task.")
         next_task = TASKS[source.task].fine_tunes_as
         return next_task if training and next_task else source.task
-    if source and not training and source.settings.get("model.num_decoder_layers") == 0:
-        for name, kind in TASKS.items():
-            if kind.head_weight and kind.head_weight in source.shapes:
-                return name
-        return "masked_lm"
-    return DEFAULT_TASK
+    if source is None or not source.settings:
+        return DEFAULT_TASK
+    of_heads = [name for name, kind in TASKS.items() if kind.head_weight in source.shapes]
+    if training and of_heads == ["regression"]:
+        raise InputError(
+            "This checkpoint's head has one output, which may be a number or a logit. Give "
+            "--task regression for numbers, or --task classification for two labels."
+        )
+    if of_heads:
+        return of_heads[0]
+    if training:
+        return DEFAULT_TASK
+    if source.task_defaults:
+        return next(iter(source.task_defaults))
+    return "masked_lm" if source.settings.get("model.num_decoder_layers") == 0 else DEFAULT_TASK
 
 
 def built_in_job(
@@ -91,6 +104,7 @@ def built_in_job(
     """Returns a built-in task's job. `inherited` comes from a checkpoint, teacher or preset."""
     depths = shrinking.shrunk_depths(section_of(WarmStartConfig, given), source)
     settings = settings_for_task(name, inherited, given.add(Layer.COMPUTED, depths), source)
+    settings = fit_decoding(settings, source, training=training)
     if settings.get("model.num_heads", 0) is None:
         raise InputError(
             "This checkpoint does not say how many attention heads it has. Give its parameters "
@@ -107,8 +121,8 @@ def built_in_job(
     rows = embedding_rows(config, vocabulary, source, given)
     config = config.with_sections(model=dataclasses.replace(config.model, vocab_size=rows))
     task = make_task(name, config, vocabulary)
-    stale_heads = task.stale_heads(inherited) if training else ()
-    return Job(task, name, config, settings, source, vocabulary, stale_heads)
+    stale = stale_heads(task, inherited, config.heads.labels, given, data) if training else ()
+    return Job(task, name, config, settings, source, vocabulary, stale)
 
 
 def network_settings(

@@ -14,11 +14,15 @@ from seqsmith.model_fns.tasks.wrapper import built_in_of
 from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.tensors import verify_checkpoint
 from seqsmith.pipeline.config.sections import WarmStartConfig
-from seqsmith.pipeline.jobs.job import Job, TaskChoice, match_weights
+from seqsmith.pipeline.jobs.job import Job, TaskChoice, match_weights, source_named_as
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.task_settings import make_task
+from seqsmith.pipeline.jobs.trained_heads import same_classes
 
 log = logging.getLogger(__name__)
+
+# Tokenizers with the same tokens still differ on capitals, accents and Chinese characters.
+_PROBE = "The Café of 東京"
 
 
 def open_teacher(config: DistillConfig, student: Mapping[str, Any], task: TaskChoice) -> Job:
@@ -34,7 +38,13 @@ def open_teacher(config: DistillConfig, student: Mapping[str, Any], task: TaskCh
             )
         if source.settings and not (given or source.settings.get("vocab.file")):
             given = {key: x for key, x in student.items() if key == "vocab.file"}
-        return resolve_job(given, task, source)
+        job = resolve_job(given, task, source)
+        if job.config.warm_start.rename:
+            raise InputError(
+                f"Its head is not marked as one for {job.task_name}. If it is one, first run "
+                f"`seqsmith checkpoint convert --task {job.task_name}` on it."
+            )
+        return job
     except InputError as error:
         raise InputError(f"Cannot use the teacher {config.teacher}: {error}") from None
 
@@ -51,18 +61,11 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
         opened = opened or open_teacher(config, job.manifest().settings, job.task_name)
         assert opened.built_in and opened.source
         _require_same_ids(job, opened.built_in)
-        source = opened.source
-        if opened.config.heads.labels != job.config.heads.labels:
-            raise InputError(
-                f"The teacher has the classes {opened.config.heads.labels}, and the student "
-                f"{job.config.heads.labels}. Give both the same, in the same order."
-            )
-        # The teacher must read and mask each batch as the student does.
-        masking = dataclasses.replace(job.config.masking, next_sentence=False, weight=0.0)
-        shared = opened.config.with_sections(data=job.config.data, masking=masking)
-        teacher: Task = make_task(job.task_name, shared, opened.built_in.vocabulary)
+        _require_same_classes(job, opened)
+        source, teacher = opened.source, _as_teacher_of(job, opened)
     else:
         source, teacher = open_source(config.teacher, config.teacher_config), job.task.teacher()
+        source = source_named_as(teacher.weights(), source, WarmStartConfig())
     weights = teacher.weights()
     plan = match_weights(weights, source, WarmStartConfig())
     if plan.unused:
@@ -72,6 +75,43 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
     log.info("Teacher: %s, %s parameters, all loaded.", source.location, f"{size:,}")
     task = Distillation(job.task, teacher, source.checkpoint, config)
     return dataclasses.replace(job, task=task, teacher=built_in_of(teacher))
+
+
+def _as_teacher_of(student: Job, opened: Job) -> Task:
+    """Returns the teacher's task, set to read and mask each batch as the student does."""
+    assert opened.vocabulary is not None
+    masking = dataclasses.replace(student.config.masking, next_sentence=False, weight=0.0)
+    heads = opened.config.heads
+    if not student.config.heads.regression_column:
+        heads = dataclasses.replace(heads, regression_column=None)
+    shared = opened.config.with_sections(data=student.config.data, masking=masking, heads=heads)
+    return make_task(student.task_name, shared, opened.vocabulary)
+
+
+def require_same_scale(student: Job, teacher: Job) -> None:
+    """Refuses a new student whose regression targets are in other units than the teacher's."""
+    ours, theirs = student.config.heads, teacher.config.heads
+    if not all("regressor/bias" in job.task.weights() for job in (student, teacher)):
+        return
+    if ours.one_logit or theirs.one_logit or not (ours.value_scale and theirs.value_scale):
+        return
+    if not theirs.has_scale_like(ours.value_mean or 0, ours.value_scale):
+        raise InputError(
+            f"The teacher's targets had the mean {theirs.value_mean or 0:.4g} and the standard "
+            f"deviation {theirs.value_scale:.4g}, and the student's have {ours.value_mean or 0:.4g} "
+            f"and {ours.value_scale:.4g}. Give the targets in the teacher's units. To distil only "
+            "a classifier's classes, set heads.regression_column to null."
+        )
+
+
+def _require_same_classes(student: Job, teacher: Job) -> None:
+    ours, theirs = student.config.heads.labels, teacher.config.heads.labels
+    # A student has its teacher's classes, unless the user has named them.
+    if not same_classes(theirs, ours, by_position=True):
+        raise InputError(
+            f"The teacher has the classes {theirs!r:.300}, and the student {ours!r:.300}. "
+            "Give both the same, in the same order."
+        )
 
 
 def _require_same_ids(student: Job, teacher: BuiltInTask) -> None:
@@ -89,4 +129,9 @@ def _require_same_ids(student: Job, teacher: BuiltInTask) -> None:
         raise InputError(
             f"The teacher has {rows} embedding rows, and the student "
             f"{student.config.model.vocab_size}. {fix}"
+        )
+    if student.vocabulary.encode(_PROBE) != teacher.vocabulary.encode(_PROBE):
+        log.warning(
+            "The teacher's tokenizer treats capitals, accents or Chinese characters differently "
+            "from the student's, whose tokens it will be given. Compare their vocab settings."
         )

@@ -1,14 +1,16 @@
-"""Collects the first rows of an evaluation and their predictions, as texts for the report."""
+"""Collects an evaluation's first rows and worst mistakes, as texts for the report."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqsmith.data.row import Row
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.tasks.wrapper import built_in_of
+from seqsmith.pipeline.training.confusion import Confusion
 
-Sample = dict[str, list[str]]
-"""Maps each of `PARTS` to one row's texts."""
+Sample = dict[str, Any]
+"""Maps each of `PARTS` to one row's texts, and `correct` to whether its label is, if it has one."""
 PARTS = ("input", "references", "prediction")
 _MAX_ROWS = 20
 _MAX_TEXTS = 8
@@ -20,19 +22,43 @@ class Sampler:
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        self._built_in = built_in_of(task)
         self.samples: list[Sample] = []
+        self._mistakes: list[Sample] = []
+        self._confusion = Confusion()
 
     def observe(self, row: Row, result: dict[str, Any]) -> None:
-        if len(self.samples) == _MAX_ROWS:
+        verdict = self._built_in.verdict(row, result) if self._built_in else None
+        marks = {"correct": verdict.truth == verdict.predicted} if verdict else {}
+        if len(self.samples) < _MAX_ROWS:
+            self.samples.append(self._sample(row, result) | marks)
+        if verdict is None:
             return
-        built_in = built_in_of(self._task)
-        parts = built_in.sample(row, result) if built_in else None
-        parts = parts or _by_column(self._task, row, result)
-        self.samples.append(dict(zip(PARTS, map(_shorten, parts), strict=True)))
+        self._confusion.add(verdict)
+        if not marks["correct"] and self._is_among_worst(verdict.confidence):
+            mistake = self._sample(row, result) | marks | {"confidence": verdict.confidence}
+            ranked = sorted([*self._mistakes, mistake], key=lambda x: -x["confidence"])
+            self._mistakes = ranked[:_MAX_ROWS]
 
     def record(self) -> dict[str, Any]:
-        """Returns what is saved of the evaluation, as JSON values, or nothing if it had no row."""
-        return {"rows": self.samples} if self.samples else {}
+        """Returns what is saved of the evaluation, as JSON values, or nothing if it had no row.
+
+        Beside the first `rows`, a task with verdicts has the most confident `mistakes`, if any,
+        and one with a single class for each row has a `confusion` matrix.
+        """
+        parts = {"rows": self.samples, "mistakes": self._mistakes}
+        found = {**parts, "confusion": self._confusion.matrix()}
+        return {name: part for name, part in found.items() if part}
+
+    def _is_among_worst(self, confidence: float) -> bool:
+        if not math.isfinite(confidence):
+            return False
+        return len(self._mistakes) < _MAX_ROWS or confidence > self._mistakes[-1]["confidence"]
+
+    def _sample(self, row: Row, result: dict[str, Any]) -> Sample:
+        parts = self._built_in.sample(row, result) if self._built_in else None
+        parts = parts or _by_column(self._task, row, result)
+        return dict(zip(PARTS, map(_shorten, parts), strict=True))
 
 
 def _by_column(task: Task, row: Row, result: Any) -> tuple[list[str], ...]:

@@ -69,6 +69,7 @@ def _add_recipe(task: GlueTask, given: LayeredSettings) -> LayeredSettings:
         source = named_source(given)
         limit = source.settings.get("model.max_positions", _LENGTH) if source else _LENGTH
         recipe |= {"train.batch_size": _BATCH_SIZE, "data.max_input_len": min(limit, _LENGTH)}
+        recipe["heads.one_logit"] = False
         # Five tasks name their classes 0 and 1, so equal labels do not prove that a head fits.
         if source and task.labels and "classifier/bias" in source.shapes:
             recipe["warm_start.new"] = ("^classifier/",)
