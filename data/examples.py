@@ -238,9 +238,8 @@ def _source_key(task: RowEncoder, data: Data, layout: list[object]) -> str | Non
     paths, task_key = readers.source_files(data), data_traits_of(task).cache_key
     if not paths or task_key is None:
         return None
-    kind, _ = readers.split_format(source_name(data))
     digests = [files.digest(path) for path in paths]
-    return _hash([layout, task_key, kind, readers.source_encoding(data), digests])
+    return _hash([layout, task_key, readers.reading_key(data), digests])
 
 
 def _hash(value: object) -> str:

@@ -8,16 +8,9 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from seqsmith.data.errors import InputError
+from seqsmith.data import disk
 from seqsmith.data.examples import Examples, encode_in_order, log_summary, scratch_for
-from seqsmith.data.readers import (
-    Data,
-    FilesConfig,
-    first_rows,
-    read_rows,
-    skipped_rows,
-    source_name,
-)
+from seqsmith.data.readers import Data, FilesConfig, first_rows, require_readable, skipped_rows
 from seqsmith.data.traits import Purpose
 from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import EvalConfig, RuntimeConfig
@@ -51,8 +44,7 @@ class Session:
         devices = find_devices(section_of(RuntimeConfig, given))
         data = section_of(FilesConfig, given).read(data)
         # Opening a model may mean a long download, so a fault of the file is looked for first.
-        if not sum(1 for _ in read_rows(first_rows(data, section_of(EvalConfig, given).rows))):
-            raise InputError(f"There are no rows in {source_name(data)}.")
+        require_readable(data, section_of(EvalConfig, given).rows)
         return cls(open_model(checkpoint, task, given, data), devices)
 
     @functools.cached_property
@@ -63,11 +55,12 @@ class Session:
     @contextlib.contextmanager
     def encoded(self, data: Data, purpose: Purpose) -> Iterator[Examples]:
         """Yields the encoded rows, after checking that there is enough memory to run them."""
-        with scratch_for(in_memory=self._devices.is_serving) as folder:
+        with disk.plain_errors(), scratch_for(in_memory=self._devices.is_serving) as folder:
             examples = encode_in_order(self.model.job.task, data, folder, purpose)
             log_summary(examples, data)
             memory.require_room(self.model.job, self._devices, examples, purpose)
-            yield examples
+            with memory.advice_if_exhausted(self.model.job, purpose):
+                yield examples
 
     def evaluate(self, data: Data, observe: RowObserver | None = None) -> dict[str, Any]:
         """Returns the task's metrics, with the distillation losses if there is a teacher."""

@@ -12,26 +12,8 @@ import types
 
 RECORDED = pathlib.Path(__file__).with_name("span_recorded.json")
 _TYPES = ("PER", "LOC", "WORK-OF-ART")
-_WORDS = [
-    "The",
-    "a",
-    "an",
-    "Cat",
-    "cat,",
-    "dog's",
-    "(dogs)",
-    "1,000",
-    "1000",
-    "café",
-    "CAFÉ",
-    "—",
-    "the-end",
-    "北京",
-    "。",
-    "!",
-    "a.m.",
-    "thé",
-]
+_WORDS = ["The", "a", "an", "Cat", "cat,", "dog's", "(dogs)", "1,000", "1000", "café", "CAFÉ", "—"]
+_WORDS += ["the-end", "北京", "。", "!", "a.m.", "thé"]
 TAG_SETS = {
     "IOB": [f"{letter}-{kind}" for letter in "BI" for kind in _TYPES],
     "IO": [f"I-{kind}" for kind in _TYPES],
