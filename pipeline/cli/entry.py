@@ -16,6 +16,7 @@ from seqsmith.pipeline.cli.hints import command_hint, flag_hint
 from seqsmith.pipeline.json_lines import to_json
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_OUT_OF_MEMORY = "Out of memory. Use a smaller batch, shorter rows or a smaller model."
 _HELP = {"-h", "--help", "-help", "help"}
 
 
@@ -39,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if _HELP & set(rest[:1]) or {"-h", "--help"} & set(before_dashes):
         print(_command_help(name))
         sys.exit(0)
-    sys.exit(_run(COMMANDS[name], parse_flags(COMMANDS[name], rest)))
+    with startup.as_command(words):
+        status = _run(COMMANDS[name], parse_flags(COMMANDS[name], rest))
+    startup.leave(status)
 
 
 def _run_program(words: Sequence[str]) -> NoReturn:
@@ -162,18 +165,23 @@ def _explain(error: Exception) -> tuple[int, str] | None:
         return BAD_INPUT, str(error)
     if isinstance(error, OSError | FloatingPointError):
         return FAILED, str(error)
+    if isinstance(error, MemoryError):
+        return FAILED, str(error) or _OUT_OF_MEMORY
     import tensorflow as tf
 
+    from seqsmith.data import disk
     from seqsmith.data.errors import InputError
 
     if isinstance(error, InputError):
         return BAD_INPUT, str(error)
+    if full_disk := disk.as_os_error(error):
+        return FAILED, str(full_disk)
     if not isinstance(error, tf.errors.OpError):
         return None
     lines = [line for line in error.message.splitlines() if line.strip() and line[0] not in " \t"]
     reason = lines[-1] if lines else type(error).__name__
-    if "OOM" in error.message:
-        reason = "Out of memory. Lower --micro_batch_size, or --set train.recompute=true."
+    if "OOM when allocating" in error.message:
+        reason = _OUT_OF_MEMORY
     elif isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
         reason = f"A worker or the storage was lost. Run the same command to go on. ({reason})"
     return FAILED, f"{reason}\nRun with --verbose for TensorFlow's whole report."

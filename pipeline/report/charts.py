@@ -12,13 +12,14 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
-from matplotlib import ticker
+from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 MAX_POINTS = 200
 _MAX_DOTS = 20
 _MAX_CROSSES = 32
+_TRAINING_SHADE = 0.55
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b52c9", "#777")
 _DASHES = ((), (7, 4), (2, 4), (9, 4, 2, 4))
 _STYLE: dict[Any, Any] = {
@@ -43,6 +44,19 @@ class Curve:
     is_evaluation: bool
     values: dict[int, float]
     best_step: int | None
+    is_only_run: bool = False
+
+    @property
+    def style(self) -> dict[str, Any]:
+        """Returns the line's colour and dashes. Training never has its evaluation's colour."""
+        style = line_style(self.run_index)
+        if self.is_evaluation:
+            return style
+        if self.is_only_run:
+            return line_style(self.run_index + 1)
+        # Among several runs a hue stands for a run, so training gets a paler shade of it.
+        paler = 1 - _TRAINING_SHADE * (1 - np.array(colors.to_rgb(style["color"])))
+        return style | {"color": colors.to_hex(tuple(paler))}
 
 
 def line_style(run_index: int) -> dict[str, Any]:
@@ -109,7 +123,7 @@ def _thin(curve: Curve) -> np.ndarray:
 
 def _draw_line(axes: Axes, curve: Curve) -> None:
     steps, means, lows, highs = _thin(curve).T
-    style: dict[str, Any] = line_style(curve.run_index) | {"clip_on": False}
+    style: dict[str, Any] = curve.style | {"clip_on": False}
     # A mean alone would hide the spikes that one looks for in a long run.
     if np.any(lows < highs):
         colour = style["color"]
@@ -117,13 +131,13 @@ def _draw_line(axes: Axes, curve: Curve) -> None:
     # A point with no finite neighbour is on no line, so it needs a dot.
     gaps = np.pad(np.isnan(means), 1, constant_values=True)
     has_dot = (gaps[:-2] & gaps[2:]) | (curve.is_evaluation and len(steps) <= _MAX_DOTS)
-    style |= {"linewidth": 2.4} if curve.is_evaluation else {"linewidth": 1.1, "alpha": 0.8}
+    style |= {"linewidth": 2.4} if curve.is_evaluation else {"linewidth": 1.2}
     axes.plot(steps, means, gid="line", marker="o", markersize=5, markevery=has_dot, **style)
 
 
 def _draw_marks(axes: Axes, curve: Curve, last_step: int) -> None:
     """Rings the best checkpoint, and puts crosses above the steps whose value is not finite."""
-    colour = line_style(curve.run_index)["color"]
+    colour = curve.style["color"]
     style = {"color": colour, "fillstyle": "none", "markeredgewidth": 1.6, "clip_on": False}
     crosses: list[int] = []
     for step, value in curve.values.items():

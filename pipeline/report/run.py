@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from seqsmith.model_fns.warm_start import REPORT
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.model_dir import (
     EVALUATIONS,
+    INVOCATIONS,
     MANIFEST,
     METRICS,
     SAMPLES,
@@ -21,12 +23,13 @@ from seqsmith.pipeline.checkpoints.model_dir import (
 )
 from seqsmith.pipeline.config.parsing import build_config
 from seqsmith.pipeline.config.sections import Config
-from seqsmith.pipeline.training.samples import PARTS, Sample
+from seqsmith.pipeline.report.predictions import Predictions, read_predictions
 
 Record = dict[str, Any]
 """One logged line: an int `step`, and a float for each scalar (NaN where the file has null)."""
 # Larger values count as not finite, since they would overflow a chart's axis.
 _LARGEST = 1e300
+_LONGEST_SECONDS = 1e9
 _WARM_START: dict[str, Any] = {"source": str, "share_of_parameters_loaded": int | float}
 _WARM_START |= {"loaded": dict, "new": list, "unused": list}
 
@@ -39,6 +42,8 @@ class Run:
         name: The shortest end of its path that no other run of the report shares.
         steps: The steps that have a checkpoint, in ascending order.
         samples: The saved predictions, by the step of their evaluation.
+        command: The command line that started the run, unless Python did or it is not recorded.
+        seconds: How long it has trained, over all resumes, or 0 if that is not recorded.
     """
 
     name: str
@@ -48,7 +53,9 @@ class Run:
     steps: list[int]
     training: list[Record]
     evaluations: list[Record]
-    samples: dict[int, list[Sample]]
+    samples: dict[int, Predictions]
+    command: str | None
+    seconds: float
     warm_start: dict[str, Any] | None
 
     @property
@@ -95,7 +102,10 @@ def _read_run(folder: ModelDir, name: str) -> Run:
     manifest = folder.manifest()
     # Training writes the samples first, so in this order a live run's evaluation has its samples.
     evaluations = _read_scalars(folder, EVALUATIONS)
-    samples = {r["step"]: _valid_samples(r.get("rows")) for r in _read_records(folder, SAMPLES)}
+    samples = {r["step"]: read_predictions(r) for r in _read_records(folder, SAMPLES)}
+    invocations = _read_records(folder, INVOCATIONS)
+    words = invocations[0].get("command") if invocations else None
+    durations = [_to_float(record.get("seconds")) for record in invocations]
     return Run(
         name=name,
         folder=folder,
@@ -104,7 +114,9 @@ def _read_run(folder: ModelDir, name: str) -> Run:
         steps=folder.steps(),
         training=_read_scalars(folder, METRICS),
         evaluations=evaluations,
-        samples={step: rows for step, rows in samples.items() if rows},
+        samples={step: found for step, found in samples.items() if found.rows},
+        command=shlex.join(["seqsmith", *map(str, words)]) if isinstance(words, list) else None,
+        seconds=sum(seconds for seconds in durations if 0 < seconds < _LONGEST_SECONDS),
         warm_start=_read_warm_start(folder.file(REPORT)),
     )
 
@@ -137,14 +149,6 @@ def _read_scalars(folder: ModelDir, name: str) -> list[Record]:
 
 def _to_float(value: Any) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < _LARGEST else math.nan
-
-
-def _valid_samples(rows: Any) -> list[Sample]:
-    return [
-        row
-        for row in (rows if isinstance(rows, list) else [])
-        if isinstance(row, dict) and all(isinstance(row.get(part), list) for part in PARTS)
-    ]
 
 
 def _read_warm_start(path: str) -> dict[str, Any] | None:

@@ -161,12 +161,14 @@ def test_every_text_of_the_users_is_escaped_and_no_task_is_imported(tmp_path, mo
     (tmp_path / "own_task.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
     row = {part: [MARKUP, MARKUP * 20] for part in ("input", "references", "prediction")}
+    confusion = {"labels": [MARKUP], "counts": [[1]]}
     folder = make_run(
         tmp_path / MARKUP,
         f"own_task:{MARKUP}",
         {"eval.metric": MARKUP, "train.data": MARKUP},
-        evaluations=[{"step": 1, MARKUP: 2}],
-        evaluation_samples=[{"step": 1, "rows": [row]}],
+        evaluations=[{"step": 1, MARKUP: 2, f"f1/{MARKUP}": 1}, {"step": 2, MARKUP: 2}],
+        evaluation_samples=[{"step": 1, "rows": [row], "confusion": confusion}],
+        invocations=[{"step": 0, "command": [MARKUP], "seconds": MARKUP}],
     )
     warm = {"source": MARKUP, "share_of_parameters_loaded": 0.75, "loaded": {"a": "a", "b": "b"}}
     (folder / "warm_start.json").write_text(json.dumps(warm | {"new": [MARKUP], "unused": []}))
@@ -175,6 +177,7 @@ def test_every_text_of_the_users_is_escaped_and_no_task_is_imported(tmp_path, mo
     assert body.find(".//figure/*[@role='img']").get("aria-label") == MARKUP
     assert body.find(".//ul[@class='names']/li").text == MARKUP
     assert "75% of the parameters Variables 2 loaded, 1 new, 0 unused" in text(body)
+    assert [cell.text for cell in body.iterfind(".//th[@scope='row']")] == [MARKUP] * 2
     assert "own_task" not in sys.modules
 
 
@@ -182,7 +185,7 @@ def test_runs_share_the_axes_and_are_told_apart(tmp_path):
     one = make_run(tmp_path / "a" / "run", evaluations=losses(4, 2, 3))
     other = make_run(tmp_path / "b" / "run", evaluations=losses(3))
     (figure,) = report(one, other, one)[1].iter("figure")
-    assert [text(item) for item in figure.iter("li")] == ["a/run", "b/run"]
+    assert [text(item) for item in figure.iter("li")] == ["a/run, evaluation", "b/run, evaluation"]
     colours = [re.search("stroke: (#[0-9a-f]+)", path.get("style"))[1] for path in lines(figure)]
     assert len(set(colours)) == 2
     assert [swatch.get("stroke") for swatch in figure.findall(".//li//path")] == colours
@@ -191,6 +194,56 @@ def test_runs_share_the_axes_and_are_told_apart(tmp_path):
     labels = {label.text: float(label.get("y")) for label in tick_labels(figure, "y")}
     np.testing.assert_allclose(line[:, 1], [labels[x] for x in ("4.0", "2.0", "3.0")], atol=5)
     np.testing.assert_allclose(markers(figure, "best")[0], line[1], atol=0.1)
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_training_and_evaluation_differ_in_colour_and_the_loss_is_drawn_once(tmp_path, runs):
+    both = [record | {"cross_entropy": record["loss"]} for record in losses(3, 2)]
+    evaluations = [both[0], both[1] | {"accuracy": 0.625}]
+    records = {"metrics": both, "evaluations": evaluations}
+    body = report(*(make_run(tmp_path / str(n), **records) for n in range(runs)))[1]
+    (figure,) = body.iter("figure")
+    assert text(figure.find("figcaption")) == "loss"
+    colours = {re.search("stroke: (#[0-9a-f]+)", path.get("style"))[1] for path in lines(figure)}
+    assert len(colours) == 2 * runs
+    assert {swatch.get("stroke") for swatch in figure.findall(".//li//path")} == colours
+    assert "evaluation, step 2) 0.625" in text(body.find(".//dl[@class='scores lone']"))
+
+
+def test_the_settings_command_and_duration_are_shown(tmp_path):
+    settings = {"train.batch_size": 24, "data.max_input_len": 96, "data.max_target_len": 12}
+    settings |= {"optimizer.learning_rate": 3e-4, "optimizer.warmup_steps": 5}
+    first = {"step": 0, "command": ["train", "--prefix", "say: "], "seconds": 3600}
+    invocations = [first, {"step": 4, "command": None, "seconds": 125.2}]
+    shown = text(report(make_run(tmp_path / "run", settings=settings, invocations=invocations))[1])
+    assert (
+        "Batch 24 examples Optimizer adafactor Learning rate 0.0003, constant schedule, 5 warm-up "
+        "steps Lengths 96 input tokens, 12 target tokens Duration 1:02:05 "
+        "Command seqsmith train --prefix 'say: '"
+    ) in shown
+
+
+def test_a_classifiers_report_shows_what_it_gets_wrong(tmp_path):
+    task, settings, rows = CASES["two heads"]
+    settings = EAGER | settings | {"train.steps": 1, "heads.per_class": True}
+    pipeline.train(tmp_path, rows, eval_data=rows, task=task, settings=settings)
+    predicted = list(pipeline.predict(tmp_path, rows, settings=EAGER))
+    pairs = [(row["targets"], x["prediction"]) for row, x in zip(rows, predicted, strict=True)]
+    counts = [[pairs.count((a, b)) for b in ("cat", "none")] for a in ("cat", "none")]
+    body = report(tmp_path)[1]
+
+    def numbers(name):
+        table = body.findall(f".//table[@class='grid {name}']/tbody/tr")
+        return [[float(cell.text) for cell in row.iter("td")] for row in table]
+
+    assert numbers("confusion") == counts
+    recalls = [row[n] / sum(row) for n, row in enumerate(counts)]
+    assert [row[1] for row in numbers("classes")] == pytest.approx(recalls, abs=1e-3)
+    marked = [row.get("class") for row in body.findall(".//table[@class='samples']/tbody/tr")]
+    assert marked == [None if a == b else "wrong" for a, b in pairs[:20]]
+    wrong = [n for n, (a, b) in enumerate(pairs) if a != b]
+    surest = max(wrong, key=lambda n: max(predicted[n]["probabilities"].values()))
+    assert body.find(".//table[@class='samples mistakes']//p").text == rows[surest]["inputs"]
 
 
 def test_runs_beyond_the_colours_are_dashed(tmp_path):
@@ -211,7 +264,8 @@ def test_a_long_curve_is_thinned_and_keeps_its_spike(tmp_path):
 
 
 def test_a_value_that_is_not_finite_breaks_the_line(tmp_path):
-    training, evaluations = losses(3, 2, None, 1, np.nan), [{"step": 2, "loss": None, "f1": None}]
+    training = losses(3, 2, None, 1, np.nan)
+    evaluations = [{"step": 1, "f1": None}, {"step": 2, "loss": None, "f1": None}]
     body = report(make_run(tmp_path / "run", metrics=training, evaluations=evaluations))[1]
     loss, f1 = body.iter("figure")
     assert [part.count("L") + 1 for part in lines(loss)[0].get("d").split("M")[1:]] == [2, 1]
@@ -291,7 +345,7 @@ def test_a_run_is_reported_in_every_state(tmp_path):
     assert "its evaluations kept none" in third
 
 
-def test_only_an_earlier_report_is_overmake_run(tmp_path):
+def test_only_an_earlier_report_is_overwritten(tmp_path):
     run = make_run(tmp_path / "run")
     assert "No step has been logged" in text(report(run)[1])
     write_jsonl(run / "metrics.jsonl", losses(1))
