@@ -20,6 +20,7 @@ from typing import IO, Any
 
 import tensorflow as tf
 
+from seqsmith.data import disk
 from seqsmith.data.errors import InputError
 
 STANDARD_INPUT = "<stdin>"
@@ -171,10 +172,11 @@ def write_atomically(path: str, content: bytes | str) -> None:
     """Replaces a file, so that a reader sees either the old content or all of the new."""
     partial = f"{path}.{uuid.uuid4().hex}.partial"
     try:
-        with tf.io.gfile.GFile(partial, "wb") as file:
-            file.write(content)
-        sync(partial)
-        tf.io.gfile.rename(partial, path, overwrite=True)
+        with disk.plain_errors(path):
+            with tf.io.gfile.GFile(partial, "wb") as file:
+                file.write(content)
+            sync(partial)
+            tf.io.gfile.rename(partial, path, overwrite=True)
     finally:
         if tf.io.gfile.exists(partial):
             tf.io.gfile.remove(partial)
@@ -188,9 +190,10 @@ def write_json(path: str, value: Any) -> None:
 def scratch_folder(parent: str) -> Iterator[str]:
     """Creates a temporary folder in `parent`, and removes it when the context ends."""
     folder = os.path.join(parent, f"{uuid.uuid4().hex}.partial")
-    tf.io.gfile.makedirs(folder)
     try:
-        yield folder
+        with disk.plain_errors(parent):
+            tf.io.gfile.makedirs(folder)
+            yield folder
     finally:
         if tf.io.gfile.exists(folder):
             tf.io.gfile.rmtree(folder)

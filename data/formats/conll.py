@@ -111,7 +111,10 @@ def _is_header(line: str, names: Sequence[str]) -> bool:
 def _find_layout(lines: Sequence[str]) -> _Layout:
     filled = [line for line in lines if not _is_break(line)]
     words = [line for line in filled if not _COMMENT_START.match(line)]
-    words = words or [line for line in filled if not line.startswith("# ")]
+    if not words:
+        words = [
+            x for x in filled if not x.startswith("# ") or _ENTITY_TAG.fullmatch(_split(x)[-1])
+        ]
     with_tabs = [line for line in words if "\t" in line.strip()]
     has_tabs = 2 * len(with_tabs) > len(words)
     table = [_split(line) for line in (with_tabs if has_tabs else words)]

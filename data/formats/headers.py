@@ -49,7 +49,8 @@ def count_titles(sample: Sequence[Record]) -> int:
 
 
 def _usual_count(fields: Sequence[str]) -> int:
-    return sum(bool(_USUAL_NAME.fullmatch(normal_name(field))) for field in fields)
+    # A TSV is first split before it is known whether its quotes are text.
+    return sum(bool(_USUAL_NAME.fullmatch(normal_name(field.strip('"')))) for field in fields)
 
 
 def _is_commented_header(comment: Sequence[str], below: Sequence[str]) -> bool:
@@ -129,8 +130,8 @@ def _named_header(sample: Sequence[Record], names: Sequence[str], place: str) ->
     if list(map(normal_name, first)) == list(map(normal_name, names)):
         warn_once(f"{place} {line} names the columns, and is passed over.")
         return line
-    if _usual_count(first) == len(first):
-        warn_once(f"{place} {line} looks like a header, but with --column_names it is a row.")
+    if _usual_count(first) == len(first) or len(_filled_columns(first)) == 1 < len(names):
+        warn_once(f"{place} {line} may be a header or a title, but is read as a row.")
     return 0
 
 

@@ -1,6 +1,7 @@
 """Globs, folders, standard input, nested values, and files that lack a header."""
 
 import gzip
+import hashlib
 import io
 import json
 import sys
@@ -12,7 +13,7 @@ import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
-from seqsmith.data import InputError, Row
+from seqsmith.data import InputError, Row, files
 from seqsmith.data.formats.records import untransformed
 from seqsmith.data.readers import (
     FilesConfig,
@@ -340,10 +341,20 @@ def test_column_names_stand_in_for_a_header(tmp_path, caplog):
         rows(path, "a", "b", "c")
     with pytest.raises(InputError, match=r"two columns are named 'x'.* --column_names"):
         rows(write(tmp_path / "b.tsv", "x\tx\n"))
-    assert not caplog.text
+    assert "line 1 may be a header or a title, but is read as a row" in caplog.text
     assert rows(write(tmp_path / "c.csv", "Label,Text\n3,\n"), "label", "text") == expected[:1]
     assert "line 1 names the columns" in caplog.text
     named = [FilesConfig(column_names=names).read(path) for names in (("a", "b"), ("b", "a"))]
     assert reading_key(named[0]) != reading_key(named[1])
     with pytest.raises(InputError, match="must be different names"):
         FilesConfig(column_names=("a", "A"))
+
+
+def test_a_remembered_digest_that_was_cut_short_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQSMITH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(files, "_COARSEST_TICK_SECONDS", -10)
+    path = str(write(tmp_path / "a", "text"))
+    files.remembered_digest(path)
+    (note,) = (tmp_path / "cache/digests").iterdir()
+    note.write_bytes(b"")
+    assert files.remembered_digest(path) == hashlib.sha256(b"text").hexdigest()
