@@ -8,8 +8,8 @@ from pathlib import Path
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats import records
-from seqsmith.data.readers import extra_for, source_files, split_format
 from seqsmith.data.settings import Settings
+from seqsmith.data.sources import extra_for, file_groups, side_files, split_format
 from seqsmith.launch.bundle import Bundle, plain_name
 from seqsmith.launch.job import bucket_of
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
@@ -89,13 +89,19 @@ class Staging:
         if kind == "tfds":
             self._stage_dataset(location)
             return source
-        paths = source_files(source)
-        if kind != "tfrecord" or not files.is_local(location):
-            located = [location] if kind == "tfrecord" else paths
-            return f"{kind}:{','.join(map(self._stage_file, located))}"
+        staged = (self._stage_shards(paths, side_files(source)) for paths in file_groups(source))
+        return f"{kind}:{','.join(staged)}"
+
+    def _stage_shards(self, paths: list[str], beside: list[str]) -> str:
+        """Stages files of rows with those that describe them, and returns their path or glob."""
+        if paths == [files.STANDARD_INPUT]:
+            raise InputError("A job on a TPU cannot read standard input. Save the data as a file.")
+        if len(paths) == 1 and not beside:
+            return self._stage_file(paths[0])
         # The files are numbered, since their order is that of the rows, and names may repeat.
         shards = {f"{n:06d}-{_name(path)}": _require_file(path) for n, path in enumerate(paths)}
-        return f"tfrecord:{self._bundle.add_inputs(shards)}/*"
+        described = {_name(path): _require_file(path) for path in beside}
+        return f"{self._bundle.add_inputs(shards | described)}/*"
 
     def _stage_dataset(self, name_and_split: str) -> None:
         root = os.environ.get("TFDS_DATA_DIR", "")
