@@ -78,14 +78,14 @@ class MultiLabelTask(PooledTask):
     def target(cls, config: Any) -> Target:
         names = config.heads.labels
 
-        def read(row: Row, column: str) -> frozenset[str]:
+        def read(row: Row, column: str) -> tuple[str, ...]:
             if names:
-                return frozenset(_flagged(names, label_flags(row, column, config.heads)))
+                return tuple(_flagged(names, label_flags(row, column, config.heads)))
             cell = read_cell(row, column, config.heads)
             flagged = (str(index) for index, flag in enumerate(cell.flags) if flag)
-            return frozenset([*flagged, *(name_in_file(x, row, column) for x in cell.labels)])
+            return tuple(sorted({*flagged, *(name_in_file(x, row, column) for x in cell.labels)}))
 
-        return Target("label", read)
+        return Target("labels", read)
 
     def stale_heads(self, before: Mapping[str, Any]) -> list[str]:
         return [_HEAD] if self.heads.labels != before.get("heads.labels") else []

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqsmith.data.readers import Data
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import PRESETS
 from seqsmith.model_fns.tasks.distillation import DistillConfig
 from seqsmith.pipeline.config.parsing import parse_settings, section_of, select_sections
@@ -20,6 +21,7 @@ _WIDTHS = (
     *("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size"),
     *("lm.network", "lm.span", "lm.attention"),
 )
+_OF_TARGETS = ("labels", "regression_column", "separator", "threshold")
 
 
 def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) -> Job:
@@ -37,8 +39,7 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     inherited = select_sections(teacher.source.settings, ["data", "decode"]) | {
         "data.weight_column": None
     }
-    inherited["heads.labels"] = teacher.config.heads.labels
-    inherited["heads.regression_column"] = teacher.config.heads.regression_column
+    inherited |= {f"heads.{key}": getattr(teacher.config.heads, key) for key in _OF_TARGETS}
     given = given.add(Layer.TEACHER, inherited)
     return _distilled(resolve_job(given, teacher.task_name, source, data, training=True), teacher)
 
@@ -61,10 +62,14 @@ def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data |
     original, source = teacher.manifest().settings, teacher.source
     inherited = LayeredSettings({Layer.TEACHER: original})
     if preset := section_of(WarmStartConfig, given).preset:
-        network = {"lm.network": "transformer"} | select_sections(
+        network: Settings = {"lm.network": "transformer"} | select_sections(
             parse_settings(PRESETS[preset]), ["model", "lm"]
         )
         kept = inherited.select(lambda k: k == "model.vocab_size" or not k.startswith("model."))
+        # The pooler of the teacher's family does not suit another network.
+        kept = kept.select(lambda key: not key.startswith("heads.pooler_"))
+        if kept.get("heads.pooling") == "decoder":
+            network["heads.pooling"] = None
         inherited, source = kept.add(Layer.PRESET, network), None
     elif changed := [key for key in _WIDTHS if given.get(key, original[key]) != original[key]]:
         log.info("%s is not the teacher's, so the student starts from scratch.", changed[0])

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation, DistillConfig
@@ -21,8 +22,8 @@ from seqsmith.pipeline.jobs.trained_heads import same_classes
 
 log = logging.getLogger(__name__)
 
-# Tokenizers with the same tokens still differ on capitals, accents and Chinese characters.
-_PROBE = "The Café of 東京"
+# Tokenizers with the same tokens may differ on capitals, accents, Chinese and line breaks.
+_PROBE = "The Café\nof 東京"
 
 
 def open_teacher(config: DistillConfig, student: Mapping[str, Any], task: TaskChoice) -> Job:
@@ -62,6 +63,7 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
         assert opened.built_in and opened.source
         _require_same_ids(job, opened.built_in)
         _require_same_classes(job, opened)
+        _warn_of_other_input(job, opened)
         source, teacher = opened.source, _as_teacher_of(job, opened)
     else:
         source, teacher = open_source(config.teacher, config.teacher_config), job.task.teacher()
@@ -98,9 +100,9 @@ def require_same_scale(student: Job, teacher: Job) -> None:
     if not theirs.has_scale_like(ours.value_mean or 0, ours.value_scale):
         raise InputError(
             f"The teacher's targets had the mean {theirs.value_mean or 0:.4g} and the standard "
-            f"deviation {theirs.value_scale:.4g}, and the student's have {ours.value_mean or 0:.4g} "
-            f"and {ours.value_scale:.4g}. Give the targets in the teacher's units. To distil only "
-            "a classifier's classes, set heads.regression_column to null."
+            f"deviation {theirs.value_scale:.4g}, and the student's have "
+            f"{ours.value_mean or 0:.4g} and {ours.value_scale:.4g}. Give the targets in the "
+            "teacher's units. To distil only the classes, set heads.regression_column to null."
         )
 
 
@@ -111,6 +113,11 @@ def _require_same_classes(student: Job, teacher: Job) -> None:
         raise InputError(
             f"The teacher has the classes {theirs!r:.300}, and the student {ours!r:.300}. "
             "Give both the same, in the same order."
+        )
+    if bool(student.config.lm.labels) != bool(teacher.config.lm.labels):
+        raise InputError(
+            "Of the teacher and the student, one predicts labels and the other the next token "
+            "(lm.labels). Give the student the kind of data that the teacher was trained on."
         )
 
 
@@ -130,8 +137,21 @@ def _require_same_ids(student: Job, teacher: BuiltInTask) -> None:
             f"The teacher has {rows} embedding rows, and the student "
             f"{student.config.model.vocab_size}. {fix}"
         )
-    if student.vocabulary.encode(_PROBE) != teacher.vocabulary.encode(_PROBE):
+
+
+def _warn_of_other_input(student: Job, teacher: Job) -> None:
+    """Warns if the student's ids, which the teacher reads, are not those that it would make."""
+    ours, theirs = student.manifest().settings, teacher.manifest().settings
+    assert student.vocabulary and teacher.vocabulary
+    keys = ["data.prefix"]
+    if _behaviour(student.vocabulary) != _behaviour(teacher.vocabulary):
+        keys += [key for key in ours if key.startswith("vocab.")]
+    if differing := [key for key in keys if ours[key] != theirs[key]]:
         log.warning(
-            "The teacher's tokenizer treats capitals, accents or Chinese characters differently "
-            "from the student's, whose tokens it will be given. Compare their vocab settings."
+            "The teacher gets texts as the student reads them, but was trained with another %s.",
+            ", ".join(differing),
         )
+
+
+def _behaviour(vocabulary: Vocabulary) -> tuple[object, ...]:
+    return vocabulary.encode(_PROBE), vocabulary.cls_id, vocabulary.sep_id
