@@ -87,13 +87,7 @@ def source_name(data: Data) -> str:
     return file or "the rows in memory"
 
 
-split_format = sources.split_format
-extra_for = sources.extra_for
 absolute_source = sources.absolute_source
-
-
-def source_encoding(data: Data) -> object:
-    return _options_of(data)
 
 
 def _options_of(data: Data) -> sources.Options:

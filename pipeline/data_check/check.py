@@ -20,7 +20,7 @@ from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.parsing import build_config, section_of
 from seqsmith.pipeline.config.sections import TASKS
-from seqsmith.pipeline.data_check.rows import RowInspector, TokenInspector
+from seqsmith.pipeline.data_check.rows import CLASS_KINDS, RowInspector, TokenInspector
 from seqsmith.pipeline.data_check.summary import FINDINGS, printable
 from seqsmith.pipeline.data_check.tally import UNKNOWN, Tally
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
@@ -102,7 +102,7 @@ def _make_inspector(
         return RowInspector(kind, config, typical, _UNITS.get(unit, unit))
     labels = given.get("heads.labels", ())
     given = given.add(Layer.COMMAND, {"data.weight_column": None})
-    if (target := kind.target(build_config({}))) and target.kind == "label":
+    if (target := kind.target(build_config({}))) and target.kind in CLASS_KINDS:
         # The task cannot be made without classes, though it is never shown a label here.
         given = given.add(Layer.COMPUTED, {"heads.labels": ("0", "1")})
     job = built_in_job(task, inherited, given, source, data)
@@ -133,6 +133,7 @@ def _notes(inspector: RowInspector) -> list[str]:
             f"Lengths are in {inspector.unit}, not a model's tokens. For those, give "
             "--checkpoint or --vocab."
         )
+    notes += filter(None, (lacking.advice(name) for name, lacking in inspector.lacking.items()))
     return notes
 
 
@@ -169,14 +170,19 @@ def _findings(tally: Tally, inspector: RowInspector) -> dict[str, Any]:
     """Returns only the findings that can apply, so that 0 means that the fault was looked for."""
     rates = {label: part / max(whole, 1) for label, (part, whole) in tally.counts.items()}
     applies = {
-        "inputs_truncated": bool(inspector.limits),
+        "inputs_truncated": bool(inspector.limits) or "questions truncated" in rates,
         "targets_truncated": inspector.target_kind == "text" or "targets truncated" in rates,
         "with_unknown_tokens": UNKNOWN in rates,
         "targets_equal_inputs": inspector.target_kind == "text",
-        "targets_empty": inspector.target_kind is not None,
+        "targets_empty": inspector.needs_filled_targets,
         "conflicting_targets": inspector.target_kind is not None,
         "overlap": False,
     }
     found = {k: tally.findings[k].summary(tally.rows) for k in FINDINGS if applies.get(k, True)}
-    logged = {"training_rates": rates} if isinstance(inspector, TokenInspector) else {}
-    return {"unknown_token_rate": rates.get(UNKNOWN), **found, **logged}
+    if isinstance(inspector, TokenInspector):
+        lacking = {
+            name: {printable(x): rows for x, rows in characters.commonest().items()}
+            for name, characters in inspector.lacking.items()
+        }
+        found |= {"training_rates": rates, "unknown_characters": lacking}
+    return {"unknown_token_rate": rates.get(UNKNOWN), **found}

@@ -3,15 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
+from seqsmith.data.coverage import LackingCharacters
 from seqsmith.data.row import Row, state_of
-from seqsmith.data.traits import data_traits_of
+from seqsmith.data.traits import data_traits_of, row_encoder
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.columns import Content
 from seqsmith.pipeline.config.sections import Config
 
-TargetValue = Content | float | None
+TargetValue = Content | tuple[str, ...] | float | None
+CLASS_KINDS = ("label", "labels", "tags")
+"""The kinds of target that name classes."""
+_MAY_BE_EMPTY = ("labels", "answer")
 
 _COUNTERS: dict[str, Callable[[str], int]] = {
     "words": lambda text: len(text.split()),
@@ -27,6 +32,8 @@ class RowInspector:
     Attributes:
         lacks_targets: Whether the task needs targets to train, and the row `typical` has none.
         target_kind: What the task reads as its target, or None if it reads none from this file.
+        needs_filled_targets: Whether an empty target is a fault.
+        lacking: The characters of `inputs` and of `targets` that the vocabulary lacks, if any.
     """
 
     def __init__(self, kind: type[BuiltInTask], config: Config, typical: Row, unit: str) -> None:
@@ -37,6 +44,8 @@ class RowInspector:
         self.lacks_targets = target is not None and data.targets_in(typical) not in typical
         self._target = None if self.lacks_targets else target
         self.target_kind = self._target.kind if self._target else None
+        self.needs_filled_targets = self.target_kind not in (None, *_MAY_BE_EMPTY)
+        self.lacking: dict[str, LackingCharacters] = {}
         limits = {"inputs": data.max_input_len, "targets": data.max_target_len}
         self.limits = limits if kind.truncates else {}
 
@@ -53,7 +62,7 @@ class RowInspector:
         """Returns which of `inputs` and `targets` hold no text, even if the row cannot be read."""
         data = self.config.data
         columns = [("inputs", data.inputs_in(row)), ("inputs", data.pair_column)]
-        if self._target:
+        if self.needs_filled_targets:
             columns.append(("targets", data.targets_in(row)))
         return [name for name, key in columns if key and key in row and _is_blank(row[key])]
 
@@ -62,8 +71,8 @@ class RowInspector:
         prefix = self.config.data.prefix
         prefixed = [prefix + first] if isinstance(first, str) else [prefix, first]
         lengths = {"inputs": sum(map(self._length, [*prefixed, *others]))}
-        if self.target_kind == "text" and isinstance(target, str | tuple):
-            lengths["targets"] = self._length(target)
+        if self.target_kind == "text":
+            lengths["targets"] = self._length(cast(Content, target))
         return lengths
 
     def counts(self, row: Row, lengths: Mapping[str, int]) -> Mapping[str, tuple[int, int]]:
@@ -84,6 +93,11 @@ class TokenInspector(RowInspector):
         super().__init__(type(task), config, typical, "tokens")
         vocabulary = _CachingVocabulary(task.vocabulary.model, config.vocab)
         self._task = dataclasses.replace(task, vocabulary=vocabulary)
+        # A task without targets learns to write its inputs, or parts of them, if it has a decoder.
+        writes_inputs = "decoder" in task.stacks and task.target(config) is None
+        self.lacking["inputs"] = LackingCharacters(task.vocabulary, written=writes_inputs)
+        if self.target_kind == "text":
+            self.lacking["targets"] = LackingCharacters(task.vocabulary, written=True)
 
     def lengths(self, inputs: Sequence[Content], target: TargetValue) -> dict[str, int]:
         lengths = super().lengths(inputs, target)
@@ -94,10 +108,10 @@ class TokenInspector(RowInspector):
 
     def counts(self, row: Row, lengths: Mapping[str, int]) -> Mapping[str, tuple[int, int]]:
         # The classes are not known before the end of the file, and no count depends on them.
-        skips_targets = self.lacks_targets or self.target_kind in ("label", "number")
+        skips_targets = self.lacks_targets or self.target_kind in (*CLASS_KINDS, "number")
         if copies := data_traits_of(self._task).copies(row):
             state_of(row).copy = copies - 1  # Training logs the counts of a row's last copy.
-            self._task.encode(row, targets=not skips_targets)
+            row_encoder(self._task, "predict" if skips_targets else "train")(row)
         return state_of(row).counts
 
     def _length(self, content: Content) -> int:

@@ -15,7 +15,7 @@ from seqsmith.data.readers import Data, read_rows, skipped_rows, source_name
 from seqsmith.data.row import Row
 from seqsmith.model_fns.tasks.columns import Content
 from seqsmith.model_fns.tasks.labels import MAX_LABELS
-from seqsmith.pipeline.data_check.rows import RowInspector, TargetValue
+from seqsmith.pipeline.data_check.rows import CLASS_KINDS, RowInspector, TargetValue
 
 _PLACES_SHOWN = 3
 UNKNOWN = "unknown tokens"
@@ -23,6 +23,7 @@ _LONGEST_LABEL = 200
 _FINDING_OF = {
     "inputs truncated": "inputs_truncated",
     "documents cut short": "inputs_truncated",
+    "questions truncated": "inputs_truncated",
     "targets truncated": "targets_truncated",
     UNKNOWN: "with_unknown_tokens",
 }
@@ -103,6 +104,7 @@ class Tally:
             self._add_target(target)
             if any(map(_is_empty, inputs)):
                 faults.add("inputs_empty")
+            self._add_characters(inputs, target)
             if _is_empty(target):
                 faults.add("targets_empty")
             if self._inspector.target_kind == "text" and target == inputs[0]:
@@ -127,11 +129,17 @@ class Tally:
             self.values["min"] = min(self.values["min"], target)
             self.values["max"] = max(self.values["max"], target)
             self.values["mean"] += (target - self.values["mean"]) / self.value_count
-        elif isinstance(target, str) and self._inspector.target_kind == "label":
-            label = target[:_LONGEST_LABEL]
-            # A column of texts, named by mistake, must not fill the memory.
-            if len(self.labels) <= MAX_LABELS or label in self.labels:
-                self.labels[label] += 1
+        elif self._inspector.target_kind in CLASS_KINDS:
+            for name in target if isinstance(target, tuple) else [target]:
+                label = str(name)[:_LONGEST_LABEL]
+                # A column of texts, named by mistake, must not fill the memory.
+                if len(self.labels) <= MAX_LABELS or label in self.labels:
+                    self.labels[label] += 1
+
+    def _add_characters(self, inputs: Sequence[Content], target: TargetValue) -> None:
+        for name, lacking in self._inspector.lacking.items():
+            contents = inputs if name == "inputs" else [target]
+            lacking.add(" ".join(x for x in contents if isinstance(x, str)))
 
     def _repeats(
         self, data: Data, hashes: np.ndarray, is_repeat: np.ndarray, tallied: np.ndarray

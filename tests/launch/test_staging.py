@@ -5,11 +5,13 @@ import os
 import shutil
 
 import numpy as np
+import pyarrow.feather
 import pytest
 import safetensors.numpy
 import tensorflow as tf
 
 from seqsmith.data.readers import read_rows
+from seqsmith.data.row import class_names
 from seqsmith.launch.bundle import Bundle
 from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
@@ -66,6 +68,22 @@ def test_records_keep_their_order(stage, home):
         with tf.io.TFRecordWriter(str(home / folder / name)) as writer:
             writer.write(example.SerializeToString())
     assert texts(stage({"eval.data": f"tfrecord:{home}/*/*"})["eval.data"]) == ["1", "2", "3"]
+
+
+def test_a_folder_and_a_saved_dataset_go_along(stage, home):
+    for folder in ("shards", "saved"):
+        (home / folder).mkdir()
+    for text in "ba":
+        write_jsonl(home / "shards" / f"{text}.jsonl", [{"inputs": text}])
+        pyarrow.feather.write_feather(pyarrow.table({"inputs": [text]}), home / "saved" / text)
+    (home / "saved/state.json").write_text(
+        '{"_data_files": [{"filename": "b"}, {"filename": "a"}]}'
+    )
+    info = '{"features": {"label": {"_type": "ClassLabel", "names": ["no", "yes"]}}}'
+    (home / "saved/dataset_info.json").write_text(info)
+    staged = stage({"train.data": f"{home}/shards", "eval.data": f"{home}/saved"})
+    assert (texts(staged["train.data"]), texts(staged["eval.data"])) == (["a", "b"], ["b", "a"])
+    assert class_names(next(read_rows(staged["eval.data"])), "label") == ("no", "yes")
 
 
 def test_a_tfds_dataset_goes_along(stage, home, monkeypatch):

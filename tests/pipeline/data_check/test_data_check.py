@@ -128,3 +128,12 @@ def test_fasta_is_measured_in_residues_and_records_in_ids(tmp_path):
 def test_a_wrong_column_lists_those_found(pairs, flag):
     with pytest.raises(InputError, match=r"no column 'text'.*'inputs', 'targets'"):
         check(pairs, flag, "text")
+
+
+def test_the_characters_that_the_vocabulary_lacks_are_named(tmp_path, vocab):
+    rows = [{"inputs": "red\n☃", "targets": "{cat"}, {"inputs": "red", "targets": "{ <\ndog\n"}]
+    result = check(write_jsonl(tmp_path / "a.jsonl", rows), "--vocab", vocab)
+    lacking = {"inputs": {"☃": 1}, "targets": {"{": 2, "<": 1, r"\n": 1}}
+    assert result["unknown_characters"] == lacking
+    assert "'{', '<', a line break. The model can never write them" in result["notes"][1]
+    assert r"""--set 'vocab.add_tokens=["{", "<", "\n"]'""" in result["notes"][1]
