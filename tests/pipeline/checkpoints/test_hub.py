@@ -4,7 +4,7 @@ import os
 import pathlib
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from seqsmith.data import InputError
 from seqsmith.pipeline.checkpoints.families.detect import open_source
@@ -25,7 +25,8 @@ def hub(tmp_path, monkeypatch):
     with hub_server.serve(hub) as address:
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):  # Older versions keep a copy in the second.
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
