@@ -1,1 +1,1 @@
-"""The kinds of vocabulary other than SentencePiece. `data/vocabulary.py` chooses among them."""
+"""The kinds of vocabulary, and what they share. `data/vocabulary.py` chooses among them."""

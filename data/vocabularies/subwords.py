@@ -49,11 +49,14 @@ class Subwords(Listed):
         start = 0
         while start < len(word):
             ends = range(min(start + self._longest, len(word)), start, -1)
-            end = next((end for end in ends if word[start:end] in self._ids), None)
+            end = next((end for end in ends if word[start:end] in self.ids), None)
             if end is None:
                 raise InputError(f"{self._name} has no subtoken for {word[start]!r}: is it whole?")
-            yield self._ids[word[start:end]]
+            yield self.ids[word[start:end]]
             start = end
+
+    def spelling(self, number: int) -> bytes:
+        return self._pieces[number].removesuffix("_").replace("\\u", "_").encode()
 
     def decode(self, ids: Iterable[int]) -> str:
         escaped = filter(None, "".join(self.id_to_piece(ids)).split("_"))

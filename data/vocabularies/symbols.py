@@ -3,9 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.vocabularies.added import AddedToken
 from seqsmith.data.vocabularies.listed import Listed
 
 UNITS = ("words", "characters", "bytes", "amino_acids")
@@ -66,6 +67,25 @@ class Symbols(Listed):
         super().__init__(list(_RESERVED), pad="<pad>", end="</s>", unknown="<unk>")
         self._pieces += tokens
         self._in_text = {token: number for number, token in enumerate(tokens, len(_RESERVED))}
+        self.ids = self._in_text | self.ids
+        self.is_byte_level = self.unit == "bytes"
+
+    def add(self, new: Sequence[AddedToken], read: Mapping[str, AddedToken]) -> list[AddedToken]:
+        if self.unit == "bytes":
+            return super().add(new, read)
+        for token in new:
+            if _split(token.content, self.unit) != [token.content]:
+                raise InputError(
+                    f"vocab.add_tokens: a vocabulary of {self.unit} cannot hold {token.content!r}."
+                )
+            self._in_text[token.content] = len(self._pieces)
+            self._pieces.append(token.content)
+        return []
+
+    def spelling(self, number: int) -> bytes:
+        piece = self._pieces[number]
+        is_byte = self.is_byte_level and number >= len(_RESERVED)
+        return bytes.fromhex(piece) if is_byte else piece.encode()
 
     def encode(self, text: str) -> list[int]:
         return [self._in_text.get(token, _UNKNOWN) for token in _split(text, self.unit)]

@@ -1,6 +1,6 @@
 """A Transformer encoder together with its tokenizer, on which heads are built."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -21,7 +21,8 @@ class TextEncoder:
 
     Its features are BERT's, each int32 [batch, time]. `input_ids` is `[CLS] a [SEP] b [SEP]`, or
     `a </s> b </s>` if the vocabulary lacks those tokens. `input_mask` is 1 at all of those tokens,
-    and `segment_ids` is 1 at `b [SEP]`.
+    and `segment_ids` is 1 at `b [SEP]`. A tokenizer.json has its own layout: RoBERTa's and BART's
+    is `<s> a </s> </s> b </s>`, with `segment_ids` all 0.
 
     Attributes:
         vocabulary: Has `encode(text)`, `decode(ids)`, `token(id)` and `size`.
@@ -59,20 +60,38 @@ class TextEncoder:
         texts = [text] if pair is None else [text, pair]
         first = self._encode_text(text)
         second = [] if pair is None else self._encode_text(pair)
-        start = [] if vocabulary.cls_id is None else [vocabulary.cls_id]
-        max_tokens = self._max_input_len - len(start) - len(texts)
+        max_tokens = self._max_input_len - sum(self.layout(pair is not None))
         if row is not None:
             ids = first + second
             row.count("inputs truncated", len(ids) > max_tokens)
             row.count("inputs empty", not all(map(str.strip, texts)))
             row.count("unknown tokens", ids.count(vocabulary.unknown_id), of=len(ids))
-        # As in BERT, the longer text loses tokens first.
-        second = second[: max(max_tokens - len(first), max_tokens // 2)]
-        first = [*start, *first[: max_tokens - len(second)], vocabulary.sep_id]
-        if pair is not None:
-            second.append(vocabulary.sep_id)
-        types = [0] * len(first) + [1] * len(second)
-        return {"input_ids": first + second, "input_mask": [1] * len(types), "segment_ids": types}
+        # The longer text loses tokens first. If both are cut and there is room for an odd number,
+        # BERT gives the last place to the first text, and transformers to the longer or the second.
+        is_transformers = vocabulary.config.conventions == "transformers"
+        share = (max_tokens + (is_transformers and len(second) >= len(first))) // 2
+        second = vocabulary.truncate(second, max(max_tokens - len(first), share))
+        first = vocabulary.truncate(first, max_tokens - len(second))
+        return self.join(first, None if pair is None else second)
+
+    def layout(self, pair: bool) -> tuple[int, int, int]:
+        """Returns how many special tokens come before, between and after the texts."""
+        vocabulary = self.vocabulary
+        return int(vocabulary.cls_id is not None), len(vocabulary.between_ids) if pair else 0, 1
+
+    def join(
+        self, first: Sequence[int], second: Sequence[int] | None = None
+    ) -> dict[str, list[int]]:
+        """Returns the features of one or two texts' ids. The caller must have cut them to fit."""
+        vocabulary = self.vocabulary
+        ids = list(first) if vocabulary.cls_id is None else [vocabulary.cls_id, *first]
+        types, end_type = [0] * len(ids), 0
+        if second is not None:
+            *between_types, second_type, end_type = vocabulary.pair_types
+            ids += [*vocabulary.between_ids, *second]
+            types += between_types + [second_type] * len(second)
+        ids.append(vocabulary.sep_id)
+        return {"input_ids": ids, "input_mask": [1] * len(ids), "segment_ids": [*types, end_type]}
 
     def encode(self, context: Context, batch: Batch) -> tf.Tensor:
         """Returns [batch, time, hidden] in `context.dtype`. Ignore it where `input_mask` is 0."""

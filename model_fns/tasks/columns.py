@@ -16,8 +16,8 @@ Content = str | tuple[int, ...]
 class Target(NamedTuple):
     """Names the kind of target that a task learns, with a function of (row, column) to read one."""
 
-    kind: Literal["text", "label", "number", "token labels"]
-    read: Callable[[Row, str], Content | float]
+    kind: Literal["text", "label", "number", "token labels", "tags", "answer"]
+    read: Callable[[Row, str], Content | float | tuple[str, ...] | None]
 
 
 @dataclass(frozen=True, kw_only=True)

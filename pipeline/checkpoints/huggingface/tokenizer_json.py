@@ -1,91 +1,197 @@
-"""A folder's vocabulary. transformers 5 saves only `tokenizer.json`, so it may be rebuilt."""
+"""Turns a transformers folder's tokenizer files into `vocab.*` settings.
 
-import base64
-import functools
+Where the folder has no file that Seqsmith can use as it is, one is written to the cache.
+"""
+
+import dataclasses
+import hashlib
+import json
 import os
-import re
 import struct
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
+from seqsmith.data.vocabularies import wordpiece
+from seqsmith.data.vocabularies.added import AddedToken
+from seqsmith.data.vocabularies.library import Pipeline, model_kind, numbered_pieces, pieces_of
+from seqsmith.data.vocabularies.templates import read_template
+from seqsmith.data.vocabularies.tokenizer_file import DAMAGE, describe_damage
+from seqsmith.data.vocabulary import read_pieces
+from seqsmith.pipeline.checkpoints.huggingface import tokenizer_classes as classes
+from seqsmith.pipeline.checkpoints.huggingface.tokenizer_export import export_files
+from seqsmith.pipeline.checkpoints.huggingface.tokenizer_folder import TokenizerFolder
+from seqsmith.pipeline.checkpoints.huggingface.tokenizer_former import (
+    find_sentencepiece,
+    find_wordpiece,
+    read_options,
+)
+from seqsmith.pipeline.checkpoints.huggingface.tokenizer_sentencepiece import sentencepiece_settings
 
-_SENTINEL = re.compile(r"<extra_id_\d+>")
-_NORMAL, _UNKNOWN, _CONTROL = 1, 2, 3
+__all__ = ["FILES", "export_files", "file_ids", "vocabulary_settings"]
+__all__ += ["find_sentencepiece", "find_wordpiece", "read_options"]
 
-
-def read_options(folder: str) -> dict[str, Any]:
-    """Returns the content of tokenizer_config.json, or {} if there is none."""
-    path = os.path.join(folder, "tokenizer_config.json")
-    return files.read_json_object(path) if tf.io.gfile.exists(path) else {}
-
-
-def find_sentencepiece(folder: str, reserved: int = 0) -> str | None:
-    """Returns the path of a SentencePiece model. A rebuilt one omits `reserved` ids from 2 on."""
-    build = functools.partial(_unigram_model, reserved=reserved)
-    return _find_or_rebuild(folder, "spiece.model", "unigram", f"-{reserved}.model", build)
-
-
-def find_wordpiece(folder: str) -> str | None:
-    """Returns the path of a `vocab.txt`."""
-    return _find_or_rebuild(folder, "vocab.txt", "WordPiece", ".txt", _wordpiece_lines)
-
-
-def _find_or_rebuild(
-    folder: str, name: str, kind: str, suffix: str, build: Callable[[Any], bytes]
-) -> str | None:
-    """Returns the folder's file `name`, or else one that `build` makes from tokenizer.json."""
-    if tf.io.gfile.exists(os.path.join(folder, name)):
-        return os.path.join(folder, name)
-    path = os.path.join(folder, "tokenizer.json")
-    if not tf.io.gfile.exists(path):
-        return None
-    rebuilt = os.path.join(files.cache_root(), "converted", files.digest(path)[:32] + suffix)
-    if not tf.io.gfile.exists(rebuilt):
-        try:
-            content = build(files.read_json_object(path))
-        except (KeyError, TypeError, ValueError, AttributeError, struct.error):
-            raise InputError(
-                f"{path} is not a {kind} tokenizer. Put the model's {name} beside it."
-            ) from None
-        tf.io.gfile.makedirs(os.path.dirname(rebuilt))
-        files.write_atomically(rebuilt, content)
-    return rebuilt
+FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
+)
+# These families number their ids as we do, and so never reorder their tables.
+_LAYOUTS = {"t5": "t5", "mt5": "t5", "pegasus": "pegasus"}
 
 
-def _wordpiece_lines(tokenizer: dict[str, Any]) -> bytes:
-    tokens = {number: token for token, number in tokenizer["model"]["vocab"].items()}
-    return "".join(tokens[number] + "\n" for number in range(len(tokens))).encode()
+def vocabulary_settings(folder: str, model_json: Mapping[str, Any], rows: int) -> Settings:
+    """Returns the settings with which we tokenise as transformers' `AutoTokenizer` does.
 
+    `vocab.file` is left out if the folder has no vocabulary.
 
-def _unigram_model(tokenizer: dict[str, Any], reserved: int) -> bytes:
-    """Returns a serialized `ModelProto`: pieces (field 1), then the normaliser's table (field 3).
-
-    It is encoded here, since SentencePiece's generated classes need a protobuf that
-    TensorFlow 2.15 refuses.
+    Args:
+        model_json: The folder's config.json.
+        rows: The number of rows in the embedding table. Added tokens beyond it are left out.
     """
-    kinds = {0: _CONTROL, 1: _CONTROL, tokenizer["model"]["unk_id"]: _UNKNOWN}
-    fields = []
-    for number, (piece, score) in enumerate(tokenizer["model"]["vocab"]):
-        if not (_SENTINEL.fullmatch(piece) or 2 <= number < 2 + reserved):
-            # A float in field 2, and an enum in field 3.
-            rest = struct.pack("<BfBB", 2 << 3 | 5, score, 3 << 3, kinds.get(number, _NORMAL))
-            fields.append(_field(1, _field(1, piece.encode()) + rest))
-    normalizer = tokenizer["normalizer"] or {}
-    steps = normalizer.get("normalizers", [normalizer])
-    tables = [step.get("precompiled_charsmap") for step in steps]
-    spec = b"".join(_field(2, base64.b64decode(table)) for table in tables if table)
-    return b"".join([*fields, _field(3, spec)])
+    try:
+        settings = _read_settings(TokenizerFolder(folder, model_json), model_json, rows)
+    except InputError:
+        raise
+    except (*DAMAGE, struct.error) as error:
+        raise InputError(
+            f"The tokenizer files in {folder} cannot be used: {describe_damage(error)}. Fetch "
+            "tokenizer.json and tokenizer_config.json again, or save them with transformers."
+        ) from None
+    model_type, path = model_json.get("model_type"), settings.get("vocab.file", "")
+    if model_type in _LAYOUTS and path.endswith(".json") and read_pieces(path).file_ids:
+        raise InputError(
+            f"{folder}: {model_type} needs pad_token at id 0 and eos_token at id 1, but its "
+            "tokenizer has them elsewhere."
+        )
+    return settings
 
 
-def _field(number: int, content: bytes) -> bytes:
-    """Returns `content` encoded as a length-delimited protobuf field."""
-    head = [number << 3 | 2]
-    size = len(content)
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*head, size]) + content
+def file_ids(settings: Settings, rows: int) -> list[int] | None:
+    """Returns the row of the folder's table for each of ours, or None if they are the same."""
+    path = settings.get("vocab.file") or ""
+    order = read_pieces(path).file_ids if path.endswith(".json") else None
+    if order and len(order) > rows:
+        raise InputError(f"The tokenizer has {len(order)} tokens, but the model only {rows}.")
+    return order and [*order, *range(len(order), rows)]
+
+
+def _read_settings(folder: TokenizerFolder, model_json: Mapping[str, Any], rows: int) -> Settings:
+    layout = _LAYOUTS.get(str(model_json.get("model_type")), "plain")
+    truncation = folder.pipeline.get("truncation") or {}
+    side = folder.options.get("truncation_side") or truncation.get("direction", "right").lower()
+    if side not in ("right", "left"):
+        raise folder.refusal("truncation_side", "must be right or left")
+    settings: Settings = {
+        "vocab.layout": layout,
+        "vocab.conventions": "transformers",
+        "vocab.read_special_tokens": not folder.flag("split_special_tokens", False),
+        "vocab.truncation_side": side,
+        "vocab.newline": False,
+    }
+    cleans_up = bool(folder.flag("clean_up_tokenization_spaces", False))
+    if folder.kind in ("T5", "Pegasus") and classes.suits_its_class(folder):
+        model, own = sentencepiece_settings(folder, rows)
+        found = {"vocab.file": _as_file(folder, "spiece.model", model)} if model else {}
+        return settings | own | found | {"vocab.clean_up_spaces": cleans_up}
+    pipeline = classes.pipeline_of(folder)
+    if pipeline is None:
+        return settings
+    pipeline = _with_used_types(_with_added_tokens(pipeline, folder, rows), folder, model_json)
+    has_decoder = layout != "plain" or model_json.get("model_type") == "bart"
+    if not has_decoder and (as_lines := _wordpiece_settings(pipeline, folder)):
+        return settings | as_lines
+    if model_kind(pipeline["model"]) == "BPE":
+        cleans_up &= bool(folder.flag(classes.CLEAN_UP_BPE, False))
+    content = json.dumps(pipeline, ensure_ascii=False).encode()
+    return settings | {
+        "vocab.file": _as_file(folder, "tokenizer.json", content),
+        "vocab.clean_up_spaces": cleans_up,
+        **(
+            {"vocab.layout": "t5", "vocab.sentinels": 0}
+            if layout == "t5"
+            else {"vocab.layout": "plain"}
+        ),
+    }
+
+
+def _with_added_tokens(pipeline: Pipeline, folder: TokenizerFolder, rows: int) -> Pipeline:
+    """Returns the pipeline with the added tokens of all the files, and with its padding token."""
+    model, tokens = pipeline["model"], folder.added_tokens()
+    pieces = pieces_of(model)
+    known = {piece: number for number, piece in enumerate(pieces)}
+    added = folder.number_tokens(tokens, known, len(pieces), rows)
+    if pieces[rows:] and set(pieces[rows:]) <= {token.content for token in tokens}:
+        # As in bart-large-cnn, whose table ends just before <mask>.
+        vocab = model["vocab"]
+        kept = vocab[:rows] if isinstance(vocab, list) else {x: known[x] for x in pieces[:rows]}
+        model = model | {"vocab": kept}
+    padding = pipeline.get("padding")
+    if pad := folder.token("pad"):
+        number = next((token.id for token in added if token.content == pad), None)
+        padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
+        padding |= {"pad_id": number, "pad_type_id": 0, "pad_token": pad}
+    parts = {"truncation": None, "padding": padding, "model": model}
+    return {"version": "1.0", **pipeline, **parts, "added_tokens": [x.to_json() for x in added]}
+
+
+def _with_used_types(
+    pipeline: Pipeline, folder: TokenizerFolder, model_json: Mapping[str, Any]
+) -> Pipeline:
+    """Sets a pair's segment ids to 0 if the model has several but transformers passes it none."""
+    template = read_template(pipeline.get("post_processor"))
+    if template is None:
+        raise InputError(
+            f"{folder.find('tokenizer.json')}: its post_processor adds no token at the end of a "
+            "text, and Seqsmith always does."
+        )
+    by_default = folder.kind == "Bert" and not str(folder.class_name).startswith("DistilBert")
+    names = folder.options.get("model_input_names") or ["token_type_ids"] * by_default
+    has_types = model_json.get("type_vocab_size", 2 * (model_json.get("model_type") == "bert")) > 1
+    if "token_type_ids" in names or not (has_types and any(template.types)):
+        return pipeline
+    untyped = template._replace(types=(0,) * len(template.types))
+    return classes.with_template(pipeline, untyped, folder.folder)
+
+
+def _wordpiece_settings(pipeline: Pipeline, folder: TokenizerFolder) -> Settings | None:
+    """Returns the settings of a vocab.txt that is the same as the pipeline, if one can be."""
+    config = classes.wordpiece_config(pipeline)
+    if config is None:
+        return None
+    pieces = pieces_of(pipeline["model"])
+    content = "".join(f"{piece}\n" for piece in pieces).encode()
+    if path := folder.find("vocab.txt"):
+        stored = files.read_bytes(path)
+        is_same = numbered_pieces(wordpiece.read_lines(stored, path)) == pipeline["model"]["vocab"]
+        content = stored if is_same else content
+    tokens = [AddedToken.from_json(fields) for fields in pipeline["added_tokens"]]
+    built_in = set(wordpiece.SPECIAL_TOKENS) & set(pieces)
+    entries = [
+        dataclasses.replace(token, id=None).to_entry()
+        for token in tokens
+        if token.content not in built_in or token.normalized or token.single_word
+    ]
+    return {
+        "vocab.file": _as_file(folder, "vocab.txt", content),
+        "vocab.lowercase": config.lowercase,
+        "vocab.strip_accents": config.strip_accents,
+        "vocab.split_chinese": config.split_chinese,
+        "vocab.add_tokens": tuple(entries),
+    }
+
+
+def _as_file(folder: TokenizerFolder, name: str, content: bytes) -> str:
+    """Returns the path of the folder's file `name` if it has this content, or else of a copy."""
+    path = folder.find(name)
+    if path and files.read_bytes(path) == content:
+        return path
+    key = hashlib.sha256(content).hexdigest()[:32]
+    path = os.path.join(files.cache_root(), "converted", f"{key}-{name}")
+    if not (tf.io.gfile.exists(path) and files.read_bytes(path) == content):
+        tf.io.gfile.makedirs(os.path.dirname(path))
+        files.write_atomically(path, content)
+    return path
