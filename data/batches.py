@@ -68,7 +68,9 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
         epoch: tf.Tensor, shard: tf.Tensor, size: tf.Tensor, skip: tf.Tensor
     ) -> tf.data.Dataset:
         order = permutation(size, epoch, shard)[skip:]
-        whole = tf.data.TFRecordDataset(tf.gather(examples.paths, shard)).batch(size)
+        # Without the assertion, an empty shard would be read again in each of endless epochs.
+        shard_rows = tf.data.TFRecordDataset(tf.gather(examples.paths, shard))
+        whole = shard_rows.apply(tf.data.experimental.assert_cardinality(size)).batch(size)
         return whole.map(_no_autograph(lambda records: tf.gather(records, order))).unbatch()
 
     batches = (
@@ -99,8 +101,14 @@ def ordered_batches(examples: Examples, feed: Feed) -> tf.data.Dataset:
             EXAMPLE_INDEX: tf.cast(number, tf.int32) * feed.batch_size + rows,
         }
 
-    records = tf.data.TFRecordDataset(examples.paths).batch(feed.batch_size)
+    records = _all_records(examples).batch(feed.batch_size)
     return _local_batches(records.enumerate().map(complete), feed)
+
+
+def _all_records(examples: Examples) -> tf.data.Dataset:
+    """Returns the records in order. It fails, and does not just end, if a shard lacks some."""
+    records = tf.data.TFRecordDataset(examples.paths)
+    return records.apply(tf.data.experimental.assert_cardinality(examples.count))
 
 
 def _stream_batches(
@@ -117,7 +125,7 @@ def _stream_batches(
     def batches(records: tf.Tensor) -> tf.data.Dataset:
         return steps.map(_no_autograph(lambda step: batch_at(records, step)))
 
-    corpus = tf.data.TFRecordDataset(examples.paths).batch(examples.count)
+    corpus = _all_records(examples).batch(examples.count)
     return _local_batches(corpus.flat_map(batches), replace(feed, static=True))
 
 

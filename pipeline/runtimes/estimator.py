@@ -142,15 +142,15 @@ class EstimatorRuntime(Runtime):
         )
         estimator = self.engine.estimator(model_fn, config.model_dir)
         input_fn = EstimatorInput(examples, "train", seed=config.seed)
-        with _without_shutdown_hook():
+        with _without_shutdown_hook(self.job.config.runtime.use_tpu):
             estimator.train(input_fn, self.engine.hooks, max_steps=until)
 
 
 @contextlib.contextmanager
-def _without_shutdown_hook() -> Iterator[None]:
+def _without_shutdown_hook(on_tpu: bool) -> Iterator[None]:
     """Keeps TPUEstimator from writing a checkpoint of its own when it is preempted."""
     with contextlib.ExitStack() as cleanup:
-        if _SHUTDOWN_MODE not in os.environ:
+        if on_tpu and _SHUTDOWN_MODE not in os.environ:
             os.environ[_SHUTDOWN_MODE] = ""
             cleanup.callback(os.environ.pop, _SHUTDOWN_MODE, None)
         yield

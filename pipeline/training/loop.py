@@ -30,6 +30,8 @@ from seqsmith.pipeline.training.starting import initial_model
 
 log = logging.getLogger(__name__)
 
+_DAMAGED_RECORDS = re.compile(r"(truncated|corrupted) record|dataset was expected to contain")
+
 
 class Validation(NamedTuple):
     """Holds the evaluation data, both as the user gave it and encoded."""
@@ -217,12 +219,17 @@ class TrainingLoop:
 
 @contextlib.contextmanager
 def _unwrap_input_errors() -> Iterator[None]:
-    """Raises an `InputError` from Python code inside a step without TensorFlow's long wrapper."""
+    """Raises a fault of a step's input, or of its Python code, without TensorFlow's wrapper."""
     try:
         yield
     except tf.errors.OpError as error:
         if found := re.search(rf"\b{InputError.__name__}: (.*)", error.message):
             raise InputError(found[1]) from error
+        if _DAMAGED_RECORDS.search(error.message):
+            raise OSError(
+                "The encoded data in the cache is damaged. Run the same command again, which "
+                "rebuilds it."
+            ) from error
         raise
 
 

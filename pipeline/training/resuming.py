@@ -19,7 +19,8 @@ from seqsmith.pipeline.jobs.precedence import Layer
 log = logging.getLogger(__name__)
 
 # No key of a task's section may change, unless the section is named here. So a new one is safe.
-_ALL_FIXED = set(TASK_SECTIONS) - {"model", "vocab", "loss", "decode", "heads", "masking", "lm"}
+_MAY_CHANGE = {"model", "vocab", "loss", "decode", "metrics", "heads", "masking", "lm"}
+_ALL_FIXED = set(TASK_SECTIONS) - _MAY_CHANGE
 # Maps patterns for the settings that a resumed run cannot change to the reason.
 _FIXED = {
     r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
@@ -94,7 +95,7 @@ def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None
     changed = [k for k, value in now.settings.items() if before[k] != value and k not in _PATH_KEYS]
     fixed = dict(_FIXED)
     if history.of_trained_steps(folder.read_records(model_dir.EVALUATIONS)):
-        fixed[r"eval\.metric"] = "it chose the checkpoint that is kept as best"
+        fixed[r"eval\.metric|metrics\..*"] = "it chose the checkpoint that is kept as best"
     problems = [
         f"{key} was {before[key]!r} and is now {now.settings[key]!r}, but {reason}."
         for key in changed
