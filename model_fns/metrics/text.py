@@ -1,4 +1,4 @@
-"""ROUGE, BLEU and signs of degenerate output, on the host, in constant memory."""
+"""ROUGE, BLEU, chrF and signs of degenerate output, on the host, in constant memory."""
 
 import functools
 import itertools
@@ -7,29 +7,23 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import regex
+
+from seqsmith.model_fns.metrics.translation import MetricsConfig, TranslationMetrics, add_spaces
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 _RATES = ("empty_rate", "repetitive_rate", "cut_off_rate")
-TEXT_METRICS: tuple[str, ...] = (*ROUGE_KINDS, "bleu", *_RATES)
+TEXT_METRICS: tuple[str, ...] = (*ROUGE_KINDS, "bleu", "chrf", *_RATES)
 
-# Scripts that put no spaces between words are compared character by character.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_UNSPACED_CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
 _SENTENCE_END = regex.compile(r"(?<=[.!?؟।]['\"”’)\]]?)\s+|(?<=[。！？])")
 _MIN_STEMMED_LENGTH = 4
 _NGRAM_SIZE, _MIN_REPEATS = 3, 3
 
 
-def _add_spaces(text: str) -> str:
-    return _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
-
-
 def words(text: str) -> list[str]:
     """Returns lower-case runs of letters and digits, which on ASCII are `rouge-score`'s tokens."""
-    return _WORD.findall(_add_spaces(unicodedata.normalize("NFKC", text).casefold()))
+    return _WORD.findall(add_spaces(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def sentences(text: str) -> list[str]:
@@ -61,14 +55,12 @@ class _StemmingTokenizer:
 class TextMetrics:
     """Accumulates the `TEXT_METRICS` one prediction at a time."""
 
-    def __init__(self) -> None:
-        # These take a second to import, which a run without text metrics should not pay.
+    def __init__(self, config: MetricsConfig | None = None) -> None:
+        # This takes a second to import, which a run without text metrics should not pay.
         from rouge_score.rouge_scorer import RougeScorer
-        from sacrebleu.metrics import BLEU
 
         self._rouge = RougeScorer(ROUGE_KINDS, tokenizer=_StemmingTokenizer())
-        self._bleu = BLEU(effective_order=True)
-        self._bleu_counts = np.zeros(10, np.int64)
+        self.translation = TranslationMetrics(config or MetricsConfig())
         self._sums = dict.fromkeys(TEXT_METRICS, 0.0)
         self._rows = 0
 
@@ -78,24 +70,16 @@ class TextMetrics:
         lines = [_SENTENCE_END.sub("\n", text) for text in (prediction, *references)]
         return self._rouge.score_multi(lines[1:], lines[0])
 
-    def bleu(self, prediction: str, references: Sequence[str]) -> Any:
-        """Returns sacreBLEU's counts and `score` for one sentence."""
-        references = [_add_spaces(reference) for reference in references]
-        return self._bleu.sentence_score(_add_spaces(prediction), references)
-
     def add(self, prediction: str, references: Sequence[str], *, cut_off: bool) -> None:
         for kind, score in self.rouge(prediction, references).items():
             self._sums[kind] += 100 * score.fmeasure
-        bleu = self.bleu(prediction, references)
-        self._bleu_counts += [*bleu.counts, *bleu.totals, bleu.sys_len, bleu.ref_len]
+        self.translation.add(prediction, references)
         self._sums["empty_rate"] += not prediction.strip()
         self._sums["repetitive_rate"] += is_repetitive(prediction)
         self._sums["cut_off_rate"] += cut_off
         self._rows += 1
 
-    def results(self) -> dict[str, float]:
-        """Returns ROUGE F and corpus BLEU on 0-100, and the rates on 0-1."""
-        counts = self._bleu_counts.tolist()
-        bleu = self._bleu.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], "exp")
+    def results(self) -> dict[str, Any]:
+        """Returns ROUGE F, BLEU and chrF on 0-100, the rates on 0-1, and sacreBLEU's signatures."""
         means = {name: total / self._rows for name, total in self._sums.items()}
-        return means | {"bleu": bleu.score}
+        return means | self.translation.results()

@@ -1,8 +1,9 @@
 """The text-to-text task of an encoder and a decoder.
 
 `inputs` and `targets` are int32 [batch, time]: token ids, then end-of-sequence (1), then padding
-(0); BigBird's inputs have no end-of-sequence. A packed row has several examples, one after another.
-The network shifts the targets itself. Padding adds to no loss and no metric.
+(0). BigBird's inputs have no end-of-sequence, and BART's texts start with `Vocabulary.bos_id`.
+A packed row has several examples, one after another. The network shifts the targets itself. Padding
+adds to no loss and no metric.
 """
 
 import logging
@@ -13,18 +14,23 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature, segments_of
+from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
+from seqsmith.data.settings import Settings
 from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.decoding.search import generate
+from seqsmith.model_fns.decoding.rules import Frame
+from seqsmith.model_fns.decoding.search import generate_candidates
 from seqsmith.model_fns.metrics.text import TEXT_METRICS, TextMetrics
+from seqsmith.model_fns.metrics.translation import MetricsConfig, make_bleu
 from seqsmith.model_fns.networks.heads import masked_lm_weights
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
-from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
+from seqsmith.model_fns.networks.transformer import START_IDS, Output, Tokens, Transformer
 from seqsmith.model_fns.objectives import masking
 from seqsmith.model_fns.objectives.masking import MaskingConfig
 from seqsmith.model_fns.objectives.next_token import next_token_means, next_token_scores
@@ -48,6 +54,7 @@ class Seq2SeqTask(GeneratingTask):
     """Trains on, and scores, the first reference of a row; ROUGE and BLEU use them all."""
 
     masking: MaskingConfig
+    metrics: MetricsConfig
 
     stacks = ("encoder", "decoder")
     refused_keys: ClassVar[tuple[str, ...]] = (
@@ -55,6 +62,7 @@ class Seq2SeqTask(GeneratingTask):
         "data.weight_column",
         "masking.next_sentence",
     )
+    keys_unused_by_encode = (*GeneratingTask.keys_unused_by_encode, "masking.*", "metrics.*")
     corpus_metrics = TEXT_METRICS
     is_text_to_text = True
 
@@ -90,8 +98,27 @@ class Seq2SeqTask(GeneratingTask):
 
         return Target("text", read)
 
+    @classmethod
+    def data_defaults(
+        cls, config: Any, given: Mapping[str, Any], data: Data, *, training: bool
+    ) -> Settings:
+        if training and config.metrics.bleu_tokenizer:
+            make_bleu(config.metrics)  # A missing package is named before training, not after.
+        return {}
+
     def input_length(self, inputs: Sequence[Content], tokens: int) -> int:
-        return tokens if self.vocabulary.is_bigbird else tokens + 1
+        return tokens + self.special_tokens("inputs")
+
+    def special_tokens(self, name: str) -> int:
+        """Returns how many tokens `framed` adds to the feature "inputs" or "targets"."""
+        return len(self.framed([], name))
+
+    def framed(self, ids: list[int], name: str) -> list[int]:
+        """Returns a text's ids with its special tokens, truncated to fit the feature `name`."""
+        start = [] if self.vocabulary.bos_id is None else [self.vocabulary.bos_id]
+        end = [] if name == "inputs" and self.vocabulary.is_bigbird else [EOS]
+        limit = self.data.max_input_len if name == "inputs" else self.data.max_target_len
+        return start + self.vocabulary.truncate(ids, limit - len(start) - len(end)) + end
 
     def sample(self, row: Row, result: Mapping[str, Any]) -> tuple[list[Any], ...]:
         pair = self.pair(row)
@@ -118,10 +145,11 @@ class Seq2SeqTask(GeneratingTask):
             row.count("targets equal to inputs", texts["targets"] == texts["inputs"])
         encoded = {}
         for name, ids in full_ids.items():
-            end = [] if name == "inputs" and self.vocabulary.is_bigbird else [EOS]
-            limit = self.data.max_input_len if name == "inputs" else self.data.max_target_len
-            encoded[name] = ids[: limit - len(end)] + end
-            row.count(f"{name} truncated", len(ids) + len(end) > limit)
+            # Records that another tool has tokenised may have the start token already.
+            skipped = int(ids[:1] == [self.vocabulary.bos_id] and self.holds_ids(row, self.data))
+            encoded[name] = self.framed(ids[skipped:], name)
+            kept = len(encoded[name]) - self.special_tokens(name)
+            row.count(f"{name} truncated", kept < len(ids) - skipped)
             row.count(f"{name} empty", not texts[name].strip())
         count_unknown(row, [i for ids in full_ids.values() for i in ids], self.vocabulary)
         return encoded
@@ -158,11 +186,13 @@ class Seq2SeqTask(GeneratingTask):
         network = Transformer(context, self.model, self.data.max_input_len)
         memory = network.encode(Tokens.padded(batch["inputs"]))
         length = self.decoding.max_decode_len or self.data.max_target_len
-        decoder = IncrementalDecoder(network, memory, beams=self.decoding.beam_size, length=length)
-        return generate(context, decoder, self.decoding, length)._asdict()
+        decoder = IncrementalDecoder(network, memory, beams=self.decoding.width, length=length)
+        rows = shape_of(batch["inputs"])[0]
+        frame = Frame.after_token(START_IDS[self.model.decoder_start], rows, length)
+        return self.outputs(generate_candidates(context, decoder, self.decoding, frame, length))
 
-    def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, float]:
-        metrics = TextMetrics()
+    def compare(self, results: Iterable[tuple[Row, dict[str, Any]]]) -> Mapping[str, Any]:
+        metrics = TextMetrics(self.metrics)
         for number, (row, result) in enumerate(results):
             text, references = result["prediction"], self.pair(row).references()
             metrics.add(text, references, cut_off=result["cut_off"])

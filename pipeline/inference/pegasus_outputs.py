@@ -28,7 +28,7 @@ def evaluate_and_write(session: Session, data: Data, folder: str, tag: str) -> d
     refusal = "Text files are written for seq2seq only. Use --checkpoint alone."
     task = session.model.job.text_to_text(refusal)
     ending = f"-{session.model.step or 0}-{tag}.txt"
-    metrics = TextMetrics()
+    metrics = TextMetrics(session.model.job.config.metrics)
     columns: dict[str, list[float]] = {}
     with files.scratch_folder(folder) as scratch:
         with contextlib.ExitStack() as stack:
@@ -72,7 +72,7 @@ def _row_metrics(metrics: TextMetrics, prediction: str, references: list[str]) -
     for kind, score in sorted(metrics.rouge(prediction, references).items()):
         values |= {f"{kind}-R": score.recall, f"{kind}-P": score.precision}
         values[f"{kind}-F"] = score.fmeasure
-    values["bleu"] = metrics.bleu(prediction, references).score
+    values["bleu"] = metrics.translation.sentence_bleu(prediction, references).score
     values["repetitive_rate"] = is_repetitive(prediction)
     for unit, split in (("char", list), ("word", str.split)):
         target, predicted = len(split(references[0])), len(split(prediction))

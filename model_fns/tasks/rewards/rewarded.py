@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch
 from seqsmith.data.traits import DataTraits
+from seqsmith.data.vocabulary import PAD
 from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to
@@ -87,6 +88,9 @@ class Rewarded(Wrapper):
     def _reward(self, ids: tf.Tensor, reference: tf.Tensor) -> tf.Tensor:
         if self._function:
             return scores.on_host(self._function, self.inner.vocabulary, ids, reference)
+        if (bos_id := self.inner.vocabulary.bos_id) is not None:
+            # Every text starts with this token, so matching it earns nothing.
+            ids, reference = (tf.where(tf.equal(x, bos_id), PAD, x) for x in (ids, reference))
         return scores.token_rouge(ids, reference, str(self._config.metric), self._config.measure)
 
     def _advantages(

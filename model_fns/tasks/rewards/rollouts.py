@@ -3,7 +3,6 @@
 B is the batch, N = B x samples with each row's samples adjacent, T time and D hidden.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -12,7 +11,8 @@ from seqsmith.data.features import Batch
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
-from seqsmith.model_fns.decoding.search import DecodeConfig, generate
+from seqsmith.model_fns.decoding.config import DecodeConfig
+from seqsmith.model_fns.decoding.search import generate
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
@@ -44,7 +44,7 @@ def roll_out(
     task: Seq2SeqTask, context: Context, batch: Batch, copies: int, *, teacher_forced: bool
 ) -> Rollouts:
     # With dropout, a sample would come from another distribution than the one differentiated.
-    model = dataclasses.replace(task.model, dropout=0.0)
+    model = task.model.without_dropout()
     per_sample = forward_pass(context).with_rows_repeated(copies)
     network = Transformer(per_sample, model, task.data.max_input_len)
     memory = network.encode(Tokens.padded(batch["inputs"]))
@@ -74,6 +74,8 @@ def roll_out(
         greedy = segments * layout.to_batch(tf.argmax(logits, -1, tf.int32))
         is_real = segments * _until_end(ids)
     else:
+        # The task's own rules are left out: they would bias the gradient, whose log-probabilities
+        # are those of the model itself.
         greedy = repeat_rows(decode(memory, DecodeConfig()), copies)
         memory = repeat_output(memory)
         ids = decode(memory, DecodeConfig(temperature=1.0))
