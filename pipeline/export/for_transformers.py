@@ -1,7 +1,9 @@
 """Writing a model as a folder that transformers loads."""
 
 import os
+import shutil
 import tempfile
+from typing import Any
 
 import safetensors.numpy
 import tensorflow as tf
@@ -16,6 +18,8 @@ from seqsmith.pipeline.config.sections import Config
 from seqsmith.pipeline.jobs.loading import Model
 
 _WEIGHTS = "model.safetensors"
+_TOKENIZER_CONFIG = "tokenizer_config.json"
+_COPY_BYTES = 1 << 24
 
 
 def write(model: Model, output: str) -> None:
@@ -28,15 +32,23 @@ def write(model: Model, output: str) -> None:
             "Export a SavedModel instead."
         )
     export = format.export(config, vocabulary, dict(model.weights()))
-    tokenizer_config = export.json_files.setdefault("tokenizer_config.json", {})
-    tokenizer_config["model_max_length"] = config.data.max_input_len
+    contents: dict[str, Any] = {**export.json_files, **export.files}
+    if export.vocabulary_name:
+        contents[export.vocabulary_name] = vocabulary.model
+    length = {"model_max_length": config.data.max_input_len}
+    contents[_TOKENIZER_CONFIG] = contents.get(_TOKENIZER_CONFIG, {}) | length
     with files.scratch_folder(output) as scratch, tempfile.TemporaryDirectory() as local:
-        for name, content in export.json_files.items():
-            files.write_json(os.path.join(scratch, name), content)
-        files.write_atomically(os.path.join(scratch, export.vocabulary_name), vocabulary.model)
-        # safetensors writes to this machine only.
-        safetensors.numpy.save_file(export.tensors, os.path.join(local, _WEIGHTS), {"format": "pt"})
-        tf.io.gfile.copy(os.path.join(local, _WEIGHTS), os.path.join(scratch, _WEIGHTS))
+        for name, content in contents.items():
+            # Publishing moves no subfolders. The weights, which complete the folder, come later.
+            path = os.path.join(output if "/" in name else scratch, name)
+            tf.io.gfile.makedirs(os.path.dirname(path))
+            write_file = files.write_atomically if isinstance(content, bytes) else files.write_json
+            write_file(path, content)
+        # safetensors writes to this machine only, and makes a file that only its owner can read.
+        private, weights = os.path.join(local, "private"), os.path.join(scratch, _WEIGHTS)
+        safetensors.numpy.save_file(export.tensors, private, {"format": "pt"})
+        with open(private, "rb") as source, tf.io.gfile.GFile(weights, "wb") as copy:
+            shutil.copyfileobj(source, copy, _COPY_BYTES)
         files.publish(scratch, output, last=_WEIGHTS)
 
 

@@ -4,20 +4,22 @@ import os
 import re
 from collections.abc import Mapping
 
-import numpy as np
-
-from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import BERT
 from seqsmith.model_fns.warm_start import Shapes
-from seqsmith.pipeline.checkpoints.companions import Companions, config_values
+from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
-from seqsmith.pipeline.checkpoints.huggingface import tokenizer_json
-from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
-from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
+from seqsmith.pipeline.checkpoints.huggingface import config_keys
+from seqsmith.pipeline.checkpoints.huggingface.dropouts import without_repeated_rates
+from seqsmith.pipeline.checkpoints.huggingface.encoder import (
+    LONGEST_BY_DEFAULT,
+    TransformersEncoder,
+)
+from seqsmith.pipeline.checkpoints.huggingface.head_layers import linear_names
+from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors, Transform, Transpose
-from seqsmith.pipeline.config.parsing import nest_by_section, parse_settings
+from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.config.sections import Config
 
 _WORDS = "embeddings/word_embeddings"
@@ -43,37 +45,31 @@ RULES = (
     ("ffn/dense/", "intermediate/dense/"),
     ("^pooler/", "pooler/dense/"),
 )
-_FIRST_NORM = ("^encoder/LayerNorm", "embeddings/LayerNorm")
+ENCODER_RULES = (("^encoder/LayerNorm", "embeddings/LayerNorm"), *POST_NORMS, *RULES)
 PARAMETERS = {"num_attention_heads": "model.num_heads", "hidden_dropout_prob": "model.dropout"}
-_LONGEST_BY_DEFAULT = 512
-
-# The remaining constants describe transformers' format.
-_CONFIG_KEYS = PARAMETERS | {
-    "vocab_size": "model.vocab_size",
+_ATTENTION_DROPOUT = {"attention_probs_dropout_prob": "model.attention_dropout"}
+_SIZES = {
     "hidden_size": "model.hidden_size",
     "intermediate_size": "model.filter_size",
     "num_hidden_layers": "model.num_encoder_layers",
     "max_position_embeddings": "model.max_positions",
     "type_vocab_size": "model.token_types",
-    "layer_norm_eps": "model.norm_epsilon",
 }
-_DEFAULTS = {"vocab_size": 30522, "hidden_size": 768, "filter_size": 3072, "num_heads": 12}
-_SUPPORTED = {
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "pad_token_id": 0,
-    "tie_word_embeddings": True,
-}
-_COPIES = ("cls.predictions.decoder.weight", "cls.predictions.decoder.bias")
-_FIXED = ["norm", "norm_place", "positions", "attention", "attention_bias", "ffn_bias"]
-_FIXED += ["scale_attention", "scale_embeddings"]
-_REQUIREMENTS = {f"model.{key}": BERT[key] for key in _FIXED}
-_REQUIREMENTS |= {"model.gated": False, "model.head_size": None, "model.target_space": None}
+_EPSILON = {"layer_norm_eps": "model.norm_epsilon"}
+CONFIG_KEYS = PARAMETERS | _ATTENTION_DROPOUT | _SIZES | _EPSILON
+CONFIG_KEYS["classifier_dropout"] = "model.classifier_dropout"
+# Google's multilingual and Chinese configs have these, but no released code reads them.
+_UNUSED_KEYS = (
+    *("directionality", "pooler_fc_size", "pooler_num_attention_heads", "pooler_num_fc_layers"),
+    *("pooler_size_per_head", "pooler_type"),
+)
 
 
 class Bert(Format):
     name = "bert"
     config_files = ("bert_config.json", "*config.json")
+    # The tensors' shapes tell the sizes. A config that transformers wrote may lie beside them.
+    harmless_keys = (*_UNUSED_KEYS, *_SIZES, "vocab_size", *config_keys.HARMLESS)
 
     def recognises(self, shapes: Shapes) -> bool:
         return find_scope(shapes, "embeddings") is not None
@@ -82,14 +78,15 @@ class Bert(Format):
         scope = find_scope(store.shapes, "embeddings") or ""
         settings = _encoder_settings(encoder_sizes(store, scope))
         # Shapes do not tell the number of heads, and a wrong number would compute nonsense.
-        settings |= {"model.num_heads": None} | config.settings(PARAMETERS)
+        settings["model.num_heads"] = None
+        settings |= config.settings(PARAMETERS | _ATTENTION_DROPOUT | _EPSILON)
+        config.require({"position_embedding_type": "absolute", "is_decoder": False})
         activations = {"gelu": "gelu", "relu": "relu"}
         settings["model.activation"] = config.choose("hidden_act", activations, "gelu")
         settings["vocab.file"], _ = config.find_vocabulary(None, "vocab.txt")
         is_beside = os.path.dirname(settings["vocab.file"] or "") == config.folder
-        rules = (_FIRST_NORM, *POST_NORMS, *RULES, ("^", scope))
-        naming = Naming(rules, exact=head_transforms(store, scope))
-        return Import(settings, naming, owns_vocabulary=is_beside)
+        naming = Naming((*ENCODER_RULES, ("^", scope)), exact=head_transforms(store, scope))
+        return Import(without_repeated_rates(settings), naming, owns_vocabulary=is_beside)
 
 
 def find_scope(shapes: Shapes, norm: str) -> str | None:
@@ -115,7 +112,7 @@ def _encoder_settings(model: Mapping[str, object]) -> Settings:
     settings = parse_settings(
         {"model": {**BERT, **model, "num_decoder_layers": 0}, "vocab.layout": "plain"}
     )
-    settings["data.max_input_len"] = min(settings["model.max_positions"], _LONGEST_BY_DEFAULT)
+    settings["data.max_input_len"] = min(settings["model.max_positions"], LONGEST_BY_DEFAULT)
     return settings
 
 
@@ -142,87 +139,35 @@ def head_transforms(store: Store, scope: str) -> dict[str, Transform]:
     }
 
 
-class TransformersBert(Format):
+class TransformersBert(TransformersEncoder):
     name = "BERT"
     model_types = ("bert",)
-    exports = "BERT with a vocab.txt"
-    heads = ("pooler", "classifier", "regressor", "masked_lm", "next_sentence")
+    exports = "BERT with a vocab.txt or a tokenizer.json"
+    heads = (*TransformersEncoder.heads, "next_sentence")
+    # The last is left by the conversion of Google's later checkpoints. It equals hidden_size.
+    harmless_keys = (*_UNUSED_KEYS, "embedding_size")
+    class_prefix = "Bert"
+    prefix = "bert"
+    rules = ENCODER_RULES
+    config_keys = CONFIG_KEYS
+    pooler = "bert.pooler.dense"
+    masked_lm_layers = (
+        "cls.predictions.transform.dense",
+        "cls.predictions.transform.LayerNorm",
+        "cls.predictions.decoder",
+    )
+    masked_lm_bias = "cls.predictions.bias"
 
-    def read(self, store: Store, config: Companions) -> Import:
-        config.require(_SUPPORTED)
-        given = nest_by_section(config.settings(_CONFIG_KEYS)).get("model", {})
-        settings = _encoder_settings(_DEFAULTS | {"num_encoder_layers": 12} | given)
-        settings["model.activation"] = config.choose("hidden_act", ACTIVATIONS, "gelu_exact")
-        if path := tokenizer_json.find_wordpiece(config.folder):
-            lowercase = tokenizer_json.read_options(config.folder).get("do_lower_case")
-            settings |= parse_settings({"vocab.file": path, "vocab.lowercase": lowercase})
-
-        head = None
-        # A classifier of tokens, or of several labels at once, has the same tensor names as ours.
-        is_per_text = "BertForSequenceClassification" in str(config.values.get("architectures"))
-        if is_per_text and config.values.get("problem_type") != "multi_label_classification":
-            classes = store.shape("classifier.bias", 1)[0]
-            head = "classifier" if classes > 1 else "regressor"
-            id2label = config.values.get("id2label")
-            if classes > 1 and isinstance(id2label, dict):
-                labels = [id2label.get(str(n), str(n)) for n in range(classes)]
-                settings |= parse_settings({"heads.labels": labels})
-        prefix = "bert/" if any(name.startswith("bert.") for name in store.shapes) else ""
-        has_gamma = any(name.endswith(".gamma") for name in store.shapes)
-        naming = _transformers_naming(prefix, head, has_gamma=has_gamma)
-        return Import(settings, naming, ignored=_COPIES, owns_vocabulary=True)
+    def head_names(self, last_layer: str | None, activation: str) -> dict[str, str]:
+        next_sentence = linear_names({"next_sentence": "cls.seq_relationship"})
+        return super().head_names(last_layer, activation) | next_sentence
 
     def requirements(self, config: Config, vocabulary: Vocabulary) -> Settings | None:
-        return _REQUIREMENTS if vocabulary.is_wordpiece and config.model.token_types else None
+        return super().requirements(config, vocabulary) if config.model.token_types else None
 
-    def export(self, config: Config, vocabulary: Vocabulary, weights: Tensors) -> Export:
-        model, heads = config.model, config.heads
-        found = [head for head in ("classifier", "regressor") if f"{head}/bias" in weights]
-        if len(found) > 1 or (found and heads.pooling == "mean"):
-            raise InputError(
-                "transformers' BERT has one head, on the first token. Export a SavedModel instead."
-            )
-        head = found[0] if found else None
-        activation = next(name for name, ours in ACTIVATIONS.items() if ours == model.activation)
-        model_json = config_values(config, _CONFIG_KEYS) | _SUPPORTED
-        model_json |= {"model_type": "bert", "hidden_act": activation}
-        model_json["attention_probs_dropout_prob"] = model.dropout
-        kind = "BertForPreTraining" if "next_sentence/bias" in weights else "BertForMaskedLM"
-        if head:
-            kind = "BertForSequenceClassification"
-            labels = heads.labels if head == "classifier" else ("value",)
-            model_json["id2label"] = dict(enumerate(labels))
-            model_json["label2id"] = {label: number for number, label in enumerate(labels)}
-        if head == "regressor":
-            scale, mean = np.float32(heads.value_scale or 1), np.float32(heads.value_mean or 0)
-            weights = weights | {
-                "regressor/kernel": weights["regressor/kernel"] * scale,
-                "regressor/bias": weights["regressor/bias"] * scale + mean,
-            }
-        model_json["architectures"] = [kind]
-        tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": vocabulary.lowercase}
-        json_files = {"config.json": model_json, "tokenizer_config.json": tokenizer}
-        return Export(_transformers_naming("bert/", head).export(weights), json_files, "vocab.txt")
-
-
-def _transformers_naming(prefix: str, head: str | None, *, has_gamma: bool = False) -> Naming:
-    """Returns a naming that stores our `head` as `classifier`. Early files name norms `gamma`."""
-    rules = (
-        *(_FIRST_NORM, *POST_NORMS, *RULES),
-        ("^(?=embeddings|encoder|pooler)", prefix),
-        ("^masked_lm/output_bias", "cls/predictions/bias"),
-        ("^masked_lm/", "cls/predictions/transform/"),
-        ("^next_sentence/", "cls/seq_relationship/"),
-        # Any other head gets a name that no folder has, so that it is not read from `classifier`.
-        ("^(?=classifier|regressor)", "ours/"),
-        (f"^ours/{head}/", "classifier/"),
-        ("_embeddings$", "_embeddings/weight"),
-        ("/kernel$", "/weight"),
-        *(() if has_gamma else (("/gamma$", "/weight"), ("/beta$", "/bias"))),
-        (r"/layer_(\d+)/", r"/layer/\1/"),
-        ("/", "."),
-    )
-    return Naming(rules, "/kernel$")
+    def class_suffix(self, weights: Tensors) -> str:
+        is_pretraining = "next_sentence/bias" in weights
+        return "ForPreTraining" if is_pretraining else super().class_suffix(weights)
 
 
 FORMATS = (Bert(), TransformersBert())

@@ -39,6 +39,10 @@ FAMILIES = (
     ".pegasus",
     ".bigbird",
     ".bert",
+    ".roberta",
+    ".xlm_roberta",
+    ".distilbert",
+    ".bart",
     ".tensor2tensor",
 )
 _PART_OF_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
