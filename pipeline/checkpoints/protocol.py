@@ -46,13 +46,13 @@ class Export:
         tensors: The weights, under transformers' names.
         json_files: The content of each JSON file, by name.
         vocabulary_name: The name under which the vocabulary's file is copied, if it is.
-        files: The content of any other files, by name.
+        files: The content of any other files, by name. A dict is written as JSON.
     """
 
     tensors: Tensors
     json_files: dict[str, dict[str, Any]]
     vocabulary_name: str | None = None
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes | dict[str, Any]] = field(default_factory=dict)
 
 
 class Format(abc.ABC):

@@ -6,13 +6,13 @@ import numpy as np
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
-from seqsmith.data.vocabulary import PEGASUS_RESERVED, Vocabulary
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import PEGASUS
 from seqsmith.model_fns.networks.positions import frequencies
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.companions import SENTENCEPIECE, Companions, config_values
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
-from seqsmith.pipeline.checkpoints.huggingface import generation, seq2seq, tokenizer_json
+from seqsmith.pipeline.checkpoints.huggingface import generation, seq2seq
 from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
 from seqsmith.pipeline.checkpoints.transforms import Tensors
@@ -159,17 +159,14 @@ class TransformersPegasus(Format):
             "positions": "sinusoidal_transformers",
             "activation": config.choose("activation_function", ACTIVATIONS, "gelu_exact"),
         }
-        settings = parse_settings(
-            {"model": model, "vocab": {"layout": "pegasus", "newline": False}}
-        )
+        settings = parse_settings({"model": model})
         settings |= config.settings(_CONFIG_KEYS | _ALIASES) | generation.read(config)
         # A rate that equals the main one is left out, so that it follows --dropout.
         rates = config.settings(_DROPOUTS).items()
         settings |= {key: rate for key, rate in rates if rate != settings.get("model.dropout")}
         if _POSITIONS.format("decoder") in store.shapes:
             settings |= _position_settings(store, settings["model.scale_embeddings"])
-        if path := tokenizer_json.find_sentencepiece(config.folder, PEGASUS_RESERVED):
-            settings["vocab.file"] = path
+        settings |= seq2seq.vocabulary_settings(store, config)
         return seq2seq.read(store, config, settings, _NAMING, _NOT_WEIGHTS)
 
     def requirements(self, config: Config, vocabulary: Vocabulary) -> Settings | None:
@@ -218,7 +215,7 @@ class TransformersPegasus(Format):
             "max_position_embeddings": length,
             "forced_eos_token_id": None,
         }
-        return seq2seq.export(config, tensors, model_json, {"tokenizer_class": "PegasusTokenizer"})
+        return seq2seq.export(config, vocabulary, tensors, model_json)
 
 
 def _embed_padding(embeddings: np.ndarray, scaled: bool) -> np.ndarray:

@@ -1,10 +1,14 @@
 """T5 and mT5, as transformers stores them and as Mesh TensorFlow saved them."""
 
 import dataclasses
+import os
 
+import tensorflow as tf
+
+from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
-from seqsmith.data.vocabulary import Vocabulary, read_pieces
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import T5_V1_1, ModelConfig
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints import gin
@@ -14,7 +18,6 @@ from seqsmith.pipeline.checkpoints.huggingface import (
     config_keys,
     generation,
     seq2seq,
-    tokenizer_json,
 )
 from seqsmith.pipeline.checkpoints.huggingface.folder import ACTIVATIONS
 from seqsmith.pipeline.checkpoints.protocol import Export, Format, Import
@@ -115,12 +118,7 @@ class TransformersT5(Format):
         settings |= config.settings({"is_gated_act": "model.gated"})
         settings |= config.settings({"num_layers": "model.num_decoder_layers"})
         settings |= config.settings(_CONFIG_KEYS | _ALIASES) | generation.read(config)
-        vocab_size = store.shape(seq2seq.embedding_names(store)[0])[0]
-        if path := tokenizer_json.find_sentencepiece(config.folder):
-            extra_ids = tokenizer_json.read_options(config.folder).get("extra_ids", 100)
-            settings |= parse_settings({"vocab.file": path, "vocab.sentinels": extra_ids})
-            spare_rows = max(vocab_size - len(read_pieces(path)), 0)
-            settings["vocab.sentinels"] = min(settings["vocab.sentinels"], spare_rows)
+        settings |= seq2seq.vocabulary_settings(store, config)
         naming = _naming(settings["model.gated"])
         found = seq2seq.read(store, config, settings, naming, _NOT_WEIGHTS)
         scale = _logit_scale(config, is_mt5=is_mt5, is_tied=found.settings["model.tie_embeddings"])
@@ -151,20 +149,20 @@ class TransformersT5(Format):
             "d_kv": model.head_width,
             "feed_forward_proj": feed_forward_names[model.activation, model.gated],
         }
-        tokenizer = {"tokenizer_class": "T5Tokenizer", "extra_ids": config.vocab.sentinels}
         weights = seq2seq.network_weights(config, weights)
         if model.tie_embeddings and not model.scale_logits:
             # Before version 5, transformers scales the logits of every tied model.
             weights["logits/weights"] = weights["embeddings/weights"].copy()
             config = config.with_sections(model=dataclasses.replace(model, tie_embeddings=False))
         tensors = _naming(model.gated).export(weights)
-        return seq2seq.export(config, tensors, model_json, tokenizer)
+        return seq2seq.export(config, vocabulary, tensors, model_json)
 
 
 def _require_plain_t5(store: Store, config: Companions) -> None:
     """Refuses the relatives of T5 that have its model_type."""
-    tokenizer = tokenizer_json.read_options(config.folder).get("tokenizer_class")
-    if "ByT5" in str(tokenizer or config.get("tokenizer_class")):
+    path = os.path.join(config.folder, "tokenizer_config.json")
+    options = files.read_json_object(path) if tf.io.gfile.exists(path) else {}
+    if "ByT5" in str(options.get("tokenizer_class") or config.get("tokenizer_class")):
         raise InputError(
             f"{store.location} is a ByT5 model, whose vocabulary of bytes Seqsmith does not read. "
             "For many languages, use mT5."

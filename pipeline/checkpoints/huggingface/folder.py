@@ -9,7 +9,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.checkpoints.companions import Companions
-from seqsmith.pipeline.checkpoints.huggingface import hub
+from seqsmith.pipeline.checkpoints.huggingface import generation, hub, tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.hub import HubUnreachable
 from seqsmith.pipeline.checkpoints.huggingface.weights import INDEX, weight_files
 
@@ -18,9 +18,7 @@ log = logging.getLogger(__name__)
 HUB_PREFIX = "hf:"
 _ADAPTER_CONFIG = "adapter_config.json"
 FOLDER_FILES = (
-    *("config.json", "generation_config.json", INDEX),
-    *("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
-    *("spiece.model", "sentencepiece.bpe.model", "vocab.txt", "vocab.json", "merges.txt"),
+    *("config.json", generation.FILE, INDEX, *tokenizer_json.FILES),
     # sentence-transformers keeps each module after the encoder in a folder such as 1_Pooling.
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
     "[0-9]*_*/config.json",

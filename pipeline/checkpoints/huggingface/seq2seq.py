@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
-from seqsmith.pipeline.checkpoints.huggingface import generation
+from seqsmith.pipeline.checkpoints.huggingface import generation, tokenizer_json
 from seqsmith.pipeline.checkpoints.protocol import Export, Import
-from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors, Transform
+from seqsmith.pipeline.checkpoints.transforms import Rename, Tensors
 from seqsmith.pipeline.config.sections import Config
 
 T5_IDS = {"pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": PAD}
@@ -33,6 +33,13 @@ def embedding_names(store: Store) -> list[str]:
     return names
 
 
+def vocabulary_settings(store: Store, config: Companions) -> Settings:
+    """Returns the `vocab` settings of a folder whose tables are in the order of our ids."""
+    rows = store.shape(embedding_names(store)[0])[0]
+    described = {**config.values, "model_type": config.get("model_type", "t5")}
+    return tokenizer_json.vocabulary_settings(config.folder, described, rows)
+
+
 def read(
     store: Store,
     config: Companions,
@@ -41,14 +48,12 @@ def read(
     ignored: tuple[str, ...],
     *,
     special_ids: Mapping[str, int] = T5_IDS,
-    read_table: Callable[[str], Transform] = Rename,
 ) -> Import:
     """Adds the embedding and output tables to a family's settings and naming.
 
     Args:
         ignored: The endings of the names of tensors that are no weights.
         special_ids: The ids that the config must give, by its keys.
-        read_table: Returns the transform of a table, [V, D], given the tensor's name.
     """
     # A config may give an id as a list of one.
     config.require({key: x for key, x in special_ids.items() if config.get(key) != [x]})
@@ -70,7 +75,7 @@ def read(
             tables["logits/weights"] = output
     copies = {*names, _OUTPUT_TABLE} - set(tables.values())
     found = {"model.tie_embeddings": is_tied, "model.share_embeddings": is_shared}
-    exact = {ours: read_table(name) for ours, name in tables.items()}
+    exact = {ours: Rename(name) for ours, name in tables.items()}
     config.get("vocab_size")  # The table's shape decides, since resizing may leave this behind.
     return Import(
         settings | found | {"model.vocab_size": store.shape(encoder)[0]},
@@ -85,8 +90,10 @@ def _are_equal(store: Store, one: str, other: str) -> bool:
 
 
 def can_export(config: Config, vocabulary: Vocabulary) -> bool:
+    """Returns whether a model has both stacks, and a vocabulary whose ids are T5's."""
     has_both_stacks = config.model.num_encoder_layers > 0 and config.model.num_decoder_layers > 0
-    return has_both_stacks and vocabulary.is_sentencepiece
+    keeps_ids = vocabulary.is_tokenizer_json and not (vocabulary.file_ids or vocabulary.bos_id)
+    return has_both_stacks and (vocabulary.is_sentencepiece or keeps_ids)
 
 
 def network_weights(config: Config, weights: Tensors) -> Tensors:
@@ -95,22 +102,17 @@ def network_weights(config: Config, weights: Tensors) -> Tensors:
 
 
 def export(
-    config: Config,
-    tensors: Tensors,
-    model_json: dict[str, Any],
-    tokenizer: dict[str, Any],
-    *,
-    special_ids: Mapping[str, int] = T5_IDS,
+    config: Config, vocabulary: Vocabulary, tensors: Tensors, model_json: dict[str, Any]
 ) -> Export:
-    """Completes a family's own keys of config.json and tokenizer_config.json to a folder."""
+    """Completes a family's own keys of config.json to a folder with T5's special ids."""
     common = {
         "is_encoder_decoder": True,
         "vocab_size": config.model.vocab_size,
         "tie_word_embeddings": config.model.tie_embeddings,
     }
     json_files = {
-        "config.json": model_json | dict(special_ids) | common,
-        generation.FILE: generation.write(config) | dict(special_ids),
-        "tokenizer_config.json": tokenizer,
+        "config.json": model_json | T5_IDS | common,
+        generation.FILE: generation.write(config),
     }
-    return Export(tensors, json_files, "spiece.model")
+    tokenizer = tokenizer_json.export_files(vocabulary, model_json["model_type"])
+    return Export(tensors, json_files, files=tokenizer)
