@@ -8,7 +8,6 @@ A label finds its class by the first of these that applies:
 """
 
 import collections
-import functools
 import logging
 import re
 import unicodedata
@@ -85,7 +84,7 @@ class Classes:
             _caseless(name): index for index, name in enumerate(names) if uses[_caseless(name)] == 1
         }
         self._has_numbers = any(map(is_whole_number, self._by_spelling))
-        self._shares_names_with = functools.cache(self._shares_names)
+        self._shares: dict[tuple[str, ...], bool] = {}
         self._has_logged = False
 
     def named(self, name: str) -> int | None:
@@ -101,7 +100,7 @@ class Classes:
     def index(self, label: str, row: Row, column: str) -> int:
         """Returns the index of a label that was read from the row's column, or refuses the row."""
         label, file_names = normalized_label(label), class_names(row, column)
-        if file_names and self._shares_names_with(file_names):
+        if file_names and self._shares_names(file_names):
             label = name_in_file(label, row, column)
         elif len(file_names) in (0, len(self.names)) and self.at_position(label) is not None:
             self._log_positions(column, file_names)
@@ -111,15 +110,21 @@ class Classes:
             return index
         fix = "Fix the row, or train with every class named in heads.labels."
         if label == _NO_LABEL:
-            fix = "-1 often means no label: remove such rows, or pass over them with --skip_bad_rows."
+            fix = (
+                "-1 often means no label: remove such rows, or pass over them with --skip_bad_rows."
+            )
         label = name_in_file(label, row, column)
-        raise row.error(f"the label {label!r:.60} is none of the model's, {self.names!r:.200}. {fix}")
+        raise row.error(
+            f"the label {label!r:.60} is none of the model's, {self.names!r:.200}. {fix}"
+        )
 
     def _shares_names(self, file_names: tuple[str, ...]) -> bool:
         """Returns whether a file's numbers should find their classes by its names for them."""
-        known = [self.named(name) is not None for name in file_names]
-        # A model that was trained on the bare numbers must go on reading them as numbers.
-        return all(known) if self._has_numbers else any(known)
+        if file_names not in self._shares:
+            known = [self.named(name) is not None for name in file_names]
+            # A model that was trained on the bare numbers must go on reading them as numbers.
+            self._shares[file_names] = all(known) if self._has_numbers else any(known)
+        return self._shares[file_names]
 
     def _log_positions(self, column: str, file_names: tuple[str, ...]) -> None:
         if self._has_logged:

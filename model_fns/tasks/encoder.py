@@ -42,7 +42,7 @@ class EncoderTask(BuiltInTask):
     def input_length(self, inputs: Sequence[Content], tokens: int) -> int:
         if isinstance(inputs[0], tuple):
             return len(inputs[0])  # A record holds its special tokens already.
-        return tokens + len(inputs) + int(self.vocabulary.cls_id is not None)
+        return tokens + sum(self.network.layout(len(inputs) > 1))
 
     def step_traits(self) -> StepTraits:
         return replace(super().step_traits(), token_features=("input_mask",))
