@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import files, readers
+from seqsmith.data.coverage import LackingCharacters
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Feature, RowEncoder, needed_features, segments_of, serialize
 from seqsmith.data.formats.records import serialized_records
@@ -33,7 +34,7 @@ _MAX_OPEN_SHARDS = 256
 _SUMMARY = "summary.json"
 _CHECKSUM = "checksum"
 # Raise it whenever the same file would give other examples, as after a change to a reader.
-_LAYOUT_VERSION = 4
+_LAYOUT_VERSION = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Examples:
         made_from: The number of rows in the data, if those were packed, copied or cut up.
         stream: If not None, the examples are the blocks of a corpus, in order and in one file.
         in_memory: The records, if there is no folder.
+        warning: What to tell the user each time that the examples are used, if anything.
     """
 
     folder: str | None
@@ -57,6 +59,7 @@ class Examples:
     made_from: int | None = None
     stream: Stream | None = None
     in_memory: Sequence[bytes] = ()
+    warning: str = ""
 
     @property
     def count(self) -> int:
@@ -107,6 +110,8 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
     digest = hashlib.sha256()
     count = rows = 0
     counts: dict[str, np.ndarray] = {}
+    written = None if purpose == "predict" else traits.written_text
+    lacking = LackingCharacters(written.vocabulary, written=True) if written else None
 
     def encode_row(row: Row) -> list[Any]:
         """Returns a row's records; or, for a stream, its values before they are cut up."""
@@ -124,6 +129,8 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
                 f"only its start would be scored. Raise {flag}, or shorten it. "
                 "`seqsmith data check` gives the longest row's length."
             )
+        if written and lacking:
+            lacking.add(written.read(row))
         rows += 1
         for label, pair in state.counts.items():
             counts[label] = counts.get(label, 0) + np.array(pair)
@@ -144,7 +151,10 @@ def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: P
         raise InputError(f"There {'is no text' if rows else 'are no rows'} in {source_name(data)}.")
     rates = {label: float(part / max(whole, 1)) for label, (part, whole) in counts.items()}
     made_from = rows if stream or rows != count else None
-    return Examples(folder, features, [count], digest.hexdigest(), rates, made_from, stream, held)
+    warning = lacking.advice("targets") if lacking else ""
+    return Examples(
+        folder, features, [count], digest.hexdigest(), rates, made_from, stream, held, warning
+    )
 
 
 def features_for(task: RowEncoder, purpose: Purpose, *, packed: bool = False) -> dict[str, Feature]:
@@ -186,7 +196,7 @@ def encode_cached(
             if packed:
                 examples = _pack(examples)
             assert examples.folder is not None
-            kept = ("shard_sizes", "digest", "rates", "made_from")
+            kept = ("shard_sizes", "digest", "rates", "made_from", "warning")
             summary = {k: getattr(examples, k) for k in kept}
             files.write_json(os.path.join(examples.folder, _SUMMARY), summary)
             files.write_atomically(
@@ -229,6 +239,8 @@ def log_summary(examples: Examples, data: Data) -> None:
     log.info("%s: %s", source_name(data), ", ".join([rows, *rates]))
     if skipped := list(skipped_rows(data).values()):
         log.warning("Skipped %d bad row(s):\n  %s", len(skipped), "\n  ".join(skipped[:5]))
+    if examples.warning:
+        log.warning("%s", examples.warning)
     if examples.rates.get("targets equal to inputs", 0) > 0.5:
         log.warning("Most targets equal their inputs. Check the two column names.")
 

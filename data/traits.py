@@ -3,15 +3,23 @@
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from seqsmith.data.features import RowEncoder
 from seqsmith.data.row import Row
 from seqsmith.data.streams import Stream
+from seqsmith.data.vocabulary import Vocabulary
 
 Purpose = Literal["train", "evaluate", "predict", "score"]
+
+
+class WrittenText(NamedTuple):
+    """Gives the text of a row that the model learns to write, and the vocabulary to write it in."""
+
+    read: Callable[[Row], str]
+    vocabulary: Vocabulary
 
 
 class RowWindows(abc.ABC):
@@ -48,6 +56,7 @@ class DataTraits:
         windows: If set, splits each row, and takes the place of the task's `encode` and `decode`.
         cache_key: Changes whenever `encode` might. With None, each run encodes its data again.
         scored_text: Which text is scored, such as `targets`. Scoring fails if it was truncated.
+        written_text: If set, encoding warns of its characters that the model could never write.
         packing_refusal: Why a row cannot hold several examples, or None if it can.
         may_reorder: Whether rows may be sorted by length for prediction. Sampling forbids it.
     """
@@ -57,6 +66,7 @@ class DataTraits:
     windows: Callable[[Row, Purpose], RowWindows] | None = None
     cache_key: str | None = None
     scored_text: str | None = None
+    written_text: WrittenText | None = None
     packing_refusal: str | None = "only the built-in seq2seq task keeps the examples of a row apart"
     may_reorder: bool = False
 

@@ -24,7 +24,7 @@ from seqsmith.model_fns.metrics.answers import ANSWER_METRICS, answer_metrics
 from seqsmith.model_fns.networks import heads
 from seqsmith.model_fns.objectives.losses import negative_log_likelihood
 from seqsmith.model_fns.tasks.answers import Answer, AnswersConfig, read_answers
-from seqsmith.model_fns.tasks.base import count_unknown, loss_weights
+from seqsmith.model_fns.tasks.base import Verdict, count_unknown, loss_weights
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
 from seqsmith.model_fns.tasks.windows import WindowedTask
 
@@ -150,6 +150,12 @@ class QuestionAnsweringTask(WindowedTask):
             references or [none],
             [result["prediction"] or none],
         )
+
+    def verdict(self, row: Row, result: Mapping[str, Any]) -> Verdict:
+        predicted, references = result["prediction"], self.references(row, self.data)
+        is_right = self.compare([(row, dict(result))])["exact_match"]
+        truth = predicted if is_right else next((answer.text for answer in references), "")
+        return Verdict(truth, predicted, result["score"])
 
 
 def _misplaced(row: Row, answer: Answer, context: str) -> InputError:

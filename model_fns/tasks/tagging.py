@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +32,7 @@ from seqsmith.model_fns.metrics.entities import (
 from seqsmith.model_fns.networks import heads
 from seqsmith.model_fns.objectives.losses import negative_log_likelihood, sum_where
 from seqsmith.model_fns.tasks import tags
-from seqsmith.model_fns.tasks.base import count_unknown, loss_weights
+from seqsmith.model_fns.tasks.base import Verdict, count_unknown, loss_weights
 from seqsmith.model_fns.tasks.class_choice import choose_classes
 from seqsmith.model_fns.tasks.classes import name_in_file
 from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
@@ -186,6 +187,13 @@ class TaggingTask(WindowedTask):
             return ", ".join(named) or "(no entities)"
 
         return [words.text], [listed(self.references(row))], [listed(result["prediction"])]
+
+    def verdict(self, row: Row, result: Mapping[str, Any]) -> Verdict:
+        """Compares the entities. A row's confidence is that of its most probable false entity."""
+        expected, found = self.entities(self.references(row)), self.entities(result["prediction"])
+        pairs = zip(found, result["entities"], strict=True)
+        false = [printed["score"] for entity, printed in pairs if entity not in expected]
+        return Verdict(str(expected), str(found), max(false, default=math.nan))
 
 
 def _token_losses(logits: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:

@@ -4,8 +4,9 @@ import pathlib
 
 import pytest
 
-from seqsmith.data.examples import encode_cached, encode_in_order
-from seqsmith.data.traits import DataTraits, HasDataTraits
+from seqsmith.data.examples import encode_cached, encode_in_order, log_summary
+from seqsmith.data.traits import DataTraits, HasDataTraits, WrittenText
+from seqsmith.data.vocabulary import VocabConfig, Vocabulary, build_vocabulary
 from tests.support import POINTS, Line, write_jsonl
 
 
@@ -40,3 +41,20 @@ def test_a_damaged_file_is_made_again(tmp_path, damage):
     task.encoded = 0
     encode_cached(task, data, training=True, root=str(tmp_path))
     assert task.encoded == 0
+
+
+def test_characters_that_cannot_be_written_are_named_even_from_the_cache(tmp_path, caplog):
+    config = VocabConfig(layout="plain")
+    vocabulary = Vocabulary(build_vocabulary(["a cat sat on a mat"], config), config)
+
+    class Writing(CachedLine):
+        def data_traits(self):
+            written = WrittenText(lambda row: row["text"], vocabulary)
+            return DataTraits(cache_key="writing", written_text=written)
+
+    task = Writing()
+    data = write_jsonl(tmp_path / "rows.jsonl", [POINTS[0] | {"text": "a {cat\nsat"}])
+    for _ in range(2):
+        log_summary(encode_cached(task, data, training=True, root=str(tmp_path)), data)
+    assert task.encoded == 1
+    assert caplog.text.count("lacks: '{', a line break. The model can never write them") == 2

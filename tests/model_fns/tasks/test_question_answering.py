@@ -9,6 +9,8 @@ import pytest
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
+from seqsmith.pipeline.inference.session import Session
+from seqsmith.pipeline.training.samples import Sampler
 from tests.model_fns.tasks.span_support import (
     EAGER,
     FILLERS,
@@ -18,7 +20,7 @@ from tests.model_fns.tasks.span_support import (
     untrained,
     windows,
 )
-from tests.support import runtime_cases
+from tests.support import results, runtime_cases, write_jsonl
 
 TASK = "question_answering"
 CONTEXT = "we saw Zoë,  then Boris went to New York."
@@ -187,3 +189,20 @@ def test_a_student_learns_the_answers_from_its_teacher_alone(reader, tmp_path):
     settings |= {"model.filter_size": 16, "train.steps": 200}
     pipeline.train(tmp_path, [row | {"answers": []} for row in ROWS], settings=settings)
     assert pipeline.evaluate(tmp_path, ROWS[:20], settings=EAGER)["f1"] > 90
+
+
+def test_the_report_marks_an_answer_right_if_it_matches_any_reference(reader):
+    session = Session.open(reader, ROWS, None, EAGER)
+    sampler = Sampler(session.model.job.task)
+    session.evaluate([asked("in Oslo .", "in", "Oslo ."), asked("in Oslo")], sampler.observe)
+    shown = [(x["references"], x["prediction"], x["correct"]) for x in sampler.samples]
+    assert shown == [(["in", "Oslo ."], ["Oslo"], True), (["(no answer)"], ["Oslo"], False)]
+
+
+def test_data_check_finds_misplaced_answers_and_accepts_missing_ones(reader, tmp_path):
+    misplaced = OSLO | {"answers": {"text": ["Oslo"], "answer_start": [1]}}
+    data = write_jsonl(tmp_path / "rows.jsonl", [asked(CONTEXT, "Zoë"), asked("we"), misplaced])
+    for model in (("--task", TASK), ("--checkpoint", reader)):
+        (found,) = results("data", "check", "--data", data, *model)
+        assert (found["rows"], found["unusable"]["rows"]) == (3, 1)
+        assert not found.get("targets_empty", {}).get("rows")

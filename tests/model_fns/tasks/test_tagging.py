@@ -12,6 +12,8 @@ from seqsmith.model_fns.tasks.tagging import TaggingTask
 from seqsmith.model_fns.tasks.tags import read_words
 from seqsmith.model_fns.tasks.windows import WindowsConfig
 from seqsmith.pipeline.config.parsing import build_config
+from seqsmith.pipeline.inference.session import Session
+from seqsmith.pipeline.training.samples import Sampler
 from tests.model_fns.tasks.span_support import (
     EAGER,
     FILLERS,
@@ -209,3 +211,25 @@ def test_a_saved_model_tags_each_token(tagger, task, tmp_path):
     labels = serve(**{name: tf.constant([ids]) for name, ids in example.items()})["label"]
     names = sorted(TAGS)
     assert [names[label] for label in labels[0, 1:-1]] == ["B-PER", "O", "B-LOC", "I-LOC"]
+
+
+def test_the_report_shows_entities_and_marks_mistakes(tagger):
+    session, right = Session.open(tagger, ROWS, None, EAGER), tagged("Zoë saw New York")
+    sampler = Sampler(session.model.job.task)
+    session.evaluate([right, right | {"tags": ["O"] * 4}], sampler.observe)
+    shown = {"input": ["Zoë saw New York"], "prediction": ["Zoë (PER), New York (LOC)"]}
+    assert sampler.samples == [
+        shown | {"references": shown["prediction"], "correct": True},
+        shown | {"references": ["(no entities)"], "correct": False},
+    ]
+    assert len(sampler.record()["mistakes"]) == 1
+
+
+def test_data_check_counts_the_tags_and_finds_bad_rows(tagger, tmp_path):
+    rows = [tagged("Zoë saw Oslo" + " and" * 20), {"words": ["we"], "tags": ["O", "O"]}]
+    data = write_jsonl(tmp_path / "rows.jsonl", rows)
+    for model in (("--task", "tagging"), ("--checkpoint", tagger)):
+        (found,) = results("data", "check", "--data", data, *model)
+        assert found["labels"] == {"O": 21, "B-PER": 1, "B-LOC": 1}
+        assert found["unusable"]["rows"] == 1
+        assert "inputs_truncated" not in found
