@@ -15,6 +15,16 @@ LABELLED = [
     }
     for number, row in enumerate(PAIRS)
 ]
+PETS = ("cat", "dog")
+MANY_LABELS = [row | {"targets": [x for x in PETS if x in row["inputs"]]} for row in PAIRS]
+TAGGED = [
+    row | {"targets": ["B-PET" if word in PETS else "O" for word in row["inputs"].split()]}
+    for row in PAIRS
+]
+ASKED = [
+    {"question": "cat", "context": row["inputs"], "answers": row["inputs"].split()[-1:] * (n % 3)}
+    for n, row in enumerate(PAIRS)
+]
 STREAM = SMALL | {"lm.block_len": 4, "lm.span": 6, "lm.ramp": 2, "lm.eval_streams": 7}
 STREAM |= {"train.batch_size": 8, "decode.max_decode_len": 3}
 TEXT_TO_TEXT = SMALL | {"warm_start.preset": "tiny", "vocab.unit": "words", "vocab.sentinels": 3}
@@ -25,6 +35,10 @@ _RELAX |= {"reward.mix": "switch"}
 _BOTH = {"data.pair_column": "other", "heads.regression_column": "words"}
 CASES = {
     "two heads": ("classification", BERT | _BOTH | {"data.weight_column": "trust"}, LABELLED),
+    "multi_label": ("multi_label", BERT, MANY_LABELS),
+    # These lengths make several windows of most rows.
+    "tagging": ("tagging", BERT | {"data.max_input_len": 7}, TAGGED),
+    "question_answering": ("question_answering", BERT | {"data.max_input_len": 8}, ASKED),
     "masked_lm": ("masked_lm", BERT | {"data.weight_column": "trust"}, LABELLED),
     "causal_lm": ("causal_lm", BERT | {"decode.max_decode_len": 3}, LABELLED),
     "expire-span": ("lm", STREAM | {"lm.attention": "expire"}, PAIRS),

@@ -38,6 +38,9 @@ class TrainConfig(Section):
     )
     recompute: bool = setting(False, "Recompute activations in the backward pass to save memory.")
     pack: bool = setting(False, "Fill each row with several examples. A batch then counts rows.")
+    round_lengths: bool = setting(
+        False, "Pad long batches to fewer distinct lengths, to save memory. A new run turns it on."
+    )
     precision: str | None = setting(
         None,
         "The compute dtype; weights stay float32. Default: bfloat16 where it is faster on a CPU.",
