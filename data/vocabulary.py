@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import read_bytes
 from seqsmith.data.vocabularies import offsets
-from seqsmith.data.vocabularies.added import AddedToken, TokenFinder, assign_ids
+from seqsmith.data.vocabularies.added import WHITESPACE, AddedToken, TokenFinder, assign_ids
 from seqsmith.data.vocabularies.config import DEFAULT_PIECES, DEFAULT_SYMBOLS, VocabConfig
 from seqsmith.data.vocabularies.listed import Listed, Template
 from seqsmith.data.vocabularies.sentencepieces import NEWLINE, SPACE, SentencePieces, train_pieces
@@ -176,7 +176,9 @@ class Vocabulary:
                 numbers = [n + self.shift + self.sentinels * (n >= self.pieces) for n in numbers]
             ids += numbers
             if token is not None:
-                ids += [self.space_id, token] if self.space_id and part[-1:].isspace() else [token]
+                if self.space_id and re.fullmatch(WHITESPACE, part[-1:]):
+                    ids.append(self.space_id)
+                ids.append(token)
         return ids
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[offsets.Span]]:

@@ -13,7 +13,8 @@ from seqsmith.data.errors import InputError
 
 FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _ENTRY_START = '{"content": '
-_SPACE = "[\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+WHITESPACE = "[\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+"""A pattern for one space of any kind, which Python and RE2 read alike."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class AddedToken:
             body = "".join(map(_escape, self.content))
         if self.single_word:
             body = rf"(?<!\w){body}(?!\w)"
-        return f"{_SPACE}*" * self.lstrip + body + f"{_SPACE}*" * self.rstrip
+        return f"{WHITESPACE}*" * self.lstrip + body + f"{WHITESPACE}*" * self.rstrip
 
 
 def _escape(character: str) -> str:
@@ -90,7 +91,7 @@ def _escape(character: str) -> str:
 def _equivalents(character: str) -> str:
     """Returns a pattern for all that SentencePiece's normalisation turns into this character."""
     if character.isspace():
-        return f"(?:{_SPACE}|[\u200b-\u200f\u2581\ufeff\ufffd])"
+        return f"(?:{WHITESPACE}|[\u200b-\u200f\u2581\ufeff\ufffd])"
     forms = [unicodedata.normalize("NFD", character), character]
     forms += _compatibility_forms().get(character, [])
     return f"(?:{'|'.join(''.join(map(_escape, form)) for form in dict.fromkeys(forms))})"

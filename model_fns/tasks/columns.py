@@ -16,7 +16,7 @@ Content = str | tuple[int, ...]
 class Target(NamedTuple):
     """Names the kind of target that a task learns, with a function of (row, column) to read one."""
 
-    kind: Literal["text", "label", "number", "token labels", "tags", "answer"]
+    kind: Literal["text", "label", "number", "token labels", "labels", "tags", "answer"]
     read: Callable[[Row, str], Content | float | tuple[str, ...] | None]
 
 

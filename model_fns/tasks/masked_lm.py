@@ -4,6 +4,7 @@ A row that has `masked_lm_positions`, `masked_lm_ids` and `masked_lm_weights`, a
 do, keeps its masks. Any other row gets random masks.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from seqsmith.data.readers import Data, read_rows
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings
 from seqsmith.data.traits import DataTraits
+from seqsmith.data.vocabularies.added import AddedToken, TokenFinder
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import padded_to, shape_of
@@ -37,6 +39,11 @@ class MaskedLMTask(EncoderTask):
     masking: MaskingConfig
 
     refused_keys = ("masking.weight",)
+    keys_unused_by_encode = (
+        *EncoderTask.keys_unused_by_encode,
+        *("data.max_target_len", "masking.*_share", "masking.rate", "masking.selection"),
+        *("masking.max_predictions", "masking.weight"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,8 +100,19 @@ class MaskedLMTask(EncoderTask):
         return replace(super().data_traits(), scored_text="inputs")
 
     def _encode_with_masks(self, text: str) -> list[int]:
-        ids, *parts = map(self.vocabulary.encode, text.split("[MASK]"))
-        return ids + [i for part in parts for i in (self.vocabulary.mask_id or 0, *part)]
+        ids = []
+        for part, mask_id in self._mask_finder.split(text):
+            ids += self.vocabulary.encode(part) + ([] if mask_id is None else [mask_id])
+        return ids
+
+    @functools.cached_property
+    def _mask_finder(self) -> TokenFinder:
+        """Finds `[MASK]`, and the vocabulary's own name for that token, such as `<mask>`."""
+        vocabulary = self.vocabulary
+        own = [token for token in vocabulary.added.values() if token.id == vocabulary.mask_id]
+        # A byte-level piece holds the space before its word, so the mask hides that space too.
+        usual = AddedToken("[MASK]", vocabulary.mask_id, lstrip=vocabulary.codec.is_byte_level)
+        return TokenFinder([*own, usual] if vocabulary.is_tokenizer_json else [usual])
 
     def _read_masks(self, row: Row, length: int) -> dict[str, list[Any]]:
         if "masked_lm_positions" not in row:
@@ -158,9 +176,15 @@ class MaskedLMTask(EncoderTask):
     def decode(self, prediction: Prediction) -> dict[str, Any]:
         used = prediction["probabilities"] > 0
         return {
-            "prediction": [self.vocabulary.token(i) for i in prediction["ids"][used].tolist()],
+            "prediction": [self._shown(i) for i in prediction["ids"][used].tolist()],
             "probabilities": prediction["probabilities"][used].tolist(),
         }
+
+    def _shown(self, token: int) -> str:
+        """Returns a token as transformers' fill-mask shows it: byte-level pieces are unreadable."""
+        vocabulary = self.vocabulary
+        decoded = vocabulary.decode([token]) if vocabulary.is_tokenizer_json else ""
+        return decoded or vocabulary.token(token)
 
     def score(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         """Returns the pseudo-log-likelihood, masking each position in turn in a pass of its own."""

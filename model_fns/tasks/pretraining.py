@@ -72,7 +72,9 @@ class PretrainingTask(Seq2SeqTask):
         random = np.random.RandomState(
             [zlib.crc32(_document(row, self.data).encode()), state_of(row).copy]
         )
-        room = self.data.max_input_len - 1 - len(self.vocabulary.encode(self.data.prefix))
+        # A model that ends no input with end-of-sequence leaves that token's place empty.
+        room = self.data.max_input_len - max(self.special_tokens("inputs"), 1)
+        room -= len(self.vocabulary.encode(self.data.prefix))
         ids = map(Integers, self.corrupt(row, max(room, 1), random))
         columns = dict(zip(("inputs", "targets"), ids, strict=True))
         return TextPair(Row(columns, row.place, named=False), self.data, self.vocabulary)
@@ -81,8 +83,14 @@ class PretrainingTask(Seq2SeqTask):
         if targets:
             return super().encode(row, targets=True)
         ids = self.vocabulary.encode(*self.texts(row, self.data))
-        row.count("inputs truncated", len(ids) >= self.data.max_input_len)
-        return {"inputs": [*ids[: self.data.max_input_len - 1], EOS]}
+        start = [] if self.vocabulary.bos_id is None else [self.vocabulary.bos_id]
+        room = self.data.max_input_len - len(start) - 1
+        row.count("inputs truncated", len(ids) > room)
+        return {"inputs": [*start, *self.vocabulary.truncate(ids, room), EOS]}
+
+    @property
+    def _target_room(self) -> int:
+        return self.data.max_target_len - self.special_tokens("targets")
 
     def data_traits(self) -> DataTraits:
         return replace(super().data_traits(), copies=self._copies)
@@ -109,7 +117,7 @@ class GapSentencesTask(PretrainingTask):
         vocabulary = self.vocabulary
         if vocabulary.shift:
             return _PEGASUS_SENTENCE_MASK
-        return vocabulary.size - 1 if vocabulary.sentinels else vocabulary.mask_id
+        return vocabulary.sentinel_ids[0] if vocabulary.sentinel_ids else vocabulary.mask_id
 
     def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
@@ -127,7 +135,10 @@ class GapSentencesTask(PretrainingTask):
         room -= len(inputs)
         pieces: list[list[int]] = []
         for text in texts:
-            ids = self.vocabulary.encode(text)
+            # A byte-level vocabulary would otherwise join the sentences without their spaces.
+            ids = self.vocabulary.encode(
+                (self.vocabulary.codec.word_start if pieces else "") + text
+            )
             if pieces and len(ids) > room:
                 break
             pieces.append(ids[:room])
@@ -138,7 +149,7 @@ class GapSentencesTask(PretrainingTask):
         counts = [Counter(w for w in words(text) if w not in ENGLISH_STOP_WORDS) for text in texts]
         chosen = choose_sentences(counts, strategy, self.pretrain.sentence_ratio, random)
         wanted = len(chosen)
-        while len(chosen) > 1 and sum(len(pieces[n]) for n in chosen) >= self.data.max_target_len:
+        while len(chosen) > 1 and sum(len(pieces[n]) for n in chosen) > self._target_room:
             del chosen[random.randint(len(chosen))]
         row.count("documents with fewer gaps, to fit --max_target_len", len(chosen) < wanted)
         for number, ids in enumerate(pieces):
@@ -156,7 +167,7 @@ class SpanCorruptionTask(PretrainingTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.vocabulary.sentinels:
+        if not self.vocabulary.sentinel_ids:
             raise InputError("Span corruption needs T5's sentinels. Try --task gap_sentences.")
 
     def corrupt(
@@ -167,15 +178,15 @@ class SpanCorruptionTask(PretrainingTask):
 
         def fits(length: int) -> bool:
             hidden, spans = span_counts(length, *rates)
-            is_short = length - hidden + spans <= room and hidden + spans < self.data.max_target_len
-            return is_short and spans <= self.vocabulary.sentinels
+            is_short = length - hidden + spans <= room and hidden + spans <= self._target_room
+            return is_short and spans <= len(self.vocabulary.sentinel_ids)
 
         longest = min(len(ids), room + self.data.max_target_len)
         length = next(filter(fits, range(longest, -1, -1)))
         row.count("documents cut short", length < len(ids))
         inputs, targets, done = [], [], 0
         for number, (start, end) in enumerate(choose_spans(length, *rates, random)):
-            sentinel = self.vocabulary.size - 1 - number
+            sentinel = self.vocabulary.sentinel_ids[number]
             inputs += [*ids[done:start], sentinel]
             targets += [sentinel, *ids[start:end]]
             done = end

@@ -7,7 +7,13 @@ from typing import Any
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabularies import sentencepiece_proto
 from seqsmith.data.vocabularies.added import AddedToken
-from seqsmith.data.vocabularies.library import Pipeline, as_library_token, model_kind, steps_of
+from seqsmith.data.vocabularies.library import (
+    Pipeline,
+    as_library_token,
+    model_kind,
+    numbered_pieces,
+    steps_of,
+)
 from seqsmith.data.vocabularies.listed import Template
 from seqsmith.data.vocabularies.sentencepieces import SPACE, SentencePieces
 from seqsmith.data.vocabularies.templates import bert_template, roberta_template
@@ -44,6 +50,25 @@ def export_files(vocabulary: Vocabulary, model_type: str) -> Files:
     return exported
 
 
+def serving_files(vocabulary: Vocabulary) -> dict[str, bytes]:
+    """Returns the files from which a client's tokenizer gives the ids that a SavedModel takes."""
+    codec = vocabulary.codec
+    if vocabulary.is_wordpiece:
+        return {"vocab.txt": vocabulary.model}
+    if not isinstance(codec, TokenizerFile):
+        return {}
+    pipeline, pieces = codec.pipeline(), codec.id_to_piece(range(vocabulary.pieces))
+    model = pipeline["model"] | {"vocab": numbered_pieces(pieces)}
+    if model_kind(pipeline["model"]) == "Unigram":
+        scores = dict(pipeline["model"]["vocab"])
+        model["vocab"] = [(piece, scores.get(piece, 0.0)) for piece in pieces]
+        model["unk_id"] = codec.unk_id() if codec.unk_id() >= 0 else None
+    renumbered = pipeline | {"model": model, "added_tokens": []}
+    renumbered = classes.with_template(renumbered, codec.template(), "the model")
+    tokens = [*map(as_library_token, vocabulary.added.values()), *_sentinels(vocabulary)]
+    return {"tokenizer.json": _serialise(renumbered, tokens)}
+
+
 def _wordpiece_files(vocabulary: Vocabulary, codec: WordPieces, model_type: str) -> Files:
     config = vocabulary.config
     options: dict[str, Any] = {
@@ -58,7 +83,7 @@ def _wordpiece_files(vocabulary: Vocabulary, codec: WordPieces, model_type: str)
     if config.add_tokens:
         pipeline = classes.with_template(codec.pipeline(), bert_template(), "the model")
         tokens = [as_library_token(token) for token in vocabulary.added.values()]
-        exported["tokenizer.json"] = _serialise(pipeline, tokens, vocabulary)
+        exported["tokenizer.json"] = _serialise(pipeline, tokens)
     return exported
 
 
@@ -92,7 +117,7 @@ def _sentencepiece_files(vocabulary: Vocabulary, codec: SentencePieces) -> Files
     pipeline = classes.with_template(pipeline, template, "the model")
     tokens = [token for token in vocabulary.added.values() if not token.is_piece]
     tokens += [*altered, *_sentinels(vocabulary)]
-    return exported | {"tokenizer.json": _serialise(pipeline, tokens, vocabulary)}
+    return exported | {"tokenizer.json": _serialise(pipeline, tokens)}
 
 
 def _is_altered(piece: str) -> bool:
@@ -119,7 +144,7 @@ def _pipeline_files(vocabulary: Vocabulary, codec: TokenizerFile, model_type: st
     tokens = [*map(as_library_token, vocabulary.added.values()), *_sentinels(vocabulary)]
     if not pipeline.get("post_processor"):
         pipeline = classes.with_template(pipeline, template, "the model")
-    return {_OPTIONS: options, "tokenizer.json": _serialise(pipeline, tokens, vocabulary)}
+    return {_OPTIONS: options, "tokenizer.json": _serialise(pipeline, tokens, vocabulary.file_ids)}
 
 
 def _class_options(pipeline: Pipeline, template: Template) -> dict[str, Any]:
@@ -157,9 +182,12 @@ def _sentinels(vocabulary: Vocabulary) -> list[AddedToken]:
     return [AddedToken(vocabulary.special(number), number, special=True) for number in ids]
 
 
-def _serialise(pipeline: Pipeline, tokens: list[AddedToken], vocabulary: Vocabulary) -> bytes:
-    file_ids = vocabulary.file_ids or range(vocabulary.size)
-    added = [token.to_json() | {"id": file_ids[token.id or 0]} for token in tokens]
+def _serialise(
+    pipeline: Pipeline, tokens: list[AddedToken], file_ids: list[int] | None = None
+) -> bytes:
+    added = [token.to_json() for token in tokens]
+    if file_ids:
+        added = [fields | {"id": file_ids[fields["id"]]} for fields in added]
     added.sort(key=lambda fields: fields["id"])
     whole = {"version": "1.0", **pipeline, "truncation": None, "padding": None}
     return json.dumps(whole | {"added_tokens": added}, ensure_ascii=False).encode()

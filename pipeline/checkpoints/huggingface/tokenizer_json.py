@@ -25,15 +25,9 @@ from seqsmith.data.vocabulary import read_pieces
 from seqsmith.pipeline.checkpoints.huggingface import tokenizer_classes as classes
 from seqsmith.pipeline.checkpoints.huggingface.tokenizer_export import export_files
 from seqsmith.pipeline.checkpoints.huggingface.tokenizer_folder import TokenizerFolder
-from seqsmith.pipeline.checkpoints.huggingface.tokenizer_former import (
-    find_sentencepiece,
-    find_wordpiece,
-    read_options,
-)
 from seqsmith.pipeline.checkpoints.huggingface.tokenizer_sentencepiece import sentencepiece_settings
 
 __all__ = ["FILES", "export_files", "file_ids", "vocabulary_settings"]
-__all__ += ["find_sentencepiece", "find_wordpiece", "read_options"]
 
 FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
