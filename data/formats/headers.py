@@ -158,7 +158,7 @@ def _cells_of_column(records: Iterable[Record], header: Sequence[str]) -> Iterat
 
     Spreadsheets save an empty cell as a blank line, so only those at the end are left out.
     """
-    blank_lines = []
+    blank_lines: list[int] = []
     for line, fields in records:
         if _filled_columns(fields) or len(fields) == len(header) == 1:
             yield from ((blank, [""] * len(header)) for blank in blank_lines)

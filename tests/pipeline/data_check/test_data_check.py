@@ -137,3 +137,32 @@ def test_the_characters_that_the_vocabulary_lacks_are_named(tmp_path, vocab):
     assert result["unknown_characters"] == lacking
     assert "'{', '<', a line break. The model can never write them" in result["notes"][1]
     assert r"""--set 'vocab.add_tokens=["{", "<", "\n"]'""" in result["notes"][1]
+
+
+@pytest.mark.parametrize("with_vocab", [False, True])
+class TestTasksWithOtherTargets:
+    @pytest.fixture
+    def checked(self, with_vocab, vocab):
+        return lambda data, task: check(data, "--task", task, *["--vocab", vocab] * with_vocab)
+
+    def test_tags_are_counted_word_by_word(self, tmp_path, checked):
+        (data := tmp_path / "a.conll").write_text(
+            "red O\ncat B-X\n\ndog\n\nbird B-X\nruns O\nhere O"
+        )
+        result = checked(data, "tagging")
+        assert (result["rows"], result["labels"]) == (3, {"O": 3, "B-X": 2})
+        assert (lines(result["unusable"]), result["suggested"]) == ([4], {})
+
+    def test_a_row_may_have_several_labels_or_none(self, tmp_path, checked):
+        rows = [{"inputs": str(n), "targets": x} for n, x in enumerate([["a", "b"], ["a"], []])]
+        result = checked(write_jsonl(tmp_path / "a.jsonl", rows), "multi_label")
+        assert result["labels"] == {"a": 2, "b": 1}
+        assert not result["unusable"]["rows"] and "targets_empty" not in result
+
+    def test_an_answer_may_be_absent_but_not_misplaced(self, tmp_path, checked):
+        rows = [
+            {"question": "red", "context": "cat runs", "answers": {"text": x, "answer_start": at}}
+            for x, at in [(["runs"], [4]), ([], []), (["dog"], [0])]
+        ]
+        result = checked(write_jsonl(tmp_path / "a.jsonl", rows), "question_answering")
+        assert lines(result["unusable"]) == [3] and "targets_empty" not in result
