@@ -3,7 +3,7 @@
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.export import for_transformers
-from seqsmith.pipeline.export.graph_vocabulary import TEXT_PACKAGE
+from seqsmith.pipeline.export.graph_splitting import TEXT_PACKAGE
 from seqsmith.pipeline.export.saved_model import write_saved_model
 from seqsmith.pipeline.jobs.loading import open_model
 
