@@ -101,22 +101,19 @@ class Classes:
         """Returns the index of a label that was read from the row's column, or refuses the row."""
         label, file_names = normalized_label(label), class_names(row, column)
         if file_names and self._shares_names(file_names):
-            label = name_in_file(label, row, column)
+            index = self.named(name_in_file(label, row, column))
         elif len(file_names) in (0, len(self.names)) and self.at_position(label) is not None:
             self._log_positions(column, file_names)
-            return int(label)
-        index = self.named(label)
+            index = int(label)
+        else:
+            index = self.named(label)
         if index is not None:
             return index
         fix = "Fix the row, or train with every class named in heads.labels."
         if label == _NO_LABEL:
-            fix = (
-                "-1 often means no label: remove such rows, or pass over them with --skip_bad_rows."
-            )
-        label = name_in_file(label, row, column)
-        raise row.error(
-            f"the label {label!r:.60} is none of the model's, {self.names!r:.200}. {fix}"
-        )
+            fix = "-1 often means no label: remove such rows, or give --skip_bad_rows."
+        shown = f"{name_in_file(label, row, column)!r:.60}"
+        raise row.error(f"the label {shown} is none of the model's, {self.names!r:.200}. {fix}")
 
     def _shares_names(self, file_names: tuple[str, ...]) -> bool:
         """Returns whether a file's numbers should find their classes by its names for them."""

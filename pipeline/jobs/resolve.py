@@ -24,7 +24,7 @@ from seqsmith.pipeline.jobs.inherited_decoding import fit_decoding
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.task_settings import add_data_defaults, make_task, settings_for_task
-from seqsmith.pipeline.jobs.trained_heads import stale_heads
+from seqsmith.pipeline.jobs.trained_heads import stale_heads, warn_of_reordering
 from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows, vocabulary_of
 
 
@@ -121,7 +121,10 @@ def built_in_job(
     rows = embedding_rows(config, vocabulary, source, given)
     config = config.with_sections(model=dataclasses.replace(config.model, vocab_size=rows))
     task = make_task(name, config, vocabulary)
-    stale = stale_heads(task, inherited, config.heads.labels, given, data) if training else ()
+    if not training:
+        warn_of_reordering(inherited, config.heads.labels)
+        return Job(task, name, config, settings, source, vocabulary)
+    stale = stale_heads(task, inherited, config.heads.labels, given, data)
     return Job(task, name, config, settings, source, vocabulary, stale)
 
 

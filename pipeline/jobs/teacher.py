@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Tokenizers with the same tokens may differ on capitals, accents, Chinese and line breaks.
 _PROBE = "The Café\nof 東京"
+_OWN_WORDS = 8
 
 
 def open_teacher(config: DistillConfig, student: Mapping[str, Any], task: TaskChoice) -> Job:
@@ -154,4 +155,7 @@ def _warn_of_other_input(student: Job, teacher: Job) -> None:
 
 
 def _behaviour(vocabulary: Vocabulary) -> tuple[object, ...]:
-    return vocabulary.encode(_PROBE), vocabulary.cls_id, vocabulary.sep_id
+    """Returns what tells apart two tokenizers with the same tokens."""
+    # A small vocabulary may know no word of the probe, but it knows its own.
+    own_words = vocabulary.decode(list(range(vocabulary.size)[-_OWN_WORDS:])).upper()
+    return vocabulary.encode(f"{_PROBE} {own_words}"), vocabulary.cls_id, vocabulary.sep_id

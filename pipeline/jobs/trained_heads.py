@@ -43,6 +43,17 @@ def stale_heads(
     return task.stale_heads(before)
 
 
+def warn_of_reordering(before: Mapping[str, Any], labels: tuple[str, ...]) -> None:
+    """Warns if a trained head is used with its own classes in another order."""
+    old = before.get("heads.labels", ())
+    if old != labels and sorted(old) == sorted(labels):
+        log.warning(
+            "heads.labels renames the head's outputs, and does not reorder them, so the classes "
+            "swap their meanings. In the checkpoint, %s.",
+            numbered(old),
+        )
+
+
 def same_classes(old: Sequence[str], new: Sequence[str], *, by_position: bool) -> bool:
     """Returns whether a head for the classes `old` is one for `new`, output by output.
 
