@@ -1,6 +1,5 @@
 """Makes a job from the user's settings and from what a checkpoint or a preset says."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +24,7 @@ from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.task_settings import add_data_defaults, make_task, settings_for_task
 from seqsmith.pipeline.jobs.trained_heads import stale_heads, warn_of_reordering
-from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows, vocabulary_of
+from seqsmith.pipeline.jobs.vocabulary_choice import choose_vocabulary
 
 
 def named_source(given: Mapping[str, Any]) -> Source | None:
@@ -117,9 +116,7 @@ def built_in_job(
     if data is not None:
         settings = add_data_defaults(name, settings, given, data, training=training)
     config = build_config(settings)
-    vocabulary = vocabulary_of(name, config, None if source else data)
-    rows = embedding_rows(config, vocabulary, source, given)
-    config = config.with_sections(model=dataclasses.replace(config.model, vocab_size=rows))
+    config, vocabulary, source = choose_vocabulary(name, config, inherited, given, source, data)
     task = make_task(name, config, vocabulary)
     if not training:
         warn_of_reordering(inherited, config.heads.labels)
