@@ -35,11 +35,14 @@ class Feed:
     static: bool = False
 
 
-def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) -> tf.data.Dataset:
+def training_batches(
+    examples: Examples, feed: Feed, *, seed: int, step: int, round_lengths: bool = False
+) -> tf.data.Dataset:
     """Returns endless batches from `step` on. An epoch's order is a function of (seed, epoch).
 
     Batches run across the ends of epochs, so no row is dropped. Starting at a late step costs
-    no more than reading one shard.
+    no more than reading one shard. `round_lengths` is `parse`'s. Dropout masks depend on the padded
+    length, so it must not change within a run.
     """
     if examples.stream:
         places = functools.partial(training_places, rows=feed.batch_size, count=examples.count)
@@ -73,12 +76,16 @@ def training_batches(examples: Examples, feed: Feed, *, seed: int, step: int) ->
         whole = shard_rows.apply(tf.data.experimental.assert_cardinality(size)).batch(size)
         return whole.map(_no_autograph(lambda records: tf.gather(records, order))).unbatch()
 
+    @_no_autograph
+    def parsed(records: tf.Tensor) -> Batch:
+        return parse(records, examples.features, static=feed.static, round_lengths=round_lengths)
+
     batches = (
         tf.data.Dataset.range(first_epoch, _FOREVER)
         .flat_map(shards_of)
         .flat_map(rows_of)
         .batch(feed.batch_size, drop_remainder=True)
-        .map(_no_autograph(lambda records: parse(records, examples.features, static=feed.static)))
+        .map(parsed)
     )
     return _local_batches(batches, feed)
 
@@ -164,12 +171,19 @@ class EstimatorInput:
     """An Estimator `input_fn` over encoded examples."""
 
     def __init__(
-        self, examples: Examples, mode: str, *, batch_size: int | None = None, seed: int = 0
+        self,
+        examples: Examples,
+        mode: str,
+        *,
+        batch_size: int | None = None,
+        seed: int = 0,
+        round_lengths: bool = False,
     ) -> None:
         self._examples = examples
         self._mode = mode
         self._batch_size = batch_size
         self._seed = seed
+        self._round_lengths = round_lengths
 
     def steps(self, batch_size: int) -> int:
         """Returns the number of batches in one pass, which `TPUEstimator.evaluate` needs."""
@@ -186,7 +200,9 @@ class EstimatorInput:
         latest = config and config.model_dir and tf.train.latest_checkpoint(config.model_dir)
         reader = latest and tf.compat.v1.train.NewCheckpointReader(latest)
         step = int(reader.get_tensor("global_step")) if reader else 0
-        return training_batches(self._examples, feed, seed=self._seed, step=step)
+        return training_batches(
+            self._examples, feed, seed=self._seed, step=step, round_lengths=self._round_lengths
+        )
 
     def _feed(self, params: Mapping[str, Any]) -> Feed:
         batch_size = params.get("batch_size", self._batch_size)

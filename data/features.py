@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.rounding import round_up
 from seqsmith.data.row import Row
 
 Batch = Mapping[str, tf.Tensor]
@@ -18,8 +19,8 @@ EXAMPLE_WEIGHT = "example_weight"
 EXAMPLE_INDEX = "example_index"
 """int32 [batch]: the row's index in the file, outside training."""
 
-# Fewer distinct lengths mean fewer kernels for oneDNN to build and keep.
 _LENGTH_MULTIPLE = 8
+_LENGTHS_PER_DOUBLING = 8
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,15 @@ def deserialize(record: bytes, features: Mapping[str, Feature]) -> dict[str, np.
     return {n: np.frombuffer(stored[n].bytes_list.value[0], f.dtype) for n, f in features.items()}
 
 
-def parse(records: tf.Tensor, features: Mapping[str, Feature], *, static: bool) -> Batch:
-    """Parses string [batch] into tensors. `static` keeps padded features at their full length."""
+def parse(
+    records: tf.Tensor, features: Mapping[str, Feature], *, static: bool, round_lengths: bool = True
+) -> Batch:
+    """Parses string [batch] into tensors.
+
+    `static` keeps padded features at their full length. Otherwise they end a little after the
+    longest row, at a multiple of 8. With `round_lengths`, the multiple grows with the length.
+    """
+    per_doubling = _LENGTHS_PER_DOUBLING if round_lengths else None
     stored = tf.io.parse_example(
         records, {name: tf.io.FixedLenFeature([], tf.string) for name in features}
     )
@@ -119,7 +127,8 @@ def parse(records: tf.Tensor, features: Mapping[str, Feature], *, static: bool) 
         batch[name] = tf.reshape(flat, [-1, *feature.shape])
         if feature.padded and not static:
             longest = tf.maximum(tf.reduce_max(tf.strings.length(stored[name])) // dtype.size, 1)
-            batch[name] = batch[name][:, : longest + -longest % _LENGTH_MULTIPLE]
+            length = round_up(longest, _LENGTH_MULTIPLE, per_doubling=per_doubling)
+            batch[name] = batch[name][:, :length]
     return batch
 
 

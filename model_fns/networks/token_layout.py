@@ -4,11 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from seqsmith.data.rounding import round_up
 from seqsmith.model_fns.core.context import Context, forward_pass, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 
-# Fewer distinct sizes mean fewer kernels for oneDNN to build and keep.
 _TOKEN_MULTIPLE = 16
+_TOKEN_COUNTS_PER_DOUBLING = 16
 
 
 class TokenLayout:
@@ -55,8 +56,10 @@ class UnpaddedLayout(TokenLayout):
         self._gather = _permute if training else lambda x, indices, _: tf.gather(x, indices)
         self._rows, self._time = shape_of(segments)
         real, padding = (tf.where(compare(segments, 0)) for compare in (tf.not_equal, tf.equal))
-        count = tf.shape(real)[0] + 1
-        indices = tf.concat([real, padding], 0)[: count + -count % _TOKEN_MULTIPLE]
+        count = round_up(
+            tf.shape(real)[0] + 1, _TOKEN_MULTIPLE, per_doubling=_TOKEN_COUNTS_PER_DOUBLING
+        )
+        indices = tf.concat([real, padding], 0)[:count]
         self._indices = tf.cast(indices, tf.int32)
         # Padding that was dropped reads from the last token, which is also padding.
         tokens = tf.shape(indices)[0]

@@ -153,10 +153,15 @@ class DistributeRuntime(Runtime):
             _restore(start.checkpoint, saved)
         else:
             self._initialise(start.plan)
-        batches = self.engine.batches(
-            self.job.config.train.batch_size,
-            lambda feed: training_batches(examples, feed, seed=self._recipe.seed, step=start.step),
+        train = self.job.config.train
+        dataset = functools.partial(
+            training_batches,
+            examples,
+            seed=train.seed,
+            step=start.step,
+            round_lengths=train.round_lengths,
         )
+        batches = self.engine.batches(train.batch_size, dataset)
         done, loop = start.step, self.job.config.runtime.steps_per_loop
         with function_options(self.job.config.runtime):
             while done < until:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -63,12 +64,15 @@ class EstimatorEngine(Engine):
         input_fn = EstimatorInput(examples, "eval")
         # Estimator writes summaries as it evaluates, and the checkpoint's folder may be read-only.
         with self._checkpoint() as checkpoint, tempfile.TemporaryDirectory() as scratch:
-            results = self.estimator(self._model_fn(), scratch).evaluate(
+            estimator = self.estimator(self._model_fn(), scratch)
+            results = estimator.evaluate(
                 input_fn,
                 steps=input_fn.steps(self.batch_size),
                 hooks=[*self.hooks, _AfterEachRun(lambda: advance(self.batch_size))],
                 checkpoint_path=checkpoint,
             )
+            # Estimator leaves its summary writer open, with a thread and a file, for good.
+            tf.compat.v1.summary.FileWriterCache.get(estimator.eval_dir()).close()
         del results["global_step"], results["loss"]
         return {"loss": float(results.pop(EXACT_LOSS)), **{k: float(v) for k, v in results.items()}}
 
@@ -130,9 +134,14 @@ class EstimatorRuntime(Runtime):
     def __init__(self, job: Job, devices: Devices) -> None:
         super().__init__(job, devices)
         self.engine = EstimatorEngine(job, devices)
+        self._has_trained = False
 
     def train(self, examples: Examples, start: Start, until: int, observer: Observer) -> None:
         config = self.job.config.train
+        if self._has_trained:
+            # Graphs are full of cycles, and Python would let many pile up before it collects them.
+            gc.collect()
+        self._has_trained = True
         model_fn = ModelFn(
             self.job.task,
             self.job.recipe(),
@@ -141,7 +150,9 @@ class EstimatorRuntime(Runtime):
             observer=observer,
         )
         estimator = self.engine.estimator(model_fn, config.model_dir)
-        input_fn = EstimatorInput(examples, "train", seed=config.seed)
+        input_fn = EstimatorInput(
+            examples, "train", seed=config.seed, round_lengths=config.round_lengths
+        )
         with _without_shutdown_hook(self.job.config.runtime.use_tpu):
             estimator.train(input_fn, self.engine.hooks, max_steps=until)
 

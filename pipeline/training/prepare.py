@@ -14,6 +14,7 @@ from seqsmith.data import disk, files, readers
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_cached, log_summary
 from seqsmith.data.readers import Data, FilesConfig
+from seqsmith.data.sources import absolute_source
 from seqsmith.data.traits import data_traits_of
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import frozen_names
@@ -48,6 +49,7 @@ log = logging.getLogger(__name__)
 # A run saves these sections beside those of its task, and inherits them when it resumes.
 _RUN_SECTIONS = ("train", "optimizer", "eval", "warm_start", "distill", "reward", "files")
 _DEFAULT_EPOCHS = 3
+_ROWS_CHECKED_FIRST = 10_000
 _SUMMARIES_IN_A_RUN = 1000
 _NARROWEST_FASTER_IN_BFLOAT16 = 256
 
@@ -93,7 +95,7 @@ def train(
         elif data is not None:
             given = given.add(Layer.PYTHON, {key: None})
             in_memory[key] = data
-        given = given.map_value(key, readers.absolute_source)
+        given = given.map_value(key, absolute_source)
     if not given.get("train.model_dir"):
         raise InputError("Say where to save the run, with --model_dir.")
     given = given.map_value("train.model_dir", files.absolute)
@@ -123,11 +125,18 @@ def _train_in(
             require_same_source(folder.path, init_checkpoint)
         settings = settings.add(Layer.SAVED_RUN, resuming.inherited_settings(saved, _RUN_SECTIONS))
         command.allow_cloud_lookup(str(dict(settings)))
+    else:
+        # A run that is older than this setting resumes without it, and so with the same dropout.
+        settings = settings.add(Layer.DEFAULT, {"train.round_lengths": True})
     train_data, eval_data = (in_memory.get(k, settings.get(k)) for k in ("train.data", "eval.data"))
     if train_data is None:
         raise InputError("Say what to train on, with --train_data.")
     read = section_of(FilesConfig, settings).read
     train_data, eval_data = read(train_data), eval_data and read(eval_data)
+    # A file's fault should not wait for a download. Later rows are checked as they are encoded.
+    readers.require_readable(train_data, _ROWS_CHECKED_FIRST)
+    if eval_data is not None:
+        readers.require_readable(eval_data, settings.get("eval.rows") or _ROWS_CHECKED_FIRST)
     if saved:
         job = _resumed_job(settings, task, own_source(folder.checkpoint(step), saved))
     else:

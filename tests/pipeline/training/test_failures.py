@@ -79,6 +79,14 @@ def test_a_second_signal_raises_while_a_step_is_still_running(tmp_path, runtime)
     assert [step for step, _ in list_checkpoints(str(tmp_path))] == [1]
 
 
+@pytest.mark.estimator
+def test_evaluations_leave_no_thread_behind(tmp_path):
+    before = set(threading.enumerate())
+    settings = {"runtime.name": "estimator", "train.steps": 1}
+    pipeline.train(tmp_path, POINTS, eval_data=POINTS, task=Line(), settings=settings)
+    assert not [t for t in set(threading.enumerate()) - before if "tqdm" not in type(t).__module__]
+
+
 def test_the_callers_device_scope_holds_in_training(tmp_path):
     class Placed(Line):
         def measure(self, context, batch):

@@ -120,6 +120,26 @@ def test_a_stall_ends_the_run(tmp_path):
     assert (done.returncode, "No step has finished" in done.stderr) == (1, True)
 
 
+class Endless(Line):
+    """Its step makes the file that STEP_BEGAN names, and then waits inside TensorFlow for ever."""
+
+    def measure(self, context, batch):
+        with tf.control_dependencies([tf.io.write_file(os.environ["STEP_BEGAN"], "")]):
+            never = tf.queue.FIFOQueue(1, tf.float32, [[]], shared_name="empty").dequeue()
+        return super().measure(context, {**batch, "y": batch["y"] + never})
+
+
+def test_a_second_signal_ends_the_command_inside_a_step(tmp_path):
+    flags = line_flags(tmp_path, 4, f"{__name__}:Endless")
+    with started(*flags, env=os.environ | {"STEP_BEGAN": str(tmp_path / "began")}) as process:
+        wait_for(tmp_path / "began", process)
+        for _ in range(2):
+            process.send_signal(signal.SIGINT)
+            time.sleep(1)
+        errors = process.communicate(timeout=30)[1]
+    assert (process.returncode, "Traceback" in errors) == (130, False)
+
+
 def test_evaluate_follows_a_running_job(tmp_path):
     data = write_jsonl(tmp_path / "points.jsonl", POINTS)
     flags = ["--checkpoint", tmp_path / "run", "--data", data, "--task", "tests.support:Line"]
