@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _NO_LABEL = "-1"  # What Hugging Face datasets and TFDS store for a row without a label.
 # pandas writes the whole number 1 as 1.0. A comma is never a decimal mark: 3,0 may be two labels.
 _WITH_ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
+_WITH_DECIMAL_COMMA = re.compile(r"(-?\d+),00?")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -29,6 +30,12 @@ def normalized_label(label: str) -> str:
     if label.lower() in ("true", "false"):
         return label.lower()
     whole = _WITH_ZERO_FRACTION.fullmatch(label)
+    return whole[1] if whole else label
+
+
+def without_decimal_comma(label: str) -> str:
+    """Returns 1 for 1,0 and for 1,00. Only a model with `heads.decimal_commas` reads them so."""
+    whole = _WITH_DECIMAL_COMMA.fullmatch(label)
     return whole[1] if whole else label
 
 

@@ -26,7 +26,7 @@ from seqsmith.model_fns.metrics.labels import (
 from seqsmith.model_fns.networks import heads
 from seqsmith.model_fns.tasks.base import Verdict, loss_weights
 from seqsmith.model_fns.tasks.class_choice import find_labels
-from seqsmith.model_fns.tasks.classes import label_of, name_in_file
+from seqsmith.model_fns.tasks.classes import label_of, name_in_file, without_decimal_comma
 from seqsmith.model_fns.tasks.columns import DataConfig, Target
 from seqsmith.model_fns.tasks.labels import (
     POOLER_SETTINGS,
@@ -52,6 +52,8 @@ class LabellingTask(PooledTask):
     ) -> Settings:
         found: Settings = {}
         columns = cls.columns(config.data, config.heads) if training else {}
+        if "label" in columns:
+            found["heads.decimal_commas"] = False
         if "label" in columns and not given.get("heads.labels"):
             found["heads.labels"] = find_labels(data, columns["label"], config.heads.labels)
         if "label" in columns and config.heads.one_logit:
@@ -114,7 +116,10 @@ class LabellingTask(PooledTask):
         targets: dict[str, Any] = {}
         if "label" in self._columns:
             column = column_in(row, self._columns["label"], 1)
-            targets["label"] = self.heads.classes.index(label_of(row, column), row, column)
+            label, classes = label_of(row, column), self.heads.classes
+            if self.heads.decimal_commas and classes.named(label) is None:
+                label = without_decimal_comma(label)
+            targets["label"] = classes.index(label, row, column)
         if "value" in self._columns:
             targets["value"] = row.number(column_in(row, self._columns["value"], 1))
         return targets
@@ -234,7 +239,9 @@ class ClassificationTask(LabellingTask):
 
 class RegressionTask(LabellingTask):
     head_weight = "regressor/bias"
-    refused_keys = heads_keys_except("regression_weight", "value_mean", "value_scale", *POOLER_SETTINGS)
+    refused_keys = heads_keys_except(
+        "regression_weight", "value_mean", "value_scale", *POOLER_SETTINGS
+    )
 
     @classmethod
     def columns(cls, data: DataConfig, config: HeadsConfig) -> dict[str, str]:

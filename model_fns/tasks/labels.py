@@ -53,6 +53,11 @@ class HeadsConfig(Section):
         "Classify into two classes by the sigmoid of one logit, which is the second class's. A "
         "checkpoint with such a head switches it on.",
     )
+    decimal_commas: bool = setting(
+        True,
+        "Read the label 1,0 as the class 1, as older classifiers were trained. New runs and other "
+        "projects' checkpoints switch it off.",
+    )
     per_class: bool = setting(False, "Evaluate each class's precision, recall and F1 too.")
     threshold: float = setting(
         0.5, "multi_label: the least probability of a predicted label.", least=0, most=1

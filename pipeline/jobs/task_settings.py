@@ -67,6 +67,8 @@ def settings_for_task(
     if given.get("model.dropout") == 0:
         dropped.update(SEPARATE_DROPOUTS)
     settings = inherited.select(lambda key: key not in dropped) | given
+    if "heads.decimal_commas" not in dropped and not (source and source.task == name):
+        settings = settings.add(Layer.TASK, {"heads.decimal_commas": False})
     if source:
         adopted = kind.checkpoint_defaults(source.settings, source.shapes, given)
         settings = settings.add(Layer.TASK, adopted)
@@ -88,7 +90,9 @@ def _with_needed_stacks(
     needed = TASKS[name].stacks
     if pools_decoder:
         if settings.get("model.num_decoder_layers") == 0:
-            raise InputError("heads.pooling is decoder, but this model has none. Set first or mean.")
+            raise InputError(
+                "heads.pooling is decoder, but this model has none. Set first or mean."
+            )
         needed = (*needed, "decoder")
     for stack in ("encoder", "decoder"):
         key = f"model.num_{stack}_layers"

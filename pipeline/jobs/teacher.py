@@ -144,7 +144,8 @@ def _warn_of_other_input(student: Job, teacher: Job) -> None:
     """Warns if the student's ids, which the teacher reads, are not those that it would make."""
     ours, theirs = student.manifest().settings, teacher.manifest().settings
     assert student.vocabulary and teacher.vocabulary
-    keys = ["data.prefix"]
+    # Another project's checkpoint does not say which prefix it was trained with.
+    keys = ["data.prefix"] if teacher.source and teacher.source.task else []
     if _behaviour(student.vocabulary) != _behaviour(teacher.vocabulary):
         keys += [key for key in ours if key.startswith("vocab.")]
     if differing := [key for key in keys if ours[key] != theirs[key]]:

@@ -156,6 +156,21 @@ def test_a_model_of_bare_numbers_goes_on_reading_them_whatever_the_file_calls_th
     assert [task.encode(row, targets=True)["label"] for row in rows] == [0, 1, 3]
 
 
+def test_only_an_older_directory_reads_a_decimal_comma(tmp_path):
+    start, saved = write_classifier(tmp_path / "start", ["0", "3"]), tmp_path / "saved"
+    results("checkpoint", "convert", "--checkpoint", start, "--output", saved)
+    row = Row(rows_of(["3,0"])[0], "here")
+    for checkpoint in (start, saved):
+        with pytest.raises(InputError, match="the label '3,0' is none of the model's"):
+            pipeline.load_task(checkpoint)[0].encode(row, targets=True)
+    manifest = json.loads((saved / "seqsmith.json").read_text())
+    del manifest["config"]["heads"]["decimal_commas"]
+    (saved / "seqsmith.json").write_text(json.dumps(manifest))
+    assert pipeline.load_task(saved)[0].encode(row, targets=True)["label"] == 1
+    tuned = new_job({"warm_start.checkpoint": saved}, None, rows_of([0, 3]))
+    assert not tuned.config.heads.decimal_commas
+
+
 def test_the_user_can_name_numbered_labels_in_training(tmp_path):
     job = job_from(tmp_path, ["0", "1"], rows_of([0, 1]), heads__labels=["no", "yes"])
     assert (job.config.heads.labels, indices(job, [1, 0, "yes"])) == (("no", "yes"), [1, 0, 1])
@@ -233,10 +248,10 @@ def test_a_teacher_must_agree_with_its_student(tmp_path, caplog):
         new_job(teacher | {"heads.labels": ["true", "false"]}, None, rows)
     assert not warnings_in(caplog)
     new_job(teacher | {"vocab.lowercase": False, "data.prefix": "a "}, None, rows)
-    assert "another data.prefix, vocab.lowercase" in warnings_in(caplog)
+    assert "with another vocab.lowercase." in warnings_in(caplog)
 
 
-def test_a_teacher_must_have_its_students_units(tmp_path):
+def test_a_teacher_must_have_its_students_units(tmp_path, caplog):
     rows = [row | {"stars": 1 + n} for n, row in enumerate(rows_of([0, 1]))]
     settings = FROZEN_STEP | BERT | {"heads.regression_column": "stars"}
     pipeline.train(tmp_path / "teacher", rows, task="classification", settings=settings)
@@ -244,5 +259,6 @@ def test_a_teacher_must_have_its_students_units(tmp_path):
     in_percent = [row | {"stars": 20 * row["stars"]} for row in rows]
     with pytest.raises(InputError, match=r"had the mean 1\.5 .* student's have 30 and 10"):
         pipeline.train(tmp_path / "student", in_percent, settings=settings)
-    settings["heads.regression_column"] = None
+    settings |= {"heads.regression_column": None, "data.prefix": "a "}
     assert pipeline.train(tmp_path / "student", in_percent, settings=settings)["step"] == 1
+    assert "with another data.prefix." in warnings_in(caplog)
