@@ -15,7 +15,7 @@ from seqsmith.data.vocabularies.library import (
     steps_of,
 )
 from seqsmith.data.vocabularies.listed import Template
-from seqsmith.data.vocabularies.sentencepieces import SPACE, SentencePieces
+from seqsmith.data.vocabularies.sentencepieces import SentencePieces
 from seqsmith.data.vocabularies.templates import bert_template, roberta_template
 from seqsmith.data.vocabularies.tokenizer_file import TokenizerFile
 from seqsmith.data.vocabularies.wordpiece import WordPieces
@@ -26,6 +26,8 @@ from seqsmith.pipeline.checkpoints.huggingface.tokenizer_folder import GENERIC
 Files = dict[str, Any]
 """By name, each file's bytes, or for tokenizer_config.json its keys."""
 _OPTIONS = "tokenizer_config.json"
+_PRIVATE_USE = 0xF0000
+_WITH_TOKEN_TYPES = ("bert", "roberta", "xlm-roberta")
 
 
 def export_files(vocabulary: Vocabulary, model_type: str) -> Files:
@@ -109,14 +111,13 @@ def _sentencepiece_files(vocabulary: Vocabulary, codec: SentencePieces) -> Files
     vocab += [(vocabulary.token(number), 0.0) for number in range(len(vocab), end)]
     charsmap = sentencepiece_proto.charsmap_of(vocabulary.model)
     pipeline = classes.unigram_pipeline(vocab, vocabulary.unknown_id, charsmap)
-    altered = [token for token in pieces if _is_altered(token.content)]
-    if altered:
-        pipeline |= _spaces_kept(pipeline)
+    if altered := [token for token in pieces if _is_altered(token.content)]:
+        pipeline = _with_stand_ins(pipeline, altered, keeps_spaces=bool(vocabulary.space_id))
         options |= {"tokenizer_class": GENERIC} | _roles(vocabulary)
     template = Template(None, (vocab[EOS][0],), vocab[EOS][0], (0, 0, 0))
     pipeline = classes.with_template(pipeline, template, "the model")
     tokens = [token for token in vocabulary.added.values() if not token.is_piece]
-    tokens += [*altered, *_sentinels(vocabulary)]
+    tokens += _sentinels(vocabulary)
     return exported | {"tokenizer.json": _serialise(pipeline, tokens)}
 
 
@@ -125,19 +126,36 @@ def _is_altered(piece: str) -> bool:
     return piece.split() != [piece] or not unicodedata.is_normalized("NFKC", piece)
 
 
-def _spaces_kept(pipeline: Pipeline) -> Pipeline:
-    """Returns steps that add no space after an added token, and drop none before one."""
-    spaces = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "first", "split": True}
-    squeeze = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
-    steps = [*steps_of(pipeline["normalizer"]), squeeze]
-    normalizer = {"type": "Sequence", "normalizers": steps}
-    return {"normalizer": normalizer, "pre_tokenizer": spaces, "decoder": spaces}
+def _with_stand_ins(
+    pipeline: Pipeline, tokens: list[AddedToken], *, keeps_spaces: bool
+) -> Pipeline:
+    """Swaps each token for a private character before normalising, and back after decoding.
+
+    `keeps_spaces` is for PEGASUS's class, which keeps a space before an added token.
+    """
+
+    def replace(old: str, new: str, kind: str = "String") -> dict[str, Any]:
+        return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+    vocab, before, after = list(pipeline["model"]["vocab"]), [], []
+    for number, token in enumerate(sorted(tokens, key=lambda token: -len(token.content))):
+        stand_in = chr(_PRIVATE_USE + number)
+        vocab[token.id or 0] = (stand_in, 0.0)
+        before.append(replace(token.content, stand_in))
+        after.append(replace(stand_in, token.content))
+    steps = [*before, *steps_of(pipeline["normalizer"]), replace(" {2,}", " ", "Regex")]
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": pipeline["decoder" if keeps_spaces else "pre_tokenizer"],
+        "decoder": {"type": "Sequence", "decoders": [pipeline["decoder"], *after]},
+        "model": pipeline["model"] | {"vocab": vocab},
+    }
 
 
 def _pipeline_files(vocabulary: Vocabulary, codec: TokenizerFile, model_type: str) -> Files:
     pipeline, template = codec.pipeline(), codec.template()
     options = _class_options(pipeline, template) | _roles(vocabulary)
-    if any(template.types) and model_type == "bert":
+    if any(template.types) and model_type in _WITH_TOKEN_TYPES:
         options["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     if vocabulary.config.clean_up_spaces and model_kind(pipeline["model"]) == "BPE":
         options[classes.CLEAN_UP_BPE] = True

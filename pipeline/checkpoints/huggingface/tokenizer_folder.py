@@ -132,6 +132,12 @@ class TokenizerFolder:
             raise self.refusal(key, "must be true or false")
         return value if value is None else bool(value)
 
+    def passes_token_types(self) -> bool:
+        """Returns whether the tokenizer gives the model `token_type_ids`."""
+        if names := self.options.get("model_input_names"):
+            return "token_type_ids" in names
+        return self.kind == "Bert" and not str(self.class_name).startswith("DistilBert")
+
     def token(self, role: str) -> str:
         """Returns the token that has a role such as `pad`, or "" if none has."""
         value = self.options.get(f"{role}_token") or _DEFAULT_TOKENS[self.kind].get(role, "")

@@ -94,10 +94,15 @@ def _read_settings(folder: TokenizerFolder, model_json: Mapping[str, Any], rows:
     pipeline = classes.pipeline_of(folder)
     if pipeline is None:
         return settings
-    pipeline = _with_used_types(_with_added_tokens(pipeline, folder, rows), folder, model_json)
-    has_decoder = layout != "plain" or model_json.get("model_type") == "bart"
-    if not has_decoder and (as_lines := _wordpiece_settings(pipeline, folder)):
+    pipeline = _with_added_tokens(pipeline, folder, rows)
+    model_type = model_json.get("model_type")
+    has_types = model_json.get("type_vocab_size", 2 if model_type == "bert" else 0) > 1
+    uses_types = has_types and folder.passes_token_types()
+    # A vocab.txt cannot end a text, and always gives a pair's second text the type 1.
+    may_be_lines = layout == "plain" and model_type != "bart" and uses_types == has_types
+    if may_be_lines and (as_lines := _wordpiece_settings(pipeline, folder)):
         return settings | as_lines
+    pipeline = _with_checked_template(pipeline, folder, uses_types=uses_types)
     if model_kind(pipeline["model"]) == "BPE":
         cleans_up &= bool(folder.flag(classes.CLEAN_UP_BPE, False))
     content = json.dumps(pipeline, ensure_ascii=False).encode()
@@ -132,20 +137,17 @@ def _with_added_tokens(pipeline: Pipeline, folder: TokenizerFolder, rows: int) -
     return {"version": "1.0", **pipeline, **parts, "added_tokens": [x.to_json() for x in added]}
 
 
-def _with_used_types(
-    pipeline: Pipeline, folder: TokenizerFolder, model_json: Mapping[str, Any]
+def _with_checked_template(
+    pipeline: Pipeline, folder: TokenizerFolder, *, uses_types: bool
 ) -> Pipeline:
-    """Sets a pair's segment ids to 0 if the model has several but transformers passes it none."""
+    """Returns the pipeline, with all segment ids at 0 unless the model `uses_types`."""
     template = read_template(pipeline.get("post_processor"))
     if template is None:
         raise InputError(
             f"{folder.find('tokenizer.json')}: its post_processor adds no token at the end of a "
             "text, and Seqsmith always does."
         )
-    by_default = folder.kind == "Bert" and not str(folder.class_name).startswith("DistilBert")
-    names = folder.options.get("model_input_names") or ["token_type_ids"] * by_default
-    has_types = model_json.get("type_vocab_size", 2 * (model_json.get("model_type") == "bert")) > 1
-    if "token_type_ids" in names or not (has_types and any(template.types)):
+    if uses_types or not any(template.types):
         return pipeline
     untyped = template._replace(types=(0,) * len(template.types))
     return classes.with_template(pipeline, untyped, folder.folder)

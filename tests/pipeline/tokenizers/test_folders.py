@@ -49,6 +49,17 @@ def test_a_folder_and_its_export_give_the_ids_of_transformers(name, folder_of, t
     assert_as_recorded(vocabulary_of(folders.write(tmp_path, model_type, {}, exported)), name)
 
 
+@pytest.mark.parametrize("last", ["Zed", "\n"])
+def test_an_export_keeps_the_spaces_around_a_users_tokens(last, folder_of, tmp_path):
+    own = settings_of(folder_of("t5-added"))["vocab.add_tokens"]
+    vocabulary = vocabulary_of(folder_of("t5-added"), add_tokens=(*own, "<", last))
+    exported = tokenizer_json.export_files(vocabulary, "t5")
+    back = vocabulary_of(folders.write(tmp_path, "t5", {}, exported))
+    text = f"x < y <b> one{last}two {last} three"
+    assert back.decode(back.encode(text)) == vocabulary.decode(vocabulary.encode(text)) == text
+    assert list(map(back.encode, [text, *TEXTS])) == list(map(vocabulary.encode, [text, *TEXTS]))
+
+
 @pytest.mark.parametrize("name", ["bert", "bert-accents", "roberta", "roberta-wordpiece", "t5"])
 def test_offsets_are_those_of_transformers(name, folder_of):
     vocabulary = vocabulary_of(folder_of(name))
