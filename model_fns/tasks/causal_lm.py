@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch, Feature
 from seqsmith.data.row import Row
-from seqsmith.data.traits import DataTraits
+from seqsmith.data.traits import DataTraits, WrittenText
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
@@ -50,7 +50,8 @@ class CausalLMTask(GeneratingTask):
         return {"inputs": ids}
 
     def data_traits(self) -> DataTraits:
-        return replace(super().data_traits(), scored_text="inputs")
+        written = WrittenText(lambda row: next(self.texts(row, self.data)), self.vocabulary)
+        return replace(super().data_traits(), scored_text="inputs", written_text=written)
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         tokens = Tokens.padded(batch["inputs"])

@@ -17,7 +17,7 @@ from seqsmith.data.features import Batch, Feature, segments_of
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings
-from seqsmith.data.traits import DataTraits
+from seqsmith.data.traits import DataTraits, WrittenText
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
@@ -158,7 +158,19 @@ class Seq2SeqTask(GeneratingTask):
         refusal = None
         if self.model.is_sparse_at(self.data.max_input_len):
             refusal = "block-sparse attention depends on where in its row an example lies"
-        return replace(super().data_traits(), scored_text="targets", packing_refusal=refusal)
+        return replace(
+            super().data_traits(),
+            scored_text="targets",
+            written_text=WrittenText(self._written_text, self.vocabulary),
+            packing_refusal=refusal,
+        )
+
+    def _written_text(self, row: Row) -> str:
+        """Returns the first reference, or else the document that the targets are cut from."""
+        if self.holds_ids(row, self.data):
+            return ""
+        text, *references = self.texts(row, self.data)
+        return references[0] if references else text
 
     def measure(self, context: Context, batch: Batch) -> Mapping[str, Mean]:
         added = self._masked_lm(context, _tokens(batch, "inputs")) if self.masking.weight else {}

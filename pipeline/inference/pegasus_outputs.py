@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import files
+from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
@@ -27,6 +28,11 @@ def evaluate_and_write(session: Session, data: Data, folder: str, tag: str) -> d
     """Evaluates, and writes `{inputs,targets,predictions,text_metrics}-STEP-TAG.txt`."""
     refusal = "Text files are written for seq2seq only. Use --checkpoint alone."
     task = session.model.job.text_to_text(refusal)
+    if not task.corpus_metrics:
+        raise InputError(
+            f"Evaluating {session.model.job.task_name} generates no text, so there are no text "
+            "files to write. Leave out --output_dir, and use --checkpoint alone."
+        )
     ending = f"-{session.model.step or 0}-{tag}.txt"
     metrics = TextMetrics(session.model.job.config.metrics)
     columns: dict[str, list[float]] = {}

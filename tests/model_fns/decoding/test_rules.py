@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from seqsmith.data import InputError
 from seqsmith.model_fns.core.context import Context, PassOptions
+from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.decoding.config import DecodeConfig
 from seqsmith.model_fns.decoding.prompting import continue_prompt
 from seqsmith.model_fns.decoding.rules import Frame
@@ -15,9 +16,11 @@ from seqsmith.model_fns.decoding.search import generate_candidates
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.huggingface import generation
 from seqsmith.pipeline.config.parsing import section_of
+from seqsmith.pipeline.jobs.build import new_job
 from tests.model_fns.decoding.record_transformers import ROWS, SIZE, toy_logits
 from tests.model_fns.decoding.test_decoding import Chain
 from tests.support import read_jsonl
+from tests.task_cases import CASES
 
 pytestmark = pytest.mark.newest_tensorflow
 
@@ -133,3 +136,19 @@ def test_a_prompt_may_repeat_itself_but_its_continuation_may_not(search):
 def test_more_candidates_than_beams_are_refused():
     with pytest.raises(InputError, match="--beam_size 3"):
         DecodeConfig(num_candidates=3, beam_size=2)
+
+
+@pytest.mark.parametrize("case", ["causal_lm", "expire-span"])
+def test_a_language_models_samples_avoid_its_prompt_in_a_graph_of_any_shape(case):
+    name, settings, rows = CASES[case]
+    decode = {"temperature": 1.0, "num_candidates": 20, "no_repeat_ngram_size": 1}
+    task = new_job(settings | {"decode": decode}, name, rows).task
+    context = Context(create_variables(task.weights(), seed=0), PassOptions())
+    predict = tf.function(
+        lambda ids: task.predict(context, {"inputs": ids})["candidate_ids"],
+        [tf.TensorSpec([None, None], tf.int32)],
+        autograph=False,
+    )
+    first, second = predict([[6, 7, 8, 6], [9, 0, 0, 0]]).numpy()
+    assert {6, 7, 8, 9} & set(first.ravel()) == {9}
+    assert {6, 7, 8, 9} & set(second.ravel()) == {6, 7, 8}

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from seqsmith import pipeline
-from seqsmith.data.examples import encode_cached
+from seqsmith.data.examples import encode_cached, log_summary
 from seqsmith.pipeline.jobs.build import new_job
 from tests.task_cases import CASES
 
@@ -42,3 +42,9 @@ def test_the_key_follows_only_the_settings_that_change_the_examples(case):
 
     assert key_with(FOR_THE_GRAPH) == key_with({})
     assert key_with({"data": {"prefix": "red "}}) != key_with({})
+
+
+def test_encoding_names_the_characters_of_targets_that_cannot_be_written(tiny, caplog):
+    rows = [{"inputs": "red % cat", "targets": "{cat"}]
+    log_summary(encode_cached(pipeline.load_task(settings=tiny)[0], rows, training=True), rows)
+    assert "lacks: '{'. The model can never write" in caplog.text

@@ -85,3 +85,10 @@ def test_transformed_datasets_are_resplit():
     assert untransformed("reddit_tifu/long-test") == "reddit_tifu/long-train[90%:]"
     with pytest.raises(InputError, match="Write the split yourself"):
         untransformed("xsum-train")
+
+
+def test_text_files_are_refused_for_a_task_whose_evaluation_writes_none(trained, pairs, tmp_path):
+    flags = ["--checkpoint", trained, "--task=span_corruption", "--data", pairs]
+    with pytest.raises(InputError, match="span_corruption generates no text"):
+        results("evaluate", *flags, "--output_dir", tmp_path / "texts")
+    assert not (tmp_path / "texts").exists()
