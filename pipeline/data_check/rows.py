@@ -7,7 +7,7 @@ from typing import cast
 
 from seqsmith.data.coverage import LackingCharacters
 from seqsmith.data.row import Row, state_of
-from seqsmith.data.traits import data_traits_of, row_encoder
+from seqsmith.data.traits import Purpose, data_traits_of, row_encoder
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.columns import Content
@@ -93,6 +93,10 @@ class TokenInspector(RowInspector):
         super().__init__(type(task), config, typical, "tokens")
         vocabulary = _CachingVocabulary(task.vocabulary.model, config.vocab)
         self._task = dataclasses.replace(task, vocabulary=vocabulary)
+        # The classes are not known before the end of the file, and no count depends on them.
+        skips_targets = self.lacks_targets or self.target_kind in (*CLASS_KINDS, "number")
+        learns = "decoder" in task.stacks or any(x.target for x in task.features().values())
+        self._purpose: Purpose = "train" if learns and not skips_targets else "predict"
         # A task without targets learns to write its inputs, or parts of them, if it has a decoder.
         writes_inputs = "decoder" in task.stacks and task.target(config) is None
         self.lacking["inputs"] = LackingCharacters(task.vocabulary, written=writes_inputs)
@@ -107,11 +111,9 @@ class TokenInspector(RowInspector):
         return lengths
 
     def counts(self, row: Row, lengths: Mapping[str, int]) -> Mapping[str, tuple[int, int]]:
-        # The classes are not known before the end of the file, and no count depends on them.
-        skips_targets = self.lacks_targets or self.target_kind in (*CLASS_KINDS, "number")
         if copies := data_traits_of(self._task).copies(row):
             state_of(row).copy = copies - 1  # Training logs the counts of a row's last copy.
-            row_encoder(self._task, "predict" if skips_targets else "train")(row)
+            row_encoder(self._task, self._purpose)(row)
         return state_of(row).counts
 
     def _length(self, content: Content) -> int:

@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
+from seqsmith import pipeline
 from seqsmith.data import InputError, Row, files
 from seqsmith.data.formats.records import untransformed
 from seqsmith.data.readers import (
@@ -26,7 +27,7 @@ from seqsmith.data.readers import (
 )
 from seqsmith.data.row import class_names
 from seqsmith.data.sources import absolute_source, extra_for
-from tests.support import write_jsonl
+from tests.support import run, write_jsonl
 
 
 def rows(data, *names):
@@ -141,6 +142,21 @@ def test_a_files_fault_is_found_without_a_task(tmp_path):
         require_readable(write(path, "\n"))
     with pytest.raises(InputError, match=r"Write lines:.*two\.en"):
         require_readable(write(tmp_path / "two.en", "a\n"))
+
+
+def test_a_files_fault_is_reported_before_the_models(tmp_path):
+    path, absent = write(tmp_path / "a.jsonl", "{oops"), tmp_path / "no model"
+    with pytest.raises(InputError, match="line 1: not JSON"):
+        list(pipeline.predict(absent, path))
+    with pytest.raises(InputError, match="line 1: not JSON"):
+        pipeline.train(tmp_path / "run", path, init_checkpoint=absent)
+
+
+def test_the_command_predicts_each_cell_of_a_piped_column(trained):
+    words = ("predict", "--checkpoint", trained, "--data", "csv:-", "--keep_columns", "inputs")
+    done = run(*words, "--max_decode_len", 2, input='inputs\r\ncat\r\n""\r\ninputs\r\ndog\r\n')
+    cells = [json.loads(line)["inputs"] for line in done.stdout.splitlines()]
+    assert cells == ["cat", "", "inputs", "dog"], done.stderr
 
 
 LABEL = {"_type": "ClassLabel", "names": ["no", "yes"]}

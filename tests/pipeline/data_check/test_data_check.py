@@ -130,6 +130,10 @@ def test_a_wrong_column_lists_those_found(pairs, flag):
         check(pairs, flag, "text")
 
 
+def test_rows_to_embed_need_nothing_to_learn(pairs, vocab):
+    assert check(pairs, "--task", "embedding", "--vocab", vocab)["unusable"]["rows"] == 0
+
+
 def test_the_characters_that_the_vocabulary_lacks_are_named(tmp_path, vocab):
     rows = [{"inputs": "red\n☃", "targets": "{cat"}, {"inputs": "red", "targets": "{ <\ndog\n"}]
     result = check(write_jsonl(tmp_path / "a.jsonl", rows), "--vocab", vocab)
