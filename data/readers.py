@@ -87,9 +87,6 @@ def source_name(data: Data) -> str:
     return file or "the rows in memory"
 
 
-absolute_source = sources.absolute_source
-
-
 def _options_of(data: Data) -> sources.Options:
     return data.options if isinstance(data, _PathWithOptions) else sources.Options()
 
