@@ -6,6 +6,7 @@ import shlex
 import unicodedata
 from collections import Counter
 
+from seqsmith.data.vocabularies.symbols import Symbols
 from seqsmith.data.vocabulary import Vocabulary
 
 _SHOWN = 20
@@ -33,6 +34,9 @@ class LackingCharacters:
 
     def _lacks(self, character: str) -> bool:
         vocabulary = self._vocabulary
+        # A vocabulary of words lacks whole words, and adding characters to it would not help.
+        if isinstance(vocabulary.codec, Symbols) and vocabulary.codec.unit == "words":
+            return False
         if character in _LAYOUT:
             text = f"a{character}a"
             return self.written and character not in vocabulary.decode(vocabulary.encode(text))

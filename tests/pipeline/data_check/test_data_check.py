@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import encode_in_order
+from seqsmith.data.vocabularies.symbols import build_symbols
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from tests.support import PAIRS, results, write_jsonl
 
@@ -132,6 +133,12 @@ def test_a_wrong_column_lists_those_found(pairs, flag):
 
 def test_rows_to_embed_need_nothing_to_learn(pairs, vocab):
     assert check(pairs, "--task", "embedding", "--vocab", vocab)["unusable"]["rows"] == 0
+
+
+def test_a_vocabulary_of_words_lacks_no_letter_of_its_words(tmp_path, pairs):
+    (tmp_path / "words.json").write_bytes(build_symbols(["red cat"], "words", 10))
+    result = check(pairs, "--vocab", tmp_path / "words.json")
+    assert result["with_unknown_tokens"]["rows"] and not result["notes"]
 
 
 def test_the_characters_that_the_vocabulary_lacks_are_named(tmp_path, vocab):
