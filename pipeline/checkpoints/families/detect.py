@@ -101,10 +101,9 @@ def _identify_folder(folder: str, model_config: str | None) -> tuple[Format, Com
     # The first configs named no type. Of those, only T5's can be told by their keys.
     model_type = config.get("model_type", None if "hidden_size" in config.values else "t5")
     if str(model_type) not in known:
-        problem = f"has the model_type {model_type!r}" if model_type else "has no model_type"
-        raise InputError(
-            f"{config.path} {problem}. Only these are read: {', '.join(sorted(known))}."
-        )
+        problem = f"describes a {model_type} model" if model_type else "names no model_type"
+        listed = ", ".join(sorted(known))
+        raise InputError(f"{config.path} {problem}. These values of model_type are read: {listed}.")
     config_keys.refuse_unsupported(config)
     return known[model_type], config
 

@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 
 HUB_PREFIX = "hf:"
 _ADAPTER_CONFIG = "adapter_config.json"
+_MARKS_OF_A_MODEL = (
+    *(".safetensors", "pytorch_model.bin", "pytorch_model.bin.index.json"),
+    *("tf_model.h5", ".msgpack", _ADAPTER_CONFIG),
+)
 FOLDER_FILES = (
     *("config.json", generation.FILE, INDEX, *tokenizer_json.FILES),
     # sentence-transformers keeps each module after the encoder in a folder such as 1_Pooling.
@@ -75,9 +79,7 @@ def _has_weights(folder: str) -> bool:
 
 
 def is_model_folder(folder: str) -> bool:
-    weights = (".safetensors", "pytorch_model.bin", "pytorch_model.bin.index.json")
-    weights += ("tf_model.h5", ".msgpack", _ADAPTER_CONFIG)
-    return any(name.endswith(weights) for name in files.list_names(folder))
+    return any(name.endswith(_MARKS_OF_A_MODEL) for name in files.list_names(folder))
 
 
 def read_config(folder: str, model_config: str | None) -> Companions:

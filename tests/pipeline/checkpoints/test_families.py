@@ -119,7 +119,7 @@ def test_the_files_that_are_downloaded_are_staged(listed, folder, tmp_path, monk
 
 def test_an_unknown_model_type_is_refused_with_the_listed_families(listed, folder):
     (folder / "config.json").write_text('{"model_type": "other"}')
-    with pytest.raises(InputError, match=r"model_type 'other'.* are read: .*bert, .*t5, toy"):
+    with pytest.raises(InputError, match=r"other model.* are read: .*bert, .*t5, toy"):
         detect.open_source(str(folder), None)
 
 

@@ -85,7 +85,11 @@ def test_the_conversion_of_earlier_weights_is_named_but_not_used(hub):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("config.json", b'{"model_type": "llama"}', "model_type 'llama'.*bert, .*mt5, pegasus"),
+        (
+            "config.json",
+            b'{"model_type": "llama"}',
+            "a llama model.*model_type.*bert, .*mt5, pegasus",
+        ),
         ("config.json", b'{"quantization_config": {"bits": 4}}', "quantization_config"),
         ("adapter_config.json", b'{"base_model_name_or_path": "a/b"}', "LoRA adapter for a/b"),
     ],
