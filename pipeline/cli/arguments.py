@@ -9,7 +9,7 @@ import tensorflow as tf
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
 from seqsmith.pipeline.cli import pegasus_flags
-from seqsmith.pipeline.cli.flags import Command
+from seqsmith.pipeline.cli.command import Command
 from seqsmith.pipeline.config.parsing import parse_assignments, parse_settings, read_settings_file
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings

@@ -11,7 +11,8 @@ from absl import flags
 
 from seqsmith.launch.errors import LaunchError
 from seqsmith.pipeline.cli import startup
-from seqsmith.pipeline.cli.flags import COMMANDS, Command
+from seqsmith.pipeline.cli.command import Command
+from seqsmith.pipeline.cli.flags import COMMANDS
 from seqsmith.pipeline.cli.hints import command_hint, flag_hint
 from seqsmith.pipeline.json_lines import to_json
 

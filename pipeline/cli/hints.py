@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
-from seqsmith.pipeline.cli.flags import COMMANDS, Command
+from seqsmith.pipeline.cli.command import Command
+from seqsmith.pipeline.cli.flags import COMMANDS
 
 # Under this similarity, names share a word such as "steps" but mean different things.
 _CLOSE_ENOUGH = 0.8
