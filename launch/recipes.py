@@ -1,0 +1,84 @@
+"""Lists the software that each kind of TPU gets, with the public evidence that it works.
+
+docs/tpu-software.md holds the same table, and a test keeps the two equal.
+"""
+
+from dataclasses import dataclass
+
+from seqsmith.launch.accelerators import Accelerator
+from seqsmith.launch.errors import LaunchError
+
+_KERAS_RS = "https://github.com/keras-team/keras-rs/blob/main"
+_KERAS_TESTS = (
+    f"[KerasRS's tests]({_KERAS_RS}/.github/workflows/tpu_tests.yml) run this TensorFlow on one "
+    "v6e chip, in a container and not on this image."
+)
+_KERAS_TUTORIAL = (
+    f"[A KerasRS tutorial]({_KERAS_RS}/examples/distributed_embedding_tf.py) trains with this "
+    "TensorFlow on a v5p or v6e, and names no image."
+)
+_V5E_REPORT = (
+    "[One user](https://github.com/Prz00124/tpu-vm-examples-2025) ran a small computation on a "
+    "v5litepod-16 in July 2025, after reinstalling this TensorFlow on every host."
+)
+_COMPUTE_FAMILY = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
+_EARLY = ("v2", "v3", "v4")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The default software of some TPUs.
+
+    Attributes:
+        api: "tpu" for the Cloud TPU API, and "compute" for Compute Engine.
+        image: A runtime version of the Cloud TPU API, or an image family of Compute Engine.
+        evidence: A sentence of Markdown on who has run it, or None if no report was found.
+        caveat: What is known against it, or in its place.
+    """
+
+    generations: tuple[str, ...]
+    pod: bool
+    api: str
+    image: str
+    evidence: str | None
+    caveat: str = ""
+
+
+RECIPES = (
+    Recipe(_EARLY, False, "tpu", "tpu-vm-tf-2.15.1-se", None, "Google has listed the image."),
+    Recipe(_EARLY, True, "tpu", "tpu-vm-tf-2.15.0-pod-se", None, "Google's tests name the image."),
+    Recipe(
+        ("v5e",),
+        False,
+        "tpu",
+        "v2-alpha-tpuv5-lite",
+        None,
+        "It is the recipe of v6e. If it fails, try `--image tpu-vm-tf-2.18.0-pjrt-v5e-and-v6`.",
+    ),
+    Recipe(("v5e",), True, "tpu", "tpu-vm-tf-2.18.0-pod-pjrt-v5e-and-v6", _V5E_REPORT),
+    Recipe(("v5p",), False, "tpu", "v2-alpha-tpuv5", _KERAS_TUTORIAL),
+    Recipe(("v5p",), False, "compute", _COMPUTE_FAMILY, _KERAS_TUTORIAL),
+    Recipe(
+        ("v5p",), True, "tpu", "tpu-vm-tf-2.18.0-pod-pjrt", None, "It is the recipe of a v5e pod."
+    ),
+    Recipe(("v6e",), False, "tpu", "v2-alpha-tpuv6e", _KERAS_TESTS),
+    Recipe(("v6e",), False, "compute", _COMPUTE_FAMILY, _KERAS_TESTS),
+    Recipe(
+        ("v6e",),
+        True,
+        "tpu",
+        "tpu-vm-tf-2.18.0-pod-pjrt-v5e-and-v6",
+        None,
+        "No recipe is known for a v6e pod, and the one reported attempt failed.",
+    ),
+)
+
+
+def find_recipe(accelerator: Accelerator, api: str) -> Recipe:
+    for recipe in RECIPES:
+        suits = accelerator.generation in recipe.generations
+        if suits and recipe.pod == (accelerator.hosts > 1) and recipe.api == api:
+            return recipe
+    raise LaunchError(
+        f"--api {api} is for one host of v5p or v6e. Leave it out for a {accelerator.name}."
+    )
