@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from seqsmith.launch import gcloud
+from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.errors import Denied, LaunchError, NotFound
 from seqsmith.launch.gcloud_arguments import describe_project, get_iam_policy, grant_role
 from seqsmith.launch.job import TpuJob, bucket_of
@@ -15,12 +16,13 @@ log = logging.getLogger(__name__)
 Bindings = list[Mapping[str, Any]]
 
 # Any role of a group suffices. Messages propose the group's first.
-_WRITERS = tuple(
-    f"roles/storage.{role}"
-    for role in ("objectAdmin", "objectUser", "admin", "legacyBucketOwner", "legacyBucketWriter")
-)
-_READERS = ("roles/storage.objectViewer", "roles/storage.legacyBucketReader", *_WRITERS)
-_DELETERS = ("roles/tpu.admin", "roles/editor", "roles/owner")
+_WRITERS = ("roles/storage.objectAdmin", "roles/storage.objectUser", "roles/storage.admin")
+_READERS = ("roles/storage.objectViewer", *_WRITERS)
+# A legacy role for a bucket lists objects, and may create and delete them, but does not read them.
+_LEGACY_WRITERS = ("roles/storage.legacyBucketOwner", "roles/storage.legacyBucketWriter")
+_LEGACY_LISTERS = ("roles/storage.legacyBucketReader", *_LEGACY_WRITERS)
+_OBJECT_READERS = ("roles/storage.legacyObjectReader", "roles/storage.legacyObjectOwner", *_READERS)
+_EDITORS = ("roles/editor", "roles/owner")
 _EVERYONE = ("allUsers", "allAuthenticatedUsers")
 _BASIC_ROLES = ("Owner", "Editor", "Viewer")
 
@@ -47,7 +49,6 @@ def bucket_access(
 ) -> bool | None:
     """Returns whether the account may use a bucket, or None if the policies do not tell."""
     members = {f"serviceAccount:{account}", *_EVERYONE}
-    roles = _WRITERS if write else _READERS
     # A bucket's policy names its own project's owners, editors and viewers as members.
     members |= {
         f"project{role}:{project_id}"
@@ -56,12 +57,20 @@ def bucket_access(
     }
     named = (member for binding in bucket or [] for member in binding.get("members", ()))
     owners = {member.partition(":")[2] for member in named if member.startswith("project")}
-    answers = [_has_role(bucket, members, roles)]
-    if not owners or project_id in owners:
-        answers.append(_has_role(project, members, roles))
-    if True in answers:
+    policies = [bucket, project] if not owners or project_id in owners else [bucket]
+
+    def granted(roles: Collection[str]) -> bool | None:
+        answers = [_has_role(policy, members, roles) for policy in policies]
+        if True in answers:
+            return True
+        return None if None in answers else False
+
+    modern = granted(_WRITERS if write else _READERS)
+    legacy = granted(_LEGACY_WRITERS if write else _LEGACY_LISTERS)
+    if modern or (legacy and granted(_OBJECT_READERS)):
         return True
-    return None if None in answers else False
+    # With a legacy role for the bucket alone, each object's own ACL decides.
+    return False if modern is False and legacy is False else None
 
 
 def _read_policy(bucket_or_project: str) -> Bindings | None:
@@ -96,9 +105,10 @@ def require_access(job: TpuJob) -> None:
         verb, roles = ("write to", _WRITERS) if bucket == own else ("read", _READERS)
         fixes[answer] += _advice(f"{verb} {bucket}", bucket, account, roles[0])
     if not job.keep:
-        answer = _has_role(project, {f"serviceAccount:{account}"}, _DELETERS)
+        deleters = (*APIS[job.api].deleter_roles, *_EDITORS)
+        answer = _has_role(project, {f"serviceAccount:{account}"}, deleters)
         action = "delete the TPU when the job ends"
-        fixes[answer] += _advice(action, project_id, account, _DELETERS[0])
+        fixes[answer] += _advice(action, project_id, account, deleters[0])
     if fixes[False]:
         raise LaunchError(f"The TPU runs as {account}, which lacks access.{fixes[False]}")
     if fixes[None]:

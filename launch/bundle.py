@@ -6,8 +6,9 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
+from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.errors import LaunchError
-from seqsmith.launch.gcloud_arguments import CommandLine, create_tpu, storage_command
+from seqsmith.launch.gcloud_arguments import CommandLine, storage_command
 from seqsmith.launch.job import FOLDER, NOT_IN_OBJECT_NAMES, RECORD, TpuJob, job_file
 from seqsmith.launch.script import startup_script
 
@@ -60,8 +61,12 @@ class Bundle:
         fingerprint = _digest({**code, "": repr(job).encode()})
         job = dataclasses.replace(job, fingerprint=fingerprint)
         self._put(job.code, {**code, _SCRIPT: startup_script(job).encode()})
-        self._put("", {RECORD: job.record_json().encode()})
+        self.put_record(job, seconds_used=0)
         return job
+
+    def put_record(self, job: TpuJob, seconds_used: int) -> None:
+        """Adds the record from which the TPU goes on counting the job's time."""
+        self._put("", {RECORD: job.record_json(seconds_used).encode()})
 
     def script_path(self, job: TpuJob) -> Path:
         return self.folder / job.code / _SCRIPT
@@ -71,8 +76,8 @@ class Bundle:
         flags = ["--recursive", "--checksums-only", "--no-ignore-symlinks"]
         return storage_command("rsync", str(self.folder), f"{self._model_dir}/{FOLDER}", *flags)
 
-    def create_command(self, job: TpuJob) -> CommandLine:
-        return create_tpu(job, str(self.script_path(job)))
+    def create_command(self, job: TpuJob, seconds_used: int = 0) -> CommandLine:
+        return APIS[job.api].create(job, str(self.script_path(job)), seconds_used)
 
     def _put(self, place: str, files: Files) -> None:
         for name, content in files.items():

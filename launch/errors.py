@@ -21,6 +21,10 @@ class Denied(GcloudError):
     """The user's own account lacks a permission."""
 
 
+class ApiOff(Denied):
+    """The API is not enabled in the project."""
+
+
 class NoRoom(GcloudError):
     """There is no quota or no capacity. A retry may succeed once another TPU is deleted."""
 

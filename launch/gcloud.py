@@ -1,17 +1,23 @@
 """Runs gcloud, which no other module does, and turns its failures into errors with advice."""
 
 import json
+import logging
 import re
 import shlex
 import shutil
 import subprocess
 from typing import Any
 
-from seqsmith.launch.errors import AlreadyExists, Denied, GcloudError, LaunchError, NoRoom, NotFound
+from seqsmith.launch.errors import AlreadyExists, ApiOff, Denied, GcloudError, LaunchError, NoRoom, NotFound
 from seqsmith.launch.gcloud_arguments import CommandLine
 
+log = logging.getLogger(__name__)
+
 _TIMEOUT_SECONDS = 300
-_SLOW_VERBS = {"create", "delete", "rsync"}
+# An upload takes as long as its inputs need, and gcloud itself gives up on one that stalls.
+_SLOW_VERBS = {"create": 3600, "delete": 3600, "rsync": None}
+# gcloud exits with status 0 after listing only the zones that answered.
+_PARTIAL_LIST = re.compile(r"WARNING: .*(unreachable|did not succeed).*(\n - .*)*")
 # The first match decides. Patterns are phrases, since the text also holds the user's own names.
 _FAILURES: tuple[tuple[str, type[GcloudError], str], ...] = (
     (
@@ -21,13 +27,15 @@ _FAILURES: tuple[tuple[str, type[GcloudError], str], ...] = (
     ),
     (
         r"SERVICE_DISABLED|has not been used in project",
-        Denied,
-        "An API is off in this project. For TPUs, run `gcloud services enable tpu.googleapis.com`.",
+        ApiOff,
+        "An API is off in this project. For TPUs, run `gcloud services enable tpu.googleapis.com`,"
+        " or the same with compute.googleapis.com for --api compute.",
     ),
     (
-        r"no more capacity|[Ii]nsufficient (\w+ )?capacity|not have enough resources",
+        r"no more capacity|[Ii]nsufficient (\w+ )?capacity|not have enough resources"
+        r"|ZONE_RESOURCE_POOL_EXHAUSTED",
         NoRoom,
-        "The zone has no such TPU free. Wait for one with --queued, or try another --zone.",
+        "The zone has no such TPU free. Try another --zone, or wait with --queued and --api tpu.",
     ),
     (
         r"Quota limit|[Qq]uota .*(exceeded|exhausted)|(exceeded|exhausted|[Ii]nsufficient) .*quota",
@@ -37,12 +45,14 @@ _FAILURES: tuple[tuple[str, type[GcloudError], str], ...] = (
     ),
     (r"ALREADY_EXISTS|already exists", AlreadyExists, "That name is taken. Choose another."),
     (
-        r"PERMISSION_DENIED|HTTPError 403|not have permission|not have storage\.",
+        r"PERMISSION_DENIED|HTTPError 403|not have permission|not have storage\."
+        r"|Required '[\w.]+' permission",
         Denied,
         "Your account may not do this. Check `gcloud auth list`, the names, and your roles.",
     ),
     (
-        r"NOT_FOUND|HTTPError 404|not found: 404|matched no objects",
+        r"NOT_FOUND|HTTPError 404|not found: 404|matched no objects"
+        r"|The resource '[^']+' was not found",
         NotFound,
         "Something that the job names does not exist. Check the bucket, project and zone.",
     ),
@@ -60,6 +70,7 @@ def explain(report: str, doing: str) -> GcloudError:
 
 def run(line: CommandLine) -> str:
     """Runs the command without a shell, and returns its standard output."""
+    verb = next((word for word in line[2:5] if word in _SLOW_VERBS), "")
     program = shutil.which(line[0])
     if program is None:
         raise LaunchError(
@@ -71,12 +82,18 @@ def run(line: CommandLine) -> str:
             [program, *line[1:]],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=None if _SLOW_VERBS.intersection(line[2:5]) else _TIMEOUT_SECONDS,
+            timeout=_SLOW_VERBS.get(verb, _TIMEOUT_SECONDS),
         )
     except subprocess.TimeoutExpired:
-        raise GcloudError(f"`{shlex.join(line)}` did not answer. Check the network.") from None
+        raise GcloudError(
+            f"`{shlex.join(line)}` did not answer. Check the network, and see which TPUs exist "
+            "with `seqsmith tpu list`."
+        ) from None
+    report = done.stderr.decode(errors="replace")
     if done.returncode:
-        raise explain(done.stderr.decode(errors="replace"), f"`{shlex.join(line)}`")
+        raise explain(report, f"`{shlex.join(line)}`")
+    if partial := _PARTIAL_LIST.search(report):
+        log.warning("This list may be incomplete. gcloud said: %s", partial[0])
     return done.stdout.decode(errors="replace")
 
 
@@ -97,3 +114,12 @@ def ask(line: CommandLine, *, missing_ok: bool = False) -> dict[str, Any]:
         return dict(json.loads(text))
     except (ValueError, TypeError):
         raise GcloudError(f"`{shlex.join(line)}` printed no JSON object: {text[:200]!r}") from None
+
+
+def ask_list(line: CommandLine) -> list[dict[str, Any]]:
+    """Returns the JSON objects that a `list` command prints. gcloud fetches all the pages."""
+    text = run(line)
+    try:
+        return [dict(item) for item in json.loads(text)]
+    except (ValueError, TypeError):
+        raise GcloudError(f"`{shlex.join(line)}` printed no JSON list: {text[:200]!r}") from None

@@ -1,14 +1,14 @@
-"""Builds the gcloud command lines that the launcher runs or prints. Nothing here runs one."""
+"""Builds the gcloud command lines, and parts of them, that are the same under both APIs."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from seqsmith.launch.job import LABEL, MODEL_DIR_KEY, Tpu, TpuJob
 
 CommandLine = list[str]
 
 NODE, QUEUE = "tpu-vm", "queued-resources"
-_JSON = "--format=json"
+JSON = "--format=json"
 
 
 def _dict_flag(name: str, items: Mapping[str, str]) -> str:
@@ -19,39 +19,37 @@ def _dict_flag(name: str, items: Mapping[str, str]) -> str:
     return f"--{name}=^{separator}^{separator.join(pairs)}"
 
 
-def _tpu_command(kind: str, verb: str, tpu: Tpu, *flags: str) -> CommandLine:
+def compute_command(words: Sequence[str], tpu: Tpu, *flags: str) -> CommandLine:
+    """Returns `gcloud compute WORDS` for the TPU's project and zone."""
     place = [f"--project={tpu.project}", f"--zone={tpu.zone}"]
-    return ["gcloud", "compute", "tpus", kind, verb, tpu.name, *place, *flags, "--quiet"]
+    return ["gcloud", "compute", *words, *place, *flags, "--quiet"]
 
 
-def create_tpu(job: TpuJob, script_path: str) -> CommandLine:
-    if job.queued:
-        flags = [f"--node-id={job.tpu.name}", f"--runtime-version={job.image.name}"]
-    else:
-        flags = [f"--version={job.image.name}"]
-    flags += [
-        f"--accelerator-type={job.accelerator.name}",
+def list_command(group: Sequence[str], project: str, *flags: str) -> CommandLine:
+    return ["gcloud", "compute", *group, "list", f"--project={project}", *flags, JSON, "--quiet"]
+
+
+def job_flags(job: TpuJob, script_path: str) -> list[str]:
+    """Returns the flags of `create` that both APIs spell alike."""
+    flags = [
         f"--labels={LABEL}={job.fingerprint}",
         _dict_flag("metadata", {MODEL_DIR_KEY: job.model_dir}),
         _dict_flag("metadata-from-file", {"startup-script": script_path}),
     ]
-    if job.spot:
-        flags.append("--spot")
     if job.service_account:
         flags.append(f"--service-account={job.service_account}")
-    return _tpu_command(QUEUE if job.queued else NODE, "create", job.tpu, *flags)
+    if job.network.name:
+        flags.append(f"--network={job.network.name}")
+    return flags
 
 
-def describe_tpu(kind: str, tpu: Tpu, field: str | None = None) -> CommandLine:
-    return _tpu_command(kind, "describe", tpu, f"--format=value({field})" if field else _JSON)
+def describe_tpu(kind: str, tpu: Tpu, field: str) -> CommandLine:
+    return compute_command(["tpus", kind, "describe", tpu.name], tpu, f"--format=value({field})")
 
 
 def delete(kind: str, tpu: Tpu, *, wait: bool = True) -> CommandLine:
-    """Returns the command that deletes a TPU, or a queued resource together with its TPU."""
-    flags = ["--force"] if kind == QUEUE else []
-    if not wait:
-        flags.append("--async")
-    return _tpu_command(kind, "delete", tpu, *flags)
+    flags = ["--force"] * (kind == QUEUE) + ["--async"] * (not wait)
+    return compute_command(["tpus", kind, "delete", tpu.name], tpu, *flags)
 
 
 def storage_command(*words: str) -> CommandLine:
@@ -59,15 +57,15 @@ def storage_command(*words: str) -> CommandLine:
 
 
 def configuration() -> CommandLine:
-    return ["gcloud", "config", "list", _JSON, "--quiet"]
+    return ["gcloud", "config", "list", JSON, "--quiet"]
 
 
 def describe_project(project: str) -> CommandLine:
-    return ["gcloud", "projects", "describe", project, _JSON, "--quiet"]
+    return ["gcloud", "projects", "describe", project, JSON, "--quiet"]
 
 
 def get_iam_policy(resource: str) -> CommandLine:
-    return [*_iam_command("get-iam-policy", resource), _JSON, "--quiet"]
+    return [*_iam_command("get-iam-policy", resource), JSON, "--quiet"]
 
 
 def grant_role(resource: str, account: str, role: str) -> CommandLine:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 
 from seqsmith.launch.accelerators import Accelerator
 from seqsmith.launch.errors import LaunchError
@@ -13,15 +13,24 @@ LABEL = "seqsmith-job"  # Marks a TPU that Seqsmith created. Its value is the jo
 MODEL_DIR_KEY = "seqsmith-model-dir"
 FOLDER = "tpu-job"  # In the model directory. Holds RECORD, LOG, and the staged code and inputs.
 RECORD, LOG = "job.json", "log.txt"
+DEFAULT_API = "tpu"
+DEFAULT_QUEUE_HOURS = 7 * 24
+# After `max_hours`, a job has this long to save. Then its TPU may be deleted from outside.
+GRACE_SECONDS = 900
 
 # gcloud storage reads these as a pattern or an object's generation, and has no escape for them.
 NOT_IN_OBJECT_NAMES = re.compile(r"[*?\[\]#\\\x00-\x1f\x7f\ud800-\udfff]")
 _BUCKET_PATH = re.compile(r"gs://(?P<bucket>[a-z0-9][a-z0-9._-]+[a-z0-9])(/.*)?", re.DOTALL)
+_RESOURCE_PATH = r"[a-z][a-z0-9./:-]*"
 
 
 def _require(flag: str, value: str, pattern: str, expected: str) -> None:
     if not re.fullmatch(pattern, value):
         raise LaunchError(f"--{flag} is {value!r}, but must be {expected}.")
+
+
+def require_project_id(project: str) -> None:
+    _require("project", project, r"[a-z0-9][a-z0-9.:-]*", "a project's id")
 
 
 def bucket_of(path: str) -> str:
@@ -42,8 +51,11 @@ def checked_model_dir(path: str | None) -> str:
         raise LaunchError(
             f"A TPU's disk is lost with it, so give --model_dir gs://BUCKET/FOLDER{given}."
         )
-    bucket_of(path)
+    bucket = bucket_of(path)
     path = path.rstrip("/")
+    if path == bucket:
+        # TensorFlow would read the bucket's own metadata, which no role for objects allows.
+        raise LaunchError(f"--model_dir must be a folder in the bucket, such as {bucket}/run.")
     if found := NOT_IN_OBJECT_NAMES.search(path) or re.search(r"/\.{0,2}(/|$)", path[5:]):
         raise LaunchError(f"gcloud cannot copy to a path with {found[0]!r}. Change --model_dir.")
     return path
@@ -64,7 +76,7 @@ class Tpu:
     def __post_init__(self) -> None:
         expected = "up to 63 small letters, digits and inner hyphens, starting with a letter"
         _require("name", self.name, r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", expected)
-        _require("project", self.project, r"[a-z0-9][a-z0-9.:-]*", "a project's id")
+        require_project_id(self.project)
         _require("zone", self.zone, r"[a-z]+-[a-z]+\d+-[a-z0-9]+", "a zone, such as us-central1-b")
 
     @property
@@ -73,11 +85,31 @@ class Tpu:
         return f"--name {self.name} --project {self.project} --zone {self.zone}"
 
 
+@dataclass(frozen=True)
+class Network:
+    """The VPC network and the subnetwork that a TPU joins. None means the project's default."""
+
+    name: str | None = None
+    subnetwork: str | None = None
+    internal_ips: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, value in {"network": self.name, "subnetwork": self.subnetwork}.items():
+            if value is not None:
+                _require(flag, value, _RESOURCE_PATH, "a name, or a path that starts projects/")
+
+
 @dataclass(frozen=True, kw_only=True)
 class TpuJob:
     """Everything that the gcloud commands and the startup script are built from.
 
     Attributes:
+        api: The key in `apis.select.APIS` of the API that creates the TPU.
+        max_queue_hours: How long a queued request may wait for its TPU.
+        reserved: Whether the Cloud TPU API takes the TPU from the project's reservations.
+        reservation: The reservation that Compute Engine takes the TPU from.
+        max_hours: The TPU's time that the job may use, summed over all its starts.
+        smoke: Whether the job only tries a few steps, a save, an evaluation and a resume.
         task: The value of `seqsmith train --task`, if any.
         program: The arguments of `seqsmith run`, if the job runs that in place of `train`.
         environment: The training process's environment variables.
@@ -90,9 +122,16 @@ class TpuJob:
     accelerator: Accelerator
     image: Image
     model_dir: str
+    api: str = DEFAULT_API
     spot: bool = False
     queued: bool = False
+    max_queue_hours: float = DEFAULT_QUEUE_HOURS
+    reserved: bool = False
+    reservation: str | None = None
+    network: Network = Network()
     keep: bool = False
+    max_hours: float | None = None
+    smoke: bool = False
     service_account: str | None = None
     task: str | None = None
     program: tuple[str, ...] = ()
@@ -104,30 +143,66 @@ class TpuJob:
     def __post_init__(self) -> None:
         if self.service_account is not None:
             _require("service_account", self.service_account, r"\w[\w.+-]*@[\w.-]+", "an address")
+        if self.reservation is not None:
+            _require("reservation", self.reservation, _RESOURCE_PATH, "a reservation's name")
+        if self.spot and (self.reserved or self.reservation):
+            raise LaunchError("A reservation holds no spot capacity. Leave out --spot.")
+        if self.keep and self.max_hours is not None:
+            raise LaunchError("--max_hours deletes the TPU, and --keep keeps it. Give only one.")
 
     @property
     def code(self) -> str:
         """Returns the folder of the job's code, relative to `FOLDER`."""
         return f"code/{self.fingerprint}"
 
-    def record_json(self) -> str:
-        return json.dumps(asdict(Record(self.tpu, self.fingerprint, self.keep)))
+    def record_json(self, seconds_used: int = 0) -> str:
+        """Returns the record as it is before the TPU has reported anything."""
+        record = Record(
+            self.tpu,
+            self.fingerprint,
+            self.keep,
+            self.api,
+            self.max_hours,
+            seconds_used=seconds_used,
+        )
+        return json.dumps(asdict(record))
 
 
 @dataclass(frozen=True)
 class Record:
-    """The model directory's latest job. The TPU fills in `exit_status` before it is deleted."""
+    """The model directory's latest job. The TPU rewrites it while it runs, and when it ends.
+
+    Attributes:
+        exit_status: None until the job has ended.
+        stage: What the startup script is doing, or did last. None until the script has started.
+        cause: Why the job failed.
+        seconds_used: The TPU's time so far, summed over all the job's starts.
+        out_of_time: Whether the job was stopped because it had used `max_hours`.
+    """
 
     tpu: Tpu
     fingerprint: str
     keep: bool
+    api: str = DEFAULT_API
+    max_hours: float | None = None
+    stage: str | None = None
+    cause: str | None = None
+    seconds_used: int = 0
+    out_of_time: bool = False
     exit_status: int | None = None
 
     @classmethod
     def from_json(cls, text: str, path: str) -> "Record":
+        """Parses a record. One that another version of Seqsmith wrote may have other keys."""
         try:
             stored = json.loads(text)
-            tpu = Tpu(**stored["tpu"])
-            return cls(tpu, stored["fingerprint"], stored["keep"], stored["exit_status"])
+            known = {key.name: stored[key.name] for key in fields(cls) if key.name in stored}
+            return cls(**known | {"tpu": Tpu(**stored["tpu"])})
         except (ValueError, KeyError, TypeError):
             raise LaunchError(f"{path} is damaged. Remove it.") from None
+
+    def is_overdue(self, grace_seconds: int = 0) -> bool:
+        """Returns whether the job has used its hours, and `grace_seconds` more."""
+        if self.max_hours is None:
+            return False
+        return self.seconds_used >= self.max_hours * 3600 + grace_seconds

@@ -5,82 +5,15 @@ import logging
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from seqsmith.launch import gcloud
-from seqsmith.launch.gcloud_arguments import NODE, QUEUE, describe_tpu, storage_command
-from seqsmith.launch.job import LABEL, LOG, MODEL_DIR_KEY, RECORD, Record, Tpu, job_file
+from seqsmith.launch.apis.protocol import ActiveState, Resource, State
+from seqsmith.launch.apis.select import APIS, ask_each
+from seqsmith.launch.gcloud_arguments import storage_command
+from seqsmith.launch.job import LOG, RECORD, Record, Tpu, job_file
 
 log = logging.getLogger(__name__)
-
-ActiveState = Literal["queued", "starting", "running"]
-State = Literal[ActiveState, "succeeded", "failed", "preempted", "stopped", "refused", "gone"]
-_NODE_STATES: dict[str, State] = {
-    "READY": "running",
-    "PREEMPTED": "preempted",
-    "TERMINATED": "preempted",
-    "STOPPED": "stopped",
-    "DELETING": "gone",
-}
-_QUEUE_STATES: dict[str, State] = {
-    "CREATING": "queued",
-    "ACCEPTED": "queued",
-    "WAITING_FOR_RESOURCES": "queued",
-    "SUSPENDING": "preempted",
-    "SUSPENDED": "preempted",
-    "FAILED": "refused",
-    "DELETING": "gone",
-}
-
-
-@dataclass(frozen=True)
-class Resources:
-    """gcloud's descriptions of the TPU and the queued resource of one name; empty if absent."""
-
-    node: dict[str, Any]
-    queue: dict[str, Any]
-
-    def __bool__(self) -> bool:
-        return bool(self.node or self.queue)
-
-    def _nodes(self) -> list[dict[str, Any]]:
-        """Returns the descriptions of the existing TPU and of those that the queue requests."""
-        specs = self.queue.get("tpu", {}).get("nodeSpec", [{}]) if self.queue else []
-        requested = [spec.get("node", {}) for spec in specs]
-        return [self.node, *requested] if self.node else requested
-
-    @property
-    def fingerprint(self) -> str | None:
-        """Returns the job's fingerprint, or None unless all the resources have the same one."""
-        labels = {node.get("labels", {}).get(LABEL) for node in self._nodes()}
-        return labels.pop() if len(labels) == 1 else None
-
-    @property
-    def model_dir(self) -> str | None:
-        return self._nodes()[0].get("metadata", {}).get(MODEL_DIR_KEY) if self else None
-
-    @property
-    def service_state(self) -> str | None:
-        return self.node.get("state") or self.queue.get("state", {}).get("state")
-
-    @property
-    def is_changing(self) -> bool:
-        states = {self.node.get("state"), self.queue.get("state", {}).get("state")}
-        return bool(states & {"CREATING", "PROVISIONING", "STOPPING", "SUSPENDING", "DELETING"})
-
-    @property
-    def refusal(self) -> str:
-        return self.queue.get("state", {}).get("failedData", {}).get("error", {}).get("message", "")
-
-    @property
-    def state(self) -> State:
-        queued = self.queue.get("state", {})
-        state = _QUEUE_STATES.get(queued.get("state", ""))
-        # A queued resource is also suspended when somebody deletes its TPU.
-        is_deleted = state == "preempted" and queued.get("stateInitiator") == "USER"
-        if is_deleted or not self:
-            return "gone"
-        return state or _NODE_STATES.get(self.node.get("state", ""), "starting")
 
 
 @dataclass(frozen=True)
@@ -88,7 +21,8 @@ class Status:
     """The state of a job. `record` is None unless the record in the bucket is this job's."""
 
     tpu: Tpu
-    resources: Resources
+    state: State
+    resource: Resource | None
     model_dir: str | None
     record: Record | None
 
@@ -97,27 +31,41 @@ class Status:
         return self.record.exit_status if self.record else None
 
     @property
-    def state(self) -> State:
-        if self.exit_status is None:
-            return self.resources.state
-        return "failed" if self.exit_status else "succeeded"
+    def seconds_used(self) -> int:
+        return self.record.seconds_used if self.record else 0
 
     @property
     def is_active(self) -> bool:
         return self.state in get_args(ActiveState)
 
+    @property
+    def is_tpu_running(self) -> bool:
+        return self.resource is not None and self.resource.state == "running"
+
     def summary(self) -> dict[str, Any]:
-        outcome = {"state": self.state, "exit_status": self.exit_status}
-        places = {"tpu_state": self.resources.service_state, "model_dir": self.model_dir}
-        reason = {"reason": self.resources.refusal} if self.resources.refusal else {}
-        return asdict(self.tpu) | outcome | places | reason
+        resource, record = self.resource, self.record
+        summary = asdict(self.tpu) | {
+            "state": self.state,
+            "exit_status": self.exit_status,
+            "stage": record.stage if record else None,
+            "cause": record.cause if record else None,
+            "hours_used": round(self.seconds_used / 3600, 2),
+            "tpu_state": resource.service_state if resource else None,
+            "model_dir": self.model_dir,
+        }
+        return summary | ({"reason": resource.reason} if resource and resource.reason else {})
 
 
-def find_resources(tpu: Tpu) -> Resources:
-    node = gcloud.ask(describe_tpu(NODE, tpu), missing_ok=True)
-    if node and not node.get("queuedResource"):
-        return Resources(node, {})
-    return Resources(node, gcloud.ask(describe_tpu(QUEUE, tpu), missing_ok=True))
+def find_resource(tpu: Tpu, api: str | None = None) -> Resource | None:
+    """Returns the TPU of this name in `api`, or else in any API, where Seqsmith's comes first."""
+    if api is not None:
+        return APIS[api].find(tpu)
+    foreign = None
+    for found in ask_each(lambda each: each.find(tpu)):
+        if found and found.fingerprint:
+            return found
+        foreign = foreign or found
+    return foreign
 
 
 def read_record(model_dir: str) -> Record | None:
@@ -130,16 +78,31 @@ def read_log(model_dir: str) -> str:
     return gcloud.run_if_found(storage_command("cat", job_file(model_dir, LOG))) or ""
 
 
-def read_status(tpu: Tpu, model_dir: str | None = None) -> Status:
+def read_status(tpu: Tpu, model_dir: str | None = None, api: str | None = None) -> Status:
     """Returns the status of a TPU's job. `model_dir` locates the record once the TPU is gone."""
     # The TPU is read before the record, since a job writes its record and then deletes its TPU.
-    resources = find_resources(tpu)
-    model_dir = resources.model_dir or model_dir
+    resource = find_resource(tpu, api)
+    if resource and resource.model_dir:
+        model_dir = resource.model_dir
     record = read_record(model_dir) if model_dir else None
-    is_other_job = record and resources and record.fingerprint != resources.fingerprint
+    is_other_job = record and resource and record.fingerprint != resource.fingerprint
     if is_other_job or (record and record.tpu != tpu):
         record = None
-    return Status(tpu, resources, model_dir, record)
+    return Status(tpu, _job_state(resource, record), resource, model_dir, record)
+
+
+def _job_state(resource: Resource | None, record: Record | None) -> State:
+    if record is None:
+        return resource.state if resource else "gone"
+    if record.exit_status is not None:
+        if record.out_of_time:
+            return "out_of_time"
+        return "failed" if record.exit_status else "succeeded"
+    state = resource.state if resource else APIS[record.api].why_gone(record.tpu)
+    # A job whose TPU went while it was saving for the last time has no hours to resume with.
+    if state in ("preempted", "lost", "gone") and record.is_overdue():
+        return "out_of_time"
+    return state
 
 
 def _note_path(tpu: Tpu) -> Path:

@@ -18,9 +18,18 @@ _JOB = {
 _SUBMIT = {
     **_TPU,
     **_ACCELERATOR,
+    "smoke": Flag("", "Only try ten steps, a save, an evaluation and a resume."),
+    "max_hours": Flag("X", "Save and delete the TPU after this long, counted over all restarts."),
+    "api": Flag("NAME", "tpu (the default), or compute: Compute Engine, for one v5p or v6e host."),
     "spot": Flag("", "Use cheaper capacity, which may be preempted."),
     "queued": Flag("", "Wait in Google's queue until a TPU is free."),
-    "image": Flag("NAME", "A tpu-vm-tf-... image. Default: chosen for the accelerator type."),
+    "max_queue_hours": Flag("X", "How long --queued may wait. Default: 168."),
+    "reserved": Flag("", "Use the project's reserved capacity, with --api tpu."),
+    "reservation": Flag("NAME", "The reservation to use, with --api compute."),
+    "network": Flag("NAME", "The VPC network that the TPU joins. Default: default."),
+    "subnetwork": Flag("NAME", "The subnetwork that the TPU joins."),
+    "internal_ips": Flag("", "Give the TPU no external address."),
+    "image": Flag("NAME", "The image that the TPU boots. Default: chosen for the TPU's type."),
     "service_account": Flag("EMAIL", "The account that the TPU uses. Default: Compute Engine's."),
     "extra_package": Flag(
         "PATH", "Your code: a .py, folder, .whl or .tar.gz. May be repeated.", repeats=True
@@ -56,9 +65,19 @@ TPU_COMMANDS = {
         takes_rest="script",
     ),
     "tpu status": Command(
-        "Print a job's state and exit status.", "tpu_jobs:status", _JOB, ("name",), tensorflow=False
+        "Print a job's state and stage, and the cause of its failure.",
+        "tpu_jobs:status",
+        _JOB,
+        ("name",),
+        tensorflow=False,
     ),
     "tpu logs": Command("Print a job's log.", "tpu_jobs:logs", _JOB, ("name",), tensorflow=False),
+    "tpu list": Command(
+        "Print every TPU and queued resource that Seqsmith created in a project, with its age.",
+        "tpu_jobs:list_all",
+        {"project": _TPU["project"]},
+        tensorflow=False,
+    ),
     "tpu delete": Command(
         "End a job, and delete its TPU.", "tpu_jobs:delete", _TPU, ("name",), tensorflow=False
     ),

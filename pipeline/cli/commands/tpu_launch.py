@@ -12,19 +12,22 @@ import yaml
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
-from seqsmith.launch import gcloud_arguments, lifecycle
-from seqsmith.launch.accelerators import Accelerator, parse_accelerator
+from seqsmith.launch import lifecycle
+from seqsmith.launch.accelerators import parse_accelerator
+from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.bundle import Bundle, Files
 from seqsmith.launch.errors import JobFailed, LaunchError
-from seqsmith.launch.images import Image, choose_image, choose_program_image
-from seqsmith.launch.job import TpuJob, checked_model_dir
+from seqsmith.launch.images import choose_image, choose_program_image
+from seqsmith.launch.job import TpuJob
 from seqsmith.launch.packages import Package, open_package, require_shipped
 from seqsmith.launch.program import open_program
 from seqsmith.launch.program_arguments import named_buckets, refuse_local_paths
 from seqsmith.launch.script import SETTINGS
+from seqsmith.launch.status import Status
+from seqsmith.launch.watcher import Watcher
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.cli.commands.tpu_jobs import named_tpu
+from seqsmith.pipeline.cli.commands.tpu_options import bare_job, job_folder, require_consistent, warn_of_risks
 from seqsmith.pipeline.config.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.config.parsing import nest_by_section, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
@@ -58,17 +61,15 @@ def check(arguments: Arguments) -> Results:
 def submit(arguments: Arguments) -> Results:
     options = arguments.options
     max_restarts = arguments.count("max_restarts", 0, _MOST_RESTARTS, _DEFAULT_RESTARTS)
-    if "max_restarts" in options and not options.get("watch"):
-        raise LaunchError("Only --watch restarts a job. Add it, or leave out --max_restarts.")
-    if options.get("tf2") and "script" not in options:
-        raise LaunchError("--tf2 describes a program. Name one with --script, or leave out --tf2.")
-    model_dir = checked_model_dir(arguments.settings.get("train.model_dir"))
+    require_consistent(options)
+    model_dir = job_folder(arguments)
     fill = _program_job if "script" in options else _training_job
 
     bundle = Bundle(tempfile.mkdtemp(prefix="seqsmith-job-"), model_dir)
     keep_folder = False
     try:
         job = fill(arguments, bundle)
+        warn_of_risks(job)
         if options.get("dry_run"):
             keep_folder = True  # The printed commands need the folder, so it is kept.
             yield _dry_run_text(job, bundle)
@@ -83,28 +84,12 @@ def submit(arguments: Arguments) -> Results:
             shutil.rmtree(bundle.folder)
 
 
-def _bare_job(arguments: Arguments, accelerator: Accelerator, image: Image) -> TpuJob:
-    """Returns the job as the flags describe it, before its code and inputs are added."""
-    options = arguments.options
-    return TpuJob(
-        tpu=named_tpu(options),
-        accelerator=accelerator,
-        image=image,
-        model_dir=checked_model_dir(arguments.settings.get("train.model_dir")),
-        spot=options.get("spot", False),
-        queued=options.get("queued", False),
-        keep=options.get("keep", False),
-        service_account=options.get("service_account"),
-        task=options.get("task"),
-    )
-
-
 def _training_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
     """Checks a job of `seqsmith train`, and puts its code, settings and inputs in `bundle`."""
     options = arguments.options
     accelerator = parse_accelerator(options["accelerator_type"])
     runtime = accelerator.runtime(arguments.settings.get("runtime.name"))
-    job = _bare_job(
+    job = bare_job(
         arguments, accelerator, choose_image(accelerator, runtime, options.get("image"))
     )
     settings = _settings_on_tpu(arguments.settings, job, runtime)
@@ -134,7 +119,7 @@ def _program_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
     options = arguments.options
     _refuse_training_flags(arguments)
     accelerator = parse_accelerator(options["accelerator_type"])
-    job = _bare_job(arguments, accelerator, choose_program_image(accelerator, options.get("image")))
+    job = bare_job(arguments, accelerator, choose_program_image(accelerator, options.get("image")))
     script, *words = options["script"]
     program = open_program(script)
     packages = [open_package(path) for path in options.get("extra_package", ())]
@@ -199,8 +184,7 @@ def _seal(
 
 def _dry_run_text(job: TpuJob, bundle: Bundle) -> str:
     script = bundle.script_path(job)
-    resource = gcloud_arguments.QUEUE if job.queued else gcloud_arguments.NODE
-    deletion = gcloud_arguments.delete(resource, job.tpu)
+    deletion = APIS[job.api].delete(job.tpu, queued=job.queued)
     parts = {
         "Stage the code, the settings and the inputs": shlex.join(bundle.upload_command()),
         "Create the TPU, which starts the job": shlex.join(bundle.create_command(job)),
@@ -212,7 +196,7 @@ def _dry_run_text(job: TpuJob, bundle: Bundle) -> str:
 
 
 def _watch(job: TpuJob, bundle: Bundle, max_restarts: int) -> Results:
-    watcher = lifecycle.Watcher(job, bundle, max_restarts)
+    watcher = Watcher(job, bundle, max_restarts)
     try:
         status = watcher.watch()
     except KeyboardInterrupt:
@@ -220,7 +204,14 @@ def _watch(job: TpuJob, bundle: Bundle, max_restarts: int) -> Results:
         raise KeyboardInterrupt(f"The job goes on unwatched. {advice}") from None
     yield status.summary() | {"restarts": watcher.restarts}
     if status.state != "succeeded":
-        outcome = f"did not end: its TPU is {status.state}"
-        if status.exit_status:
-            outcome = f"failed with exit status {status.exit_status}"
-        raise JobFailed(f"The job {outcome}. See: seqsmith tpu logs {job.tpu.flags}")
+        raise JobFailed(f"The job {_outcome(status)}\nSee: seqsmith tpu logs {job.tpu.flags}")
+
+
+def _outcome(status: Status) -> str:
+    if status.state == "out_of_time":
+        return "has used its --max_hours. Submit it again to go on from its last checkpoint."
+    if status.record is None or status.state != "failed":
+        return f"did not end: its TPU is {status.state}."
+    stage = f" at the stage {status.record.stage}" if status.record.stage else ""
+    cause = f":\n{status.record.cause}" if status.record.cause else "."
+    return f"failed with exit status {status.exit_status}{stage}{cause}"

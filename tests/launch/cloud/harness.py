@@ -1,8 +1,7 @@
-"""Serves the stand-in, points gcloud at it, and plays the TPU VM's part."""
+"""Serves the stand-in, and points gcloud at it."""
 
 import ast
 import contextlib
-import fcntl
 import http.server
 import json
 import os
@@ -16,6 +15,7 @@ import pytest
 
 from seqsmith.pipeline.cli import entry, startup
 from tests.launch.cloud import quick
+from tests.launch.cloud.machine import Machine
 from tests.launch.cloud.service import Refusal, Service
 
 GCLOUD = shutil.which("gcloud")
@@ -24,17 +24,6 @@ needs_gcloud = pytest.mark.skipif(GCLOUD is None, reason="gcloud is not installe
 AWKWARD = """it's a "b" $(touch pwned) `id`; é, @ ^"""
 MODEL_DIR = f"gs://bucket/runs/{AWKWARD}"
 PLACE = ["--name", "job", "--project", "lab", "--zone", "us-central1-b"]
-_PYTHON = """#!/bin/sh
-case "$*" in
-  *venv*) mkdir -p env/bin && cp "$0" env/bin/python ;;
-  *getsitepackages*) echo env ;;
-  *" train "* | *" run "*) TRAIN ;;
-esac
-"""
-# Only the pause between two uploads of the log is kept. It ends with the loop that it is in.
-_SLEEP = """#!/bin/sh
-[ "$1" != 30 ] || while kill -0 $PPID 2>/dev/null; do /bin/sleep 0.2; done
-"""
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -64,7 +53,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
-class Cloud(Service):
+class Cloud(Service, Machine):
     """The service, with a quick gcloud first on the PATH.
 
     Attributes:
@@ -77,15 +66,11 @@ class Cloud(Service):
         self.folder, self.bin, self._capsys = folder, folder / "bin", capsys
         self.lines, self.on_line = [], lambda line: None
         self.bin.mkdir()
-        self.program("sleep", _SLEEP)
+        self.set_up_machine()
 
     def program(self, name, text):
         (self.bin / name).write_text(text)
         (self.bin / name).chmod(0o755)
-
-    def fake_training(self, shell_text):
-        """Makes the script install nothing, and run `shell_text` in place of the command."""
-        self.program("python3", _PYTHON.replace("TRAIN", shell_text))
 
     def use_real_gcloud(self):
         (self.bin / "gcloud").unlink()
@@ -115,25 +100,10 @@ class Cloud(Service):
         self.job_file("job.json").write_text(json.dumps(record | {"exit_status": exit_status}))
         self.job_file("log.txt").write_text("the last line\n")
 
-    def start(self, node=None):
-        """Runs a TPU's startup script, as its VM does when it boots. Returns at once."""
-        disk = self.folder / "disk"
-        disk.mkdir(exist_ok=True)
-        script = (node or self.nodes["job"])["metadata"]["startup-script"]
-        (disk / "startup").write_text(script)
-        environment = os.environ | {"TMPDIR": str(disk), "PIP_NO_INDEX": "1"}
-        subprocess.run(["bash", disk / "startup"], env=environment, check=True, timeout=60)
-        (disk / "startup").unlink()
-
-    def wait(self):
-        """Until the detached job is over."""
-        for path in self.folder.glob("disk/*/lock"):
-            with path.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-
-    def boot(self, node=None):
-        self.start(node)
-        self.wait()
+    def metadata(self, machine=None):
+        """The metadata of a node or an instance, by default of the one named `job`."""
+        found = (machine or self.nodes.get("job") or self.instances["job"])["metadata"]
+        return {x["key"]: x["value"] for x in found["items"]} if "items" in found else found
 
 
 @contextlib.contextmanager

@@ -45,6 +45,7 @@ class Service:
         self.root, self.address = root, address
         (root / "bucket").mkdir(parents=True)
         self.nodes, self.queues, self.created, self.refusals = {}, {}, [], []
+        self.instances = {}
         self.on_create = lambda name: None
         self.policies = {
             "lab": [{"role": "roles/editor", "members": [f"serviceAccount:{ACCOUNT}"]}],
