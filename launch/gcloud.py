@@ -8,7 +8,15 @@ import shutil
 import subprocess
 from typing import Any
 
-from seqsmith.launch.errors import AlreadyExists, ApiOff, Denied, GcloudError, LaunchError, NoRoom, NotFound
+from seqsmith.launch.errors import (
+    AlreadyExists,
+    ApiOff,
+    Denied,
+    GcloudError,
+    LaunchError,
+    NoRoom,
+    NotFound,
+)
 from seqsmith.launch.gcloud_arguments import CommandLine
 
 log = logging.getLogger(__name__)

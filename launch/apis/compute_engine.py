@@ -122,6 +122,7 @@ class ComputeEngine(Api):
         return [
             self._of_instance(Tpu(item["name"], project, _last_part(item["zone"])), item)
             for item in gcloud.ask_list(line)
+            if LABEL in item.get("labels", {})
         ]
 
     def why_gone(self, tpu: Tpu) -> State:
@@ -170,6 +171,8 @@ def _ending_by_google(tpu: Tpu) -> State | None:
     operations.sort(key=lambda operation: parse_time(operation["insertTime"]))
     kinds: list[str] = []
     for operation in operations:
+        if _last_part(operation["targetLink"]) != tpu.name:
+            continue
         if operation["operationType"] not in ("insert", "start"):
             kinds.append(operation["operationType"])
         elif "error" not in operation:

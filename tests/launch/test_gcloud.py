@@ -17,7 +17,8 @@ from tests.launch.cloud.harness import (
     needs_gcloud,
     parsed_by_gcloud,
 )
-from tests.launch.cloud.service import ACCOUNT, NO_QUOTA
+from tests.launch.cloud.service import ACCOUNT
+from tests.launch.cloud.tpu_api import NO_QUOTA
 
 pytestmark = [needs_gcloud, pytest.mark.every_tensorflow]
 TPU = Tpu("job", "lab", "us-central1-b")

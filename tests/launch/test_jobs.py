@@ -9,18 +9,12 @@ import pytest
 
 from seqsmith.launch.accelerators import parse_accelerator
 from seqsmith.launch.access import bucket_access
-from seqsmith.launch.images import choose_image
-from tests.launch.cloud.harness import MODEL_DIR, PLACE, cloud_fixture  # noqa: F401
-from tests.launch.cloud.service import ACCOUNT, NO_CAPACITY, NO_QUOTA, Refusal
+from tests.launch.cloud.harness import MODEL_DIR, PLACE, cloud_fixture, refused  # noqa: F401
+from tests.launch.cloud.replies import Refusal
+from tests.launch.cloud.service import ACCOUNT
+from tests.launch.cloud.tpu_api import NO_CAPACITY, NO_QUOTA
 
 pytestmark = pytest.mark.newest_tensorflow
-
-
-def refused(result, *phrases):
-    code, out, err = result
-    assert (code, out) == (2, ""), err
-    for phrase in phrases:
-        assert phrase in err
 
 
 def test_submitting_twice_makes_one_tpu(cloud, caplog):
@@ -170,7 +164,7 @@ def test_without_gcloud_only_a_dry_run_works_and_its_commands_are_the_real_ones(
         subprocess.run(line, shell=True, check=True)
     by_hand = cloud.nodes.pop("job")
     cloud.submit()
-    assert cloud.nodes["job"] == by_hand
+    assert cloud.nodes["job"] | {"createTime": by_hand["createTime"]} == by_hand
     assert by_hand["metadata"]["startup-script"].strip() in out
 
 
@@ -209,6 +203,17 @@ def bound(role, member=f"serviceAccount:{ACCOUNT}", **more):
         (bound("storage.objectViewer", "group:a@example.com"), [], None, False),
         (bound("storage.objectAdmin", condition={}), [], None, None),
         (bound("projects/lab/roles/own"), [], None, None),
+        (bound("storage.legacyBucketOwner"), [], None, None),
+        (bound("storage.legacyBucketReader"), [], None, False),
+        (bound("storage.legacyObjectReader"), [], False, False),
+        (
+            bound("storage.legacyBucketReader") + bound("storage.legacyObjectReader"),
+            [],
+            True,
+            False,
+        ),
+        (bound("storage.legacyBucketWriter") + bound("storage.legacyObjectOwner"), [], True, True),
+        (bound("storage.legacyBucketWriter"), bound("storage.objectViewer"), True, True),
     ],
 )
 def test_what_policies_allow(bucket, project, can_read, can_write):
@@ -217,21 +222,11 @@ def test_what_policies_allow(bucket, project, can_read, can_write):
 
 
 @pytest.mark.parametrize(
-    ("name", "runtime", "image"),
-    [
-        ("v2-8", "estimator", "2.15.1-se"),
-        ("v4-32", "distribute", "2.15.1-pod-se"),
-        ("v5litepod-8", "distribute", "2.18.0-pjrt"),
-        ("v6e-16", "distribute", "2.18.0-pod-pjrt"),
-    ],
+    ("name", "runtime"),
+    [("v2-8", "estimator"), ("v4-32", "distribute"), ("v5litepod-8", "distribute")],
 )
-def test_the_accelerator_decides_runtime_and_image(name, runtime, image):
-    accelerator = parse_accelerator(name)
-    assert accelerator.runtime(None) == runtime
-    chosen = choose_image(accelerator, runtime)
-    assert chosen.name == f"tpu-vm-tf-{image}"
-    has_plugin = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH" in chosen.environment("job")
-    assert has_plugin == (name == "v5litepod-8")
+def test_the_accelerator_decides_the_runtime(name, runtime):
+    assert parse_accelerator(name).runtime(None) == runtime
 
 
 @pytest.mark.parametrize(
@@ -241,18 +236,29 @@ def test_the_accelerator_decides_runtime_and_image(name, runtime, image):
         ("--model_dir gs://BUCKET/run", "small letters"),
         ("--model_dir gs://bucket/run[1]", "a path with '['"),
         ("--model_dir gs://bucket/../run", "a path with '/../'"),
+        ("--model_dir gs://bucket/", "a folder in the bucket, such as gs://bucket/run"),
+        ("--max_hours 0", "a number of hours"),
+        ("--max_hours 2h", "--max_hours is '2h'"),
+        ("--max_hours nan", "a number of hours"),
+        ("--max_hours 3000", "at most 2,000"),
+        ("--max_hours 1 --keep", "Give only one"),
+        ("--max_queue_hours 1", "Only --queued"),
+        ("--smoke --script mine.py", "cannot shorten"),
+        ("--api gke", "must be tpu or compute"),
+        ("--api compute", "--api compute"),
+        ("--api compute --accelerator_type v5litepod-8", "--api compute"),
+        ("--api compute --accelerator_type v6e-16", "--api compute"),
+        ("--api compute --accelerator_type v6e-8 --queued", "--queued needs the Cloud TPU API"),
+        ("--api compute --accelerator_type v6e-8 --reserved", "give --reservation NAME"),
+        ("--reservation ours", "Give --reserved"),
+        ("--reserved --spot", "Leave out --spot"),
+        ("--network a,b", "--network is 'a,b'"),
+        ("--subnetwork=-x", "--subnetwork is '-x'"),
         ("--name Job;id", "--name is 'Job;id'"),
         ("--zone us-central1", "a zone, such as"),
         ("--project=--help2", "a project's id"),
         ("--service_account a,b", "an address"),
         ("--accelerator_type v5p-8 --runtime estimator", "use --runtime distribute"),
-        ("--image tpu-vm-tf-2.15.1-pod-se", "is for pods, and a v3-8 has one host"),
-        ("--image tpu-vm-tf-2.15.1-se --accelerator_type v3-32", "is not for pods"),
-        ("--image tpu-vm-tf-2.15.1-se --accelerator_type v6e-8", "lacks PJRT"),
-        ("--image tpu-vm-tf-2.17.0-se", "needs --runtime distribute"),
-        ("--image tpu-vm-tf-2.15.1-pjrt", "needs --runtime distribute"),
-        ("--image tpu-vm-tf-2.14.0", "older than 2.15.1"),
-        ("--image tpu-ubuntu2204-base", "not one of the TensorFlow images"),
         ("--num_shards 4", "Leave out runtime.num_shards"),
         ("--set runtime.eager=true", "A TPU cannot run with"),
         ("--max_restarts 3", "Only --watch"),

@@ -27,7 +27,13 @@ from seqsmith.launch.status import Status
 from seqsmith.launch.watcher import Watcher
 from seqsmith.launch.wheel import build_wheel
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.cli.commands.tpu_options import bare_job, job_folder, require_consistent, warn_of_risks
+from seqsmith.pipeline.cli.commands.tpu_options import (
+    bare_job,
+    chosen_api,
+    job_folder,
+    require_consistent,
+    warn_of_risks,
+)
 from seqsmith.pipeline.config.flags import TRAIN_FLAGS, without
 from seqsmith.pipeline.config.parsing import nest_by_section, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
@@ -89,9 +95,8 @@ def _training_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
     options = arguments.options
     accelerator = parse_accelerator(options["accelerator_type"])
     runtime = accelerator.runtime(arguments.settings.get("runtime.name"))
-    job = bare_job(
-        arguments, accelerator, choose_image(accelerator, runtime, options.get("image"))
-    )
+    image = choose_image(accelerator, runtime, options.get("image"), chosen_api(options))
+    job = bare_job(arguments, accelerator, image)
     settings = _settings_on_tpu(arguments.settings, job, runtime)
     packages = [open_package(path) for path in options.get("extra_package", ())]
     require_shipped(job.task, packages)
@@ -119,12 +124,14 @@ def _program_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
     options = arguments.options
     _refuse_training_flags(arguments)
     accelerator = parse_accelerator(options["accelerator_type"])
-    job = bare_job(arguments, accelerator, choose_program_image(accelerator, options.get("image")))
+    tf2 = options.get("tf2", False)
+    image = choose_program_image(accelerator, options.get("image"), chosen_api(options), tf2=tf2)
+    job = bare_job(arguments, accelerator, image)
     script, *words = options["script"]
     program = open_program(script)
     packages = [open_package(path) for path in options.get("extra_package", ())]
     refuse_local_paths(words)
-    api = ["--tf2"] if options.get("tf2") else []
+    api = ["--tf2"] if tf2 else []
     if not options.get("skip_check"):
         warn_of_missing_names(program.folder, api)
     log.info("%s with %s: untested on real hardware.", accelerator.name, job.image.name)

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _SMOKE_FOLDER = "smoke"
 _SMOKE_HOURS = 1.0
+_TRY_SMOKE = " A cheap first try is --smoke."
 _MOST_HOURS = 2000  # Compute Engine takes a time limit of at most 120 days.
 
 
@@ -82,6 +83,8 @@ def bare_job(arguments: Arguments, accelerator: Accelerator, image: Image) -> Tp
 
 
 def warn_of_risks(job: TpuJob) -> None:
+    if job.image.warning:
+        log.warning("%s%s", job.image.warning, "" if job.smoke or job.program else _TRY_SMOKE)
     if job.max_hours is None and not job.keep:
         log.warning("Nothing limits what this job costs, even if it hangs. Give --max_hours.")
     if job.network.internal_ips:

@@ -16,7 +16,8 @@ import pytest
 from seqsmith.pipeline.cli import entry, startup
 from tests.launch.cloud import quick
 from tests.launch.cloud.machine import Machine
-from tests.launch.cloud.service import Refusal, Service
+from tests.launch.cloud.replies import Refusal
+from tests.launch.cloud.service import Service
 
 GCLOUD = shutil.which("gcloud")
 needs_gcloud = pytest.mark.skipif(GCLOUD is None, reason="gcloud is not installed")
@@ -59,12 +60,16 @@ class Cloud(Service, Machine):
     Attributes:
         lines: The command lines that the quick gcloud has been given.
         on_line: Called with each before it is answered.
+        seconds: The launcher's clock, which only its sleeping advances.
+        on_sleep: Called after each of its sleeps.
+        least_sleep: How long each of them takes at least, which spares a long wait its many polls.
     """
 
     def __init__(self, folder, address, capsys):
         super().__init__(folder / "buckets", address)
         self.folder, self.bin, self._capsys = folder, folder / "bin", capsys
         self.lines, self.on_line = [], lambda line: None
+        self.seconds, self.least_sleep, self.on_sleep = 0, 0, lambda: None
         self.bin.mkdir()
         self.set_up_machine()
 
@@ -72,8 +77,16 @@ class Cloud(Service, Machine):
         (self.bin / name).write_text(text)
         (self.bin / name).chmod(0o755)
 
-    def use_real_gcloud(self):
-        (self.bin / "gcloud").unlink()
+    def sleep(self, seconds):
+        self.seconds += max(seconds, self.least_sleep)
+        self.on_sleep()
+
+    def use_real_gcloud(self, group=None):
+        """Sends all commands to the real gcloud, or only those of a group such as `compute`."""
+        (self.bin / "gcloud").rename(self.bin / "quick")
+        if group:
+            real = f'[ "$1" != {group} ] || exec {GCLOUD} "$@"'
+            self.program("gcloud", f'#!/bin/sh\n{real}\nexec quick "$@"\n')
 
     def seqsmith(self, *words):
         """The exit status, stdout and stderr of `seqsmith tpu ...`."""
@@ -94,10 +107,13 @@ class Cloud(Service, Machine):
     def job_file(self, name):
         return self.path(f"{MODEL_DIR}/tpu-job/{name}")
 
-    def end_job(self, exit_status):
-        """Reports as the script does, and leaves the TPU."""
+    def report(self, **facts):
         record = json.loads(self.job_file("job.json").read_text())
-        self.job_file("job.json").write_text(json.dumps(record | {"exit_status": exit_status}))
+        self.job_file("job.json").write_text(json.dumps(record | facts))
+
+    def end_job(self, exit_status, **more):
+        """Reports as the script does, and leaves the TPU."""
+        self.report(exit_status=exit_status, **more)
         self.job_file("log.txt").write_text("the last line\n")
 
     def metadata(self, machine=None):
@@ -122,6 +138,7 @@ def serving(folder, monkeypatch, capsys):
         "no_proxy": "127.0.0.1",
         "CLOUDSDK_CONFIG": str(folder / "gcloud"),
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": address,
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{address}compute/v1/",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER": address,
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": f"{address}storage/v1/",
         "CLOUDSDK_AUTH_DISABLE_CREDENTIALS": "true",
@@ -136,7 +153,9 @@ def serving(folder, monkeypatch, capsys):
     # Bundles go into a folder whose name gcloud's dict flags and a shell would both misread.
     (folder / AWKWARD).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(folder / AWKWARD))
-    monkeypatch.setattr("seqsmith.launch.lifecycle.sleep", lambda seconds: None)
+    monkeypatch.setattr("seqsmith.launch.lifecycle.sleep", cloud.sleep)
+    monkeypatch.setattr("seqsmith.launch.watcher.sleep", cloud.sleep)
+    monkeypatch.setattr("seqsmith.launch.watcher.monotonic", lambda: cloud.seconds)
     monkeypatch.setattr(sys, "path", list(sys.path))
     # The commands run inside the test process, whose logging and TensorFlow are set up already.
     monkeypatch.setattr(startup, "show_our_logs", lambda: None)
@@ -153,6 +172,13 @@ def serving(folder, monkeypatch, capsys):
 def cloud_fixture(tmp_path, monkeypatch, capsys):
     with serving(tmp_path / "cloud", monkeypatch, capsys) as cloud:
         yield cloud
+
+
+def refused(result, *phrases):
+    code, out, err = result
+    assert (code, out) == (2, ""), err
+    for phrase in phrases:
+        assert phrase in err
 
 
 def parsed_by_gcloud(lines):

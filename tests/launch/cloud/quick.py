@@ -3,7 +3,7 @@
 import json
 import pathlib
 
-from tests.launch.cloud.service import Refusal
+from tests.launch.cloud.replies import Refusal
 
 PROGRAM = """#!{python} -IS
 import os, sys, _socket
@@ -27,9 +27,14 @@ def answer(service, cwd, line):
         return service.path(name) if name.startswith("gs://") else pathlib.Path(cwd, name)
 
     match words:
-        case ["compute", "tpus", group, verb, name]:
-            kind = "nodes" if group == "tpu-vm" else "queuedResources"
-            return _tpus(service, kind, verb, name, flags)
+        case ["compute", group, *_] if refusal := service.closed.get(
+            "tpu" if group == "tpus" else "compute"
+        ):
+            raise refusal
+        case ["compute", "tpus", *rest]:
+            return _tpus(service, rest, flags)
+        case ["compute", *rest]:
+            return _compute(service, rest, flags)
         case ["config", "list"]:
             return {"core": {"project": "lab"}}
         case ["projects", "describe", _]:
@@ -54,20 +59,54 @@ def _dict(text):
     return dict(pair.split("=", 1) for pair in rest.split(separator))
 
 
-def _tpus(service, kind, verb, name, flags):
-    if verb == "create":
-        files = _dict(flags["metadata-from-file"])
-        metadata = {key: pathlib.Path(file).read_text() for key, file in files.items()}
-        node = {"labels": _dict(flags["labels"]), "metadata": metadata | _dict(flags["metadata"])}
-        queue = {"tpu": {"nodeSpec": [{"nodeId": flags.get("node-id"), "node": node}]}}
-        service.create(kind, name, node if kind == "nodes" else queue)
-        return b""
-    if verb == "delete":
-        service.delete(kind, name, "force" in flags)
-        return b""
-    value = service.get(kind, name)
+def _metadata(flags):
+    files = _dict(flags["metadata-from-file"])
+    from_files = {key: pathlib.Path(file).read_text() for key, file in files.items()}
+    return from_files | _dict(flags["metadata"])
+
+
+def _formatted(value, flags):
     if flags["format"] == "json":
         return value
     for key in flags["format"].removeprefix("value(").removesuffix(")").split("."):
         value = value.get(key, {})
     return f"{value or ''}\n".encode()
+
+
+def _tpus(service, words, flags):
+    kind = "nodes" if words[0] == "tpu-vm" else "queuedResources"
+    match words[1:]:
+        case ["create", name]:
+            node = {"labels": _dict(flags["labels"]), "metadata": _metadata(flags)}
+            node["acceleratorType"] = flags["accelerator-type"]
+            queue = {"tpu": {"nodeSpec": [{"nodeId": flags.get("node-id"), "node": node}]}}
+            service.create(kind, name, node if kind == "nodes" else queue, flags["zone"])
+            return b""
+        case ["delete", name]:
+            service.delete(kind, name, "force" in flags)
+            return b""
+        case ["describe", name]:
+            return _formatted(service.get(kind, name), flags)
+        case ["list"]:
+            return service.listed(kind, flags["zone"])
+        case [what, "list"]:
+            kinds = {"versions": "runtimeVersions", "accelerator-types": "acceleratorTypes"}
+            return service.listed(kinds[what], flags["zone"])
+
+
+def _compute(service, words, flags):
+    match words:
+        case ["instances", "create", name]:
+            items = [{"key": key, "value": value} for key, value in _metadata(flags).items()]
+            body = {"name": name, "labels": _dict(flags["labels"]), "metadata": {"items": items}}
+            body["machineType"] = f"zones/{flags['zone']}/machineTypes/{flags['machine-type']}"
+            if error := service.insert(body, flags["zone"]).get("error"):
+                raise Refusal(503, error["errors"][0]["message"])
+            return b""
+        case ["instances", "delete", name]:
+            service.end_instance(name, "delete")
+            return b""
+        case ["instances", "describe", name]:
+            return _formatted(service.instance(name), flags)
+        case [collection, "list"]:
+            return service.collection(collection.replace("-t", "T"))

@@ -6,51 +6,37 @@ import json
 import re
 import urllib.parse
 
+from tests.launch.cloud.compute_api import ComputeApi
+from tests.launch.cloud.replies import Refusal
+from tests.launch.cloud.tpu_api import TpuApi
+
 ACCOUNT = "42-compute@developer.gserviceaccount.com"
-PARENT = "projects/lab/locations/us-central1-b"
-# The service's own words, as its users have quoted them.
-NO_QUOTA = (
-    "Quota limit 'TPUV3sPodPerProjectPerZoneForTPUAPI' has been exceeded. "
-    "Limit: 0 in zone us-central1-b."
-)
-NO_CAPACITY = (
-    'There is no more capacity in the zone "us-central1-b"; you can try in another zone where '
-    "Cloud TPU Nodes are offered"
-)
-_STATUSES = {
-    403: "PERMISSION_DENIED",
-    404: "NOT_FOUND",
-    409: "ALREADY_EXISTS",
-    429: "RESOURCE_EXHAUSTED",
-    503: "UNAVAILABLE",
-}
 
 
-class Refusal(Exception):
-    def __init__(self, code, message):
-        super().__init__(f"{_STATUSES[code]}: {message}")
-        self.body = {"error": {"code": code, "status": _STATUSES[code], "message": message}}
-        self.code = code
-
-
-class Service:
-    """One project and one zone. A bucket is a folder in `root`.
+class Service(TpuApi, ComputeApi):
+    """One project. A bucket is a folder in `root`.
 
     Attributes:
+        created: Every TPU, queued resource and instance that has been created.
         refusals: What the next requests for a TPU are answered with; None lets one through.
-        on_create: Called with the name of each new TPU or queued resource.
+        closed: Maps `tpu` or `compute` to the refusal with which that API answers everything.
+        on_create: Called with the name of each new TPU, queued resource or instance.
     """
 
     def __init__(self, root, address):
         self.root, self.address = root, address
         (root / "bucket").mkdir(parents=True)
-        self.nodes, self.queues, self.created, self.refusals = {}, {}, [], []
-        self.instances = {}
+        self.created, self.refusals, self.closed = [], [], {}
+        self.set_up_tpu_api()
+        self.set_up_compute_api()
         self.on_create = lambda name: None
+        # This is what a new project and a new bucket with uniform access have.
+        legacy = ("legacyBucketOwner", "legacyObjectOwner")
         self.policies = {
             "lab": [{"role": "roles/editor", "members": [f"serviceAccount:{ACCOUNT}"]}],
             "bucket": [
-                {"role": "roles/storage.legacyBucketOwner", "members": ["projectEditor:lab"]}
+                {"role": f"roles/storage.{role}", "members": ["projectEditor:lab"]}
+                for role in legacy
             ],
         }
 
@@ -64,45 +50,6 @@ class Service:
             raise Refusal(403, "The caller does not have permission")
         return {"bindings": self.policies[name]}
 
-    def _kind(self, kind):
-        return self.nodes if kind == "nodes" else self.queues
-
-    def get(self, kind, name):
-        if name not in self._kind(kind):
-            raise Refusal(404, f"Resource '{PARENT}/{kind}/{name}' was not found")
-        return self._kind(kind)[name]
-
-    def create(self, kind, name, body):
-        if name in self._kind(kind):
-            raise Refusal(409, f"Resource '{PARENT}/{kind}/{name}' already exists")
-        if self.refusals and (message := self.refusals.pop(0)):
-            raise Refusal(429, message)
-        state = "READY" if kind == "nodes" else {"state": "WAITING_FOR_RESOURCES"}
-        made = self._kind(kind)[name] = body | {"name": f"{PARENT}/{kind}/{name}", "state": state}
-        self.created.append(made)
-        self.on_create(name)
-        return made
-
-    def provision(self, name):
-        """Gives a queued resource its TPU."""
-        queue = self.queues[name]
-        (spec,) = queue["tpu"]["nodeSpec"]
-        queue["state"] = {"state": "ACTIVE"}
-        self.nodes[spec["nodeId"]] = spec["node"] | {
-            "state": "READY",
-            "queuedResource": queue["name"],
-        }
-
-    def delete(self, kind, name, force=False):
-        self.get(kind, name)
-        if kind != "nodes" and name in self.nodes and not force:
-            raise Refusal(409, "DeleteQueuedResource is not supported when state is ACTIVE")
-        self.nodes.pop(name, None)
-        if kind != "nodes":
-            del self.queues[name]
-        elif name in self.queues:
-            self.queues[name]["state"] = {"state": "SUSPENDED", "stateInitiator": "USER"}
-
     def write(self, url, content):
         self.path(url).parent.mkdir(parents=True, exist_ok=True)
         self.path(url).write_bytes(content)
@@ -111,25 +58,16 @@ class Service:
         """A JSON value, or an object's bytes."""
         url = urllib.parse.urlsplit(target)
         query = dict(urllib.parse.parse_qsl(url.query))
-        if found := re.fullmatch(rf"/v2/{PARENT}/(\w+)/?(.*)", url.path):
-            return self._tpus(method, *found.groups(), query, body)
+        if found := re.fullmatch(r"/v2/projects/lab/locations/([\w-]+)/(\w+)/?(.*)", url.path):
+            return self.answer_tpu(method, *found.groups(), query, body)
+        if found := re.fullmatch(r"/compute/v1/projects/([\w-]+)/?(.*)", url.path):
+            return self.answer_compute(method, *found.groups(), query, body)
         if found := re.fullmatch(r"/v1/projects/(\w+)(:getIamPolicy)?", url.path):
             return self.policy(found[1]) if found[2] else {"projectNumber": "42"}
         if found := re.fullmatch(r"(?:/\w+)?/storage/v1/b/([^/]+)/?(\w*)/?(.*)", url.path):
             bucket, part, name = map(urllib.parse.unquote, found.groups())
             return self._storage(method, bucket, part, name, query, body)
         raise Refusal(404, f"The stand-in has no {url.path}")
-
-    def _tpus(self, method, kind, name, query, body):
-        if method == "POST":
-            name = query.get("nodeId") or query["queuedResourceId"]
-            self._result = {"name": self.create(kind, name, json.loads(body))["name"]}
-        elif method == "DELETE":
-            self.delete(kind, name, query.get("force", "").lower() == "true")
-            self._result = {}
-        elif kind != "operations":
-            return self.get(kind, name)
-        return {"name": f"{PARENT}/operations/last", "done": True, "response": self._result}
 
     def _storage(self, method, bucket, part, name, query, body):
         if part == "iam":
