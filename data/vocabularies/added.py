@@ -116,7 +116,7 @@ def assign_ids(
         if earlier and token.is_piece:
             # Naming a special token in `vocab.add_tokens` makes it an ordinary one.
             token = dataclasses.replace(earlier, special=False)
-        candidates = (token.id, earlier and earlier.id, known.get(token.content), next_id)
+        candidates = (token.id, earlier.id if earlier else known.get(token.content), next_id)
         number = next(candidate for candidate in candidates if candidate is not None)
         if not 0 <= number <= next_id:
             raise InputError(f"vocab.add_tokens: {token.content!r} cannot have the id {number}.")

@@ -10,7 +10,12 @@ from seqsmith.data.vocabularies.added import FLAGS, AddedToken
 
 Pipeline = dict[str, Any]
 """The content of a tokenizer.json."""
-_NOT_RUN = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+_NOT_RUN: Pipeline = {
+    "added_tokens": [],
+    "post_processor": None,
+    "truncation": None,
+    "padding": None,
+}
 
 
 class LibraryTokenizer:

@@ -34,7 +34,8 @@ def read_template(post_processor: Mapping[str, Any] | None) -> Template | None:
 def _from_items(step: Mapping[str, Any]) -> Template | None:
     def parse(items: list[dict[str, Any]]) -> tuple[str, list[str], list[int]]:
         """Returns a letter for each item (A, B, or s for a token), the tokens and the types."""
-        letters, tokens, types = "", [], []
+        letters, types = "", []
+        tokens: list[str] = []
         for item in items:
             ((kind, fields),) = item.items()
             is_text = kind == "Sequence"

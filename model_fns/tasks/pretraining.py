@@ -88,6 +88,10 @@ class PretrainingTask(Seq2SeqTask):
         row.count("inputs truncated", len(ids) > room)
         return {"inputs": [*start, *self.vocabulary.truncate(ids, room), EOS]}
 
+    def _text_ids(self, text: str) -> list[int]:
+        """Leaves out any `</s>` that a document holds, since it would end the target early."""
+        return [token for token in self.vocabulary.encode(text) if token != EOS]
+
     @property
     def _target_room(self) -> int:
         return self.data.max_target_len - self.special_tokens("targets")
@@ -136,9 +140,7 @@ class GapSentencesTask(PretrainingTask):
         pieces: list[list[int]] = []
         for text in texts:
             # A byte-level vocabulary would otherwise join the sentences without their spaces.
-            ids = self.vocabulary.encode(
-                (self.vocabulary.codec.word_start if pieces else "") + text
-            )
+            ids = self._text_ids((self.vocabulary.codec.word_start if pieces else "") + text)
             if pieces and len(ids) > room:
                 break
             pieces.append(ids[:room])
@@ -173,7 +175,7 @@ class SpanCorruptionTask(PretrainingTask):
     def corrupt(
         self, row: Row, room: int, random: np.random.RandomState
     ) -> tuple[list[int], list[int]]:
-        ids = self.vocabulary.encode(_document(row, self.data))
+        ids = self._text_ids(_document(row, self.data))
         rates = self.pretrain.noise_density, self.pretrain.mean_span
 
         def fits(length: int) -> bool:

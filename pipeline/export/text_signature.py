@@ -41,7 +41,7 @@ class TextSignature:
     def _require_same_ids(self, task_name: str) -> None:
         """Refuses a task that does more to a text than to tokenise it, as masked_lm may."""
         data = self._task.data
-        columns = [data.inputs_column, *filter(None, [self._has_pair and data.pair_column])]
+        columns = [data.inputs_column, *([str(data.pair_column)] if self._has_pair else [])]
         for text in _PROBES:
             wanted = self._task.encode(Row(dict.fromkeys(columns, text), "--text"), targets=False)
             for name, found in self._features(*(tf.constant([text]) for _ in columns)).items():

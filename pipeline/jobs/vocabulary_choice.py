@@ -88,6 +88,8 @@ def embedding_rows(
             raise InputError(
                 f"{config.vocab.file} has other pieces than {source.location} learned. {fix}"
             )
+        if not source.task and not (source.owns_vocabulary and own):
+            _require_assumed_order(vocabulary, source)
         # A WordPiece file has no checksum, but embedding tables are only padded a little.
         if vocabulary.is_wordpiece and not source.task and size < 0.9 * rows:
             raise InputError(
@@ -108,6 +110,18 @@ def embedding_rows(
             f"{vocabulary.pieces} in its file, and the rest by vocab.layout={config.vocab.layout}."
         )
     return rows
+
+
+def _require_assumed_order(vocabulary: Vocabulary, source: Source) -> None:
+    """Refuses a vocabulary whose ids are not ordered as the source's tables were without it."""
+    # The families whose positions have an offset are fairseq's, which start <s> <pad> </s>.
+    assumed = [1, 2, 0] if source.settings.get("model.position_offset") else []
+    moved = [theirs for ours, theirs in enumerate(vocabulary.file_ids or ()) if ours != theirs]
+    if moved != assumed:
+        raise InputError(
+            f"{vocabulary.config.file} numbers its special tokens otherwise than is usual for "
+            f"{source.location}. Put the model's tokenizer files in its folder, or give a vocab.txt."
+        )
 
 
 def _embeddings_are_new(config: Config) -> bool:

@@ -65,7 +65,7 @@ def serving_files(vocabulary: Vocabulary) -> dict[str, bytes]:
         scores = dict(pipeline["model"]["vocab"])
         model["vocab"] = [(piece, scores.get(piece, 0.0)) for piece in pieces]
         model["unk_id"] = codec.unk_id() if codec.unk_id() >= 0 else None
-    renumbered = pipeline | {"model": model, "added_tokens": []}
+    renumbered: Pipeline = pipeline | {"model": model, "added_tokens": []}
     renumbered = classes.with_template(renumbered, codec.template(), "the model")
     tokens = [*map(as_library_token, vocabulary.added.values()), *_sentinels(vocabulary)]
     return {"tokenizer.json": _serialise(renumbered, tokens)}

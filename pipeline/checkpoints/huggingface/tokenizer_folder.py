@@ -163,7 +163,8 @@ class TokenizerFolder:
     def _special_tokens(self) -> list[AddedToken]:
         roles = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
         defaults = {f"{role}_token": _DEFAULT_TOKENS[self.kind].get(role) for role in roles}
-        values = [x for key, x in (defaults | self.options).items() if key.endswith("_token")]
+        named = defaults | self.options | {"use_auth_token": None}  # That one is a password.
+        values = [value for key, value in named.items() if key.endswith("_token")]
         for key in _TOKEN_LISTS:
             listed = self.options.get(key) or []
             values += listed.values() if isinstance(listed, dict) else listed

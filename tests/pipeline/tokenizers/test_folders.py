@@ -7,7 +7,7 @@ import pytest
 from seqsmith.data import InputError
 from seqsmith.data.vocabularies.library import LibraryTokenizer, numbered_pieces, pieces_of
 from seqsmith.data.vocabularies.symbols import build_symbols
-from seqsmith.data.vocabulary import EOS, VocabConfig, Vocabulary, train_pieces
+from seqsmith.data.vocabulary import EOS, VocabConfig, Vocabulary
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.pipeline.checkpoints.huggingface import tokenizer_export, tokenizer_json
@@ -74,7 +74,7 @@ def test_offsets_are_those_of_transformers(name, folder_of):
     ("unit", "wanted"),
     [
         ("words", ["né", "xyz", "b"]),
-        ("characters", "né xyz b"),
+        ("characters", [*"néxxyzbb"]),
         ("bytes", [*"néé", "", *"xyz", "", "b"]),
     ],
 )
@@ -82,7 +82,7 @@ def test_offsets_in_a_vocabulary_built_from_data(unit, wanted):
     vocabulary = Vocabulary(build_symbols(["né b"], unit, 9), VocabConfig(layout="plain"))
     _, spans = vocabulary.encode_with_offsets("né xyz b")
     found = ["né xyz b"[start:end] for start, end in spans]
-    assert found == ([*"néxxyzbb"] if unit == "characters" else wanted)
+    assert found == wanted
 
 
 @pytest.mark.parametrize("name", ["bart-added", "roberta", "xlm-roberta", "t5", "t5-added"])
@@ -114,13 +114,6 @@ def test_a_service_can_keep_texts_from_giving_special_tokens(name, folder_of):
     assert reading.sep_id in reading.encode(text)
     refusing = vocabulary_of(folder_of(name), read_special_tokens=False)
     assert not {0, reading.sep_id, reading.cls_id, reading.mask_id} & set(refusing.encode(text))
-
-
-def test_pegasus_from_transformers_decodes_its_line_breaks(tmp_path):
-    model = train_pieces(["one two<n>three"] * 9, 30, newline=True)
-    vocabulary = vocabulary_of(folders.write(tmp_path, "pegasus", {}, {"spiece.model": model}))
-    assert vocabulary.decode(vocabulary.encode("one<n>two")) == "one\ntwo"
-    assert vocabulary.encode("one\ntwo") == vocabulary.encode("one two")
 
 
 def test_tokens_without_an_embedding_are_left_out(folder_of, caplog):

@@ -10,7 +10,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError, Row
 from seqsmith.pipeline.checkpoints.growing import grow_table
 from tests.pipeline.checkpoints import tiny_models
-from tests.support import hub_folder, results, tensors
+from tests.support import hub_folder, results, shared, tensors
 
 EAGER = {"runtime.name": "distribute", "runtime.eager": True}
 BRACES = [
@@ -51,6 +51,30 @@ def test_the_added_tokens_of_a_t5_use_its_spare_rows(tmp_path):
     vocabulary = pipeline.load_task(tmp_path)[0].vocabulary
     assert vocabulary.encode("{ book } <extra_id_0>") == [32100, 484, 32101, 32099]
     assert vocabulary.decode([32100, 484, 32101]) == "{ book}"
+
+
+def test_a_document_may_hold_the_end_of_sequence_token():
+    task = pipeline.load_task(hub_folder("google-t5/t5-small"), task="span_corruption")[0]
+    encoded = task.encode(
+        Row({"inputs": "It was <s>bad</s> good, they said."}, "row"), targets=True
+    )
+    assert [ids.count(1) for ids in encoded.values()] == [1, 1]
+
+
+def test_pegasus_from_transformers_decodes_its_line_breaks(tmp_path):
+    source = shared("reference/upstream/pegasus")
+    two_lines = pipeline.load_task(source)[0].vocabulary.encode("the\nthe")
+    vocabulary = pipeline.load_task(export(source, tmp_path))[0].vocabulary
+    assert vocabulary.decode(two_lines) == "the\nthe"
+    assert vocabulary.encode("the\nthe") == vocabulary.encode("the the")
+
+
+def test_a_tokenizer_in_another_order_than_the_tables_is_refused(tmp_path):
+    folder = tiny_models.write_folder(tmp_path / "bert", "bert", "masked_lm")
+    (folder / "vocab.txt").unlink()
+    other = tiny_models.write_folder(tmp_path / "other", "roberta", "base") / "tokenizer.json"
+    with pytest.raises(InputError, match="numbers its special tokens otherwise"):
+        pipeline.load_task(folder, settings={"vocab.file": other})
 
 
 def test_training_names_the_characters_that_a_model_can_never_write(trained, tmp_path, caplog):
