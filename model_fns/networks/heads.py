@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from seqsmith.data.features import Batch
 from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import ACTIVATIONS, Layers, project
@@ -76,7 +77,7 @@ def pool(
     elif pooling == "decoder":
         last = tf.maximum(tf.reduce_sum(tf.cast(mask > 0, tf.int32), 1) - 1, 0)
         # Multiply by one-hot rows, since the gradient of a gather is slow on a TPU.
-        summary = tf.reduce_sum(states * tf.one_hot(last, tf.shape(states)[1])[..., None], 1)
+        summary = tf.reduce_sum(states * tf.one_hot(last, shape_of(states)[1])[..., None], 1)
     else:
         real = tf.cast(mask > 0, tf.float32)[..., None]
         summary = tf.reduce_sum(states * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1.0)

@@ -58,7 +58,9 @@ def choose_classes(
             f"{source_name(data)} has {len(found)} different label(s) in {column!r}, and a "
             "classifier needs two. Check --targets_column."
         )
-    if _covers(Classes(inherited), found | declared.keys()):
+    # A file that says how many classes it has cannot mean the positions of another number.
+    by_position = len(declared) in (0, len(inherited))
+    if _covers(Classes(inherited), found | declared.keys(), by_position=by_position):
         return inherited
     if declared.keys() >= found:
         classes = tuple(declared)
@@ -83,10 +85,10 @@ def find_labels(data: Data, column: str, inherited: tuple[str, ...]) -> tuple[st
     return classes
 
 
-def _covers(head: Classes, labels: Collection[str]) -> bool:
+def _covers(head: Classes, labels: Collection[str], *, by_position: bool) -> bool:
     """Returns whether every label stands for one of the head's classes, and logs how."""
     unnamed = [label for label in labels if head.named(label) is None]
-    if any(head.at_position(label) is None for label in unnamed):
+    if any(not by_position or head.at_position(label) is None for label in unnamed):
         return False
     if not unnamed:
         log.info("The checkpoint's classes are kept: %.300s.", ", ".join(map(repr, head.names)))

@@ -149,6 +149,12 @@ def test_a_files_names_decide_before_positions(tmp_path, head, names, classes, e
     assert [job.task.encode(row, targets=True)["label"] for row in rows] == expected
 
 
+def test_a_file_that_declares_fewer_classes_gets_a_new_head(tmp_path):
+    job = job_from(tmp_path, NLI, parquet_of(tmp_path, [0, 1], "01"))
+    assert job.config.heads.labels == ("0", "1")
+    assert job.plan_warm_start(convert=False).new == NEW_HEAD
+
+
 @pytest.mark.parametrize("names", [NLI, ("1", "2", "3")])
 def test_a_model_of_bare_numbers_goes_on_reading_them_whatever_the_file_calls_them(tmp_path, names):
     task, _ = pipeline.load_task(write_classifier(tmp_path, ["-1", "0", "1", "2"]))
