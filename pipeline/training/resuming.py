@@ -23,7 +23,7 @@ _MAY_CHANGE = {"model", "vocab", "loss", "decode", "metrics", "heads", "masking"
 _ALL_FIXED = set(TASK_SECTIONS) - _MAY_CHANGE
 # Maps patterns for the settings that a resumed run cannot change to the reason.
 _FIXED = {
-    r"model\.(?!dropout).*|vocab\.(?!file).*": "the weights belong to that network",
+    r"model\.(?!.*dropout).*|vocab\.(?!file).*": "the weights belong to that network",
     r"lm\.(?!span_penalty|eval_streams).*": "the weights and the saved state depend on it",
     r"reward\.(metric|method|baseline)": "the losses and the critic depend on it",
     r"heads\.(?!.*_weight|per_class|threshold).*": "the heads were trained for it",
