@@ -82,7 +82,8 @@ class TransformersEncoder(Format):
         rows = store.shape(stored.get(self._table, self._table))[0]
         config.get("vocab_size")  # The table's shape decides, since resizing may leave this behind.
         vocabulary, file_ids = spellings.read_vocabulary(config, rows, self.usual_ids)
-        settings = self.read_network(config, file_ids) | {"model.vocab_size": rows}
+        settings = self.read_network(config, file_ids)
+        settings["model.vocab_size"] = rows
         settings["data.max_input_len"] = min(settings["model.max_positions"], LONGEST_BY_DEFAULT)
         head = self._read_head({usual: store.shapes[x] for usual, x in stored.items()}, config)
         names = self.head_names(head.scope, settings["model.activation"])

@@ -1,5 +1,6 @@
 """The heads of transformers' models: which one a folder has, and what its config says of it."""
 
+import collections
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
+from seqsmith.model_fns.tasks.classes import normalized_label
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.transforms import Tensors
 from seqsmith.pipeline.config.parsing import parse_settings
@@ -48,7 +50,11 @@ def read_labels(config: Companions, count: int) -> Settings:
     """Returns the names of a head's outputs. One that the config leaves out is its number."""
     names = config.get("id2label")
     names = names if isinstance(names, dict) else {}
-    return parse_settings({"heads.labels": [str(names.get(str(n), n)) for n in range(count)]})
+    labels = [str(names.get(str(n), n)) for n in range(count)]
+    # transformers lets outputs share a name, as unused ones often do, but our results are by name.
+    uses = collections.Counter(map(normalized_label, labels))
+    distinct = [x if uses[normalized_label(x)] == 1 else f"{x}_{n}" for n, x in enumerate(labels)]
+    return parse_settings({"heads.labels": distinct})
 
 
 def linear_names(layers: Mapping[str, str]) -> dict[str, str]:

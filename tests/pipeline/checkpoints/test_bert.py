@@ -135,7 +135,7 @@ def test_real_indexes_map_completely(name, ids):
 
 def test_an_encoder_is_refused_for_what_it_cannot_do(bert, tmp_path):
     rows = [{"inputs": "a", "targets": "1"}, {"inputs": "b", "targets": "2"}]
-    with pytest.raises(InputError, match=r"no decoder.*classification, regression, masked_lm"):
+    with pytest.raises(InputError, match=r"no decoder.*classification, regression, .*masked_lm"):
         pipeline.train(tmp_path, rows, init_checkpoint=bert)
     with pytest.raises(InputError, match="no classes yet"):
         pipeline.evaluate(bert, rows, task="classification")
@@ -221,3 +221,20 @@ def test_case_is_kept_if_the_vocabulary_has_capitals(ending):
     assert ids("ete", "[", "]") == [4, 5, 1, 6]
     assert ids("ete", "É", "##te", "A")[:2] == [5, 6]
     assert ids("ete", "A", lowercase=True)[0] == 4
+
+
+def test_every_key_of_googles_config_is_followed_or_named(bert, tmp_path, caplog):
+    shutil.copytree(bert, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    config = json.loads((bert / "bert_config.json").read_text())
+
+    def load(**keys):
+        (tmp_path / "bert_config.json").write_text(json.dumps(config | keys))
+        return pipeline.load_task(tmp_path)[0].model
+
+    model = load(attention_probs_dropout_prob=0.3, directionality="bidi", pooler_fc_size=768)
+    assert (model.dropout, model.attention_dropout_rate) == (0.1, 0.3)
+    assert "ignored" not in caplog.text
+    load(use_rotary=True)
+    assert "use_rotary" in caplog.text
+    with pytest.raises(InputError, match="position_embedding_type"):
+        load(position_embedding_type="relative_key")

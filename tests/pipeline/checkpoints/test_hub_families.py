@@ -376,3 +376,16 @@ def test_an_encoder_without_a_head_is_exported_with_its_pooling(tmp_path):
     output = export(folder, tmp_path / "out", "--task=embedding", settings=chosen)
     task = pipeline.load_task(output, task="embedding")[0]
     assert (task.embed.pooling, task.embed.normalize, task.data.prefix) == tuple(chosen.values())
+
+
+def test_outputs_that_share_a_name_are_told_apart(tmp_path):
+    folder = write_folder(tmp_path, "bert", "tagger", id2label={0: "O", 1: "X", 2: "X"})
+    assert pipeline.load_task(folder)[0].heads.labels == ("O", "X_1", "X_2")
+
+
+@cases("classifier", "masked_lm", "generator")
+def test_inspect_finds_a_place_for_every_tensor(tmp_path, family, head):
+    (found,) = results(
+        "checkpoint", "inspect", "--checkpoint", write_folder(tmp_path, family, head)
+    )
+    assert (found["warm_start"]["new"], found["warm_start"]["unused"]) == ([], [])
