@@ -120,7 +120,7 @@ def _require_assumed_order(vocabulary: Vocabulary, source: Source) -> None:
     if moved != assumed:
         raise InputError(
             f"{vocabulary.config.file} numbers its special tokens otherwise than is usual for "
-            f"{source.location}. Put the model's tokenizer files in its folder, or give a vocab.txt."
+            f"{source.location}. Put the model's tokenizer files there, or give a vocab.txt."
         )
 
 
