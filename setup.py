@@ -15,7 +15,7 @@ setup(
         f"seqsmith.{package}"
         for package in find_packages(include=FOLDERS + [f"{folder}.*" for folder in FOLDERS])
     ],
-    package_data={"seqsmith.pipeline.report": ["*.html"]},
+    package_data={"seqsmith.launch": ["*.sh"], "seqsmith.pipeline.report": ["*.html"]},
     install_requires=[
         # The cap is the newest minor version that CI has passed, since we use private modules.
         "tensorflow>=2.15.1,<2.23",
@@ -48,6 +48,7 @@ setup(
             "tensorflow-estimator==2.15.*; python_version >= '3.12'",
             "tf-keras; python_version >= '3.12'",  # Each release requires its own TensorFlow.
         ],
+        "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": [
