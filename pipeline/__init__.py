@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from seqsmith.pipeline.inference.api import Predictor, evaluate, predict, score
     from seqsmith.pipeline.jobs.loading import load_network, load_task
-    from seqsmith.pipeline.training.prepare import train
+    from seqsmith.pipeline.training.api import train
 
 __all__ = ["Predictor", "evaluate", "load_network", "load_task", "predict", "score", "train"]
 _MODULE_OF = {
     **dict.fromkeys(("Predictor", "evaluate", "predict", "score"), "inference.api"),
     **dict.fromkeys(("load_network", "load_task"), "jobs.loading"),
-    "train": "training.prepare",
+    "train": "training.api",
 }
 
 if "tensorflow" not in sys.modules:

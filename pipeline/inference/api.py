@@ -5,12 +5,14 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
+from seqsmith.pipeline.config.python_advice import advice_for_python
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import open_model
 from seqsmith.pipeline.runtimes.engine import Devices
 
 
+@advice_for_python()
 def evaluate(
     checkpoint: Path,
     data: Data,
@@ -38,7 +40,8 @@ def predict(
     settings: Mapping[str, Any] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields one prediction for each row, in order. The arguments are `evaluate`'s."""
-    yield from Session.open(checkpoint, data, task, settings).results(data)
+    with advice_for_python():
+        yield from Session.open(checkpoint, data, task, settings).results(data)
 
 
 def score(
@@ -49,12 +52,14 @@ def score(
     settings: Mapping[str, Any] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields the score of each row's target, in order. The arguments are `evaluate`'s."""
-    yield from Session.open(checkpoint, data, task, settings).results(data, score=True)
+    with advice_for_python():
+        yield from Session.open(checkpoint, data, task, settings).results(data, score=True)
 
 
 class Predictor:
     """Loads a model once, on one device, to answer many calls. The arguments are `evaluate`'s."""
 
+    @advice_for_python()
     def __init__(
         self,
         checkpoint: Path,
@@ -75,6 +80,7 @@ class Predictor:
         """Returns the score of each row's target, or of a language model's input text."""
         return self._results(rows, "score")
 
+    @advice_for_python()
     def _results(self, rows: Sequence[Any], method: str) -> list[dict[str, Any]]:
         if isinstance(rows, str | Mapping):
             raise InputError(f"{method} takes a list of rows. For one, write {method}([row]).")

@@ -17,6 +17,7 @@ from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import read_tensors, stored_step, verify_checkpoint
 from seqsmith.pipeline.config.catalog import DEFAULT_TASK
+from seqsmith.pipeline.config.python_advice import advice_for_python
 from seqsmith.pipeline.config.sections import TASKS
 from seqsmith.pipeline.jobs.inherited_decoding import announce_decoding
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
@@ -52,6 +53,7 @@ class Model:
             yield names[stored], value.astype(np.float32, copy=False)
 
 
+@advice_for_python()
 def load_task(
     checkpoint: Path | None = None,
     *,
@@ -68,6 +70,7 @@ def load_task(
     return job.task, job.source.checkpoint if job.source else None
 
 
+@advice_for_python()
 def load_network(checkpoint: Path, *, settings: Mapping[str, Any] | None = None) -> TextEncoder:
     """Returns a checkpoint's encoder and tokenizer, for a task of your own to put a head on.
 
