@@ -40,7 +40,8 @@ def test_evaluation_depends_on_neither_runtime_nor_batch_size_nor_seed(run):
     one = {"runtime.name": RUNTIMES[0], "eval.batch_size": 5}
     other = {"runtime.name": "distribute", "eval.batch_size": 13, "train.seed": 7}
     one, other = (pipeline.evaluate(folder, rows[:13], settings=x) for x in (one, other))
-    assert one.pop("checkpoint") == other.pop("checkpoint")
+    for text in ("checkpoint", "bleu_signature", "chrf_signature"):
+        assert one.pop(text, None) == other.pop(text, None)
     assert one == pytest.approx(other, rel=1e-4)
     assert one["loss"] > 0
 
