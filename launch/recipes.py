@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from seqsmith.launch.accelerators import Accelerator
 from seqsmith.launch.errors import LaunchError
 
-_KERAS_RS = "https://github.com/keras-team/keras-rs/blob/main"
 _KERAS_TESTS = (
-    f"[KerasRS's tests]({_KERAS_RS}/.github/workflows/tpu_tests.yml) run this TensorFlow on one "
-    "v6e chip, in a container and not on this image."
+    "[KerasRS](https://github.com/keras-team/keras-rs) (`.github/workflows/tpu_tests.yml`) tests "
+    "this TensorFlow on one v6e chip, in a container and not on this image."
 )
 _KERAS_TUTORIAL = (
-    f"[A KerasRS tutorial]({_KERAS_RS}/examples/distributed_embedding_tf.py) trains with this "
-    "TensorFlow on a v5p or v6e, and names no image."
+    "[A Keras tutorial](https://github.com/keras-team/keras-io) (`distributed_embedding_tf.py`) "
+    "trains with this TensorFlow on a v5p or v6e, and names no image."
 )
 _V5E_REPORT = (
     "[One user](https://github.com/Prz00124/tpu-vm-examples-2025) ran a small computation on a "
