@@ -1,7 +1,6 @@
 """`tpu submit --script`: what is sent, what is refused, and the job as its VM would run it."""
 
 import json
-import sys
 
 import pytest
 
@@ -42,7 +41,7 @@ def script(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not has_estimator(), reason="the estimator extra is not installed")
 def test_from_submit_to_the_programs_own_exit_status(cloud, script, tmp_path, caplog):
-    cloud.program("python3", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    cloud.real_python(devices=8)
     write_files(tmp_path, {"own_shift.py": "SHIFT = 1"})
     write_files(script.parent, {"unused.py": "import tensorflow as tf\ntf.contrib.no_such.name\n"})
     flags = ["--extra_package", "own_shift.py", "--extra_package", write_wheel(tmp_path)]
@@ -52,6 +51,7 @@ def test_from_submit_to_the_programs_own_exit_status(cloud, script, tmp_path, ca
     cloud.boot()
     log = cloud.seqsmith("logs", *PLACE)[1]
     assert cloud.status().items() >= {"state": "failed", "exit_status": 7}.items(), log
+    assert "summed over 8 devices, is right" in log
     assert not cloud.nodes
     (printed,) = (json.loads(line) for line in log.splitlines() if line.startswith("[["))
     assert printed[:4] == [WORDS, 3, "ours", "local"]

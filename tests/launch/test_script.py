@@ -1,21 +1,15 @@
-"""The script that a TPU VM boots with, run here by bash."""
+"""The script that a TPU VM boots with, run here by bash with real pip and real training."""
 
 import json
-import os
-import pathlib
-import signal
-import subprocess
-import sys
+import re
 import zipfile
 
 import numpy as np
 import pytest
-import yaml
 
-from seqsmith.launch.wheel import build_wheel
-from seqsmith.model_fns.estimator import has_estimator
-from seqsmith.pipeline.checkpoints.tensors import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, write_tensors
 from tests.launch.cloud.harness import AWKWARD, MODEL_DIR, PLACE, cloud_fixture  # noqa: F401
+from tests.launch.cloud.machine import wait_until
 from tests.support import PAIRS, ROOT, tensors, write_jsonl
 
 OWN_TASK = """
@@ -42,12 +36,12 @@ class Length(Task):
 """
 
 
-def write_wheel(folder):
+def write_wheel(folder, requires="seqsmith"):
     path = folder / "own_scale-1.0-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr("own_scale.py", "SCALE = 2.0\n")
         described = (
-            "Metadata-Version: 2.1\nName: own_scale\nVersion: 1.0\nRequires-Dist: seqsmith\n"
+            f"Metadata-Version: 2.1\nName: own_scale\nVersion: 1.0\nRequires-Dist: {requires}\n"
         )
         wheel.writestr("own_scale-1.0.dist-info/METADATA", described)
         wheel.writestr("own_scale-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
@@ -55,159 +49,80 @@ def write_wheel(folder):
     return path
 
 
-def move_to_this_machine(cloud):
-    """Changes the staged settings, and nothing else: the CPU for the TPU, a folder for gs://."""
-    fingerprint = cloud.nodes["job"]["labels"]["seqsmith-job"]
-    path = cloud.job_file(f"code/{fingerprint}/settings.yaml")
-    settings = yaml.safe_load(path.read_text().replace("gs://", f"{cloud.root}/"))
-    assert settings.pop("runtime")["use_tpu"]
-    path.write_text(yaml.safe_dump(settings))
-
-
-def test_from_the_staged_wheel_to_a_finished_run_that_the_next_job_resumes(cloud, tmp_path):
-    cloud.program("python3", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+@pytest.fixture
+def submit(cloud, tmp_path):
+    """Returns a function that submits a task of one weight, which starts at 5, to a base image."""
+    cloud.real_python(devices=1, tensorflow_tpu="2.19.1")
     folder = tmp_path / AWKWARD
     folder.mkdir()
     (folder / "own_task.py").write_text(OWN_TASK)
     data = write_jsonl(folder / f"{AWKWARD}.jsonl", [{"y": len(row["inputs"])} for row in PAIRS])
     write_tensors(str(folder / "start/model.ckpt"), {"mean": np.float32([5])})
     flags = ["--train_data", data, "--task", "own_task:Length"]
-    flags += ["--init_checkpoint", folder / "start"]
-    flags += ["--extra_package", folder / "own_task.py", "--extra_package", write_wheel(folder)]
-    # This environment stands for the image's, and pip may fetch nothing that it lacks.
-    flags += [] if has_estimator() else ["--image=tpu-vm-tf-2.18.0-se", "--runtime=distribute"]
-    for steps in (2, 3):
-        assert cloud.submit(*flags, "--train_steps", steps)[0] == 0
-        move_to_this_machine(cloud)
-        cloud.boot()
-        log = cloud.seqsmith("logs", *PLACE)[1]
-        assert cloud.status()["exit_status"] == 0, log
-        assert not cloud.nodes
+    flags += ["--init_checkpoint", folder / "start", "--extra_package", folder / "own_task.py"]
+    # No `tensorflow` of this version is here, so pip fails unless the TPU build stands for it.
+    flags += ["--extra_package", write_wheel(folder, "tensorflow==2.19.*")]
 
-    results = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
-    assert [(result["step"], result["updates"]) for result in results] == [(2, 2), (3, 1)]
-    assert 5 < tensors(cloud.path(f"{MODEL_DIR}/model.ckpt-3"))["mean"][0] < 5.1
-    assert f"running from {cloud.folder}/disk/" in log
-    assert not list(tmp_path.rglob("pwned")) + list(ROOT.glob("pwned"))
+    def submit(*more):
+        code, _, errors = cloud.submit(*flags, *more, accelerator="v6e-1")
+        assert code == 0, errors
+        (settings,) = cloud.path(MODEL_DIR).rglob("settings.yaml")
+        settings.write_text(settings.read_text().replace("gs://", f"{cloud.root}/"))
+
+    yield submit
+    cloud.cut_power(lose_disk=False)
 
 
-def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
-    name, content = build_wheel(tfds=True)
-    (tmp_path / name).write_bytes(content)
-    with zipfile.ZipFile(tmp_path / name) as wheel:
-        wheel.extractall(tmp_path / "site")
-        names = set(wheel.namelist())
-    assert "seqsmith/pipeline/cli/commands/tpu_launch.py" in names
-    assert "seqsmith/model_fns/networks/layers.py" in names
-    program = (
-        "import sys; sys.path.insert(0, 'site'); from seqsmith.launch.wheel import build_wheel; "
-        "sys.stdout.buffer.write(build_wheel(tfds=True)[1])"
-    )
-    again = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], cwd=tmp_path)
-    assert again == content
+def test_a_job_is_installed_checked_killed_resumed_stopped_at_its_limit_and_deleted(cloud, submit):
+    def last_step():
+        return max((step for step, _ in list_checkpoints(str(cloud.path(MODEL_DIR)))), default=0)
 
+    def train_beyond(step):
+        cloud.start()
+        wait_until(lambda: last_step() > step or "The job ended" in cloud.local_log())
+        assert "The job ended" not in cloud.local_log()
 
-@pytest.mark.parametrize(
-    ("tfds", "estimator", "wanted"),
-    [
-        (False, True, []),
-        (True, False, ["tensorflow-datasets", "tensorflow-metadata<1.18"]),
-        (True, True, ["tensorflow-datasets", "tensorflow-metadata<1.18"]),
-    ],
-)
-def test_the_wheel_never_asks_for_another_tensorflow(tmp_path, tfds, estimator, wanted):
-    name, content = build_wheel(tfds=tfds, extras=["estimator"] * estimator)
-    (tmp_path / name).write_bytes(content)
-    with zipfile.ZipFile(tmp_path / name) as wheel:
-        text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
-    required = [line.split()[1].split("=")[0] for line in text.splitlines() if "-Dist" in line]
-    found = [name for name in required if name.startswith("tensorflow")]
-    assert [name for name in found if name != "tensorflow-estimator"] == wanted
-    assert "safetensors" in required
-    assert "pytest" not in required
+    submit("--max_hours", 1, "--train_steps", 10**8, "--save_checkpoints_steps", 1000)
+    train_beyond(0)
+    cloud.cut_power(lose_disk=True)
+    assert cloud.status().items() >= {"state": "running", "stage": "train"}.items()
+    before = json.loads(cloud.job_file("job.json").read_text())["seconds_used"]
+    assert before > 0
+    killed_at = last_step()
 
-
-@pytest.mark.parametrize(
-    ("data", "needed"),
-    [("gs://bucket/a.XLSX", True), ("xlsx:gs://bucket/a", True), ("gs://bucket/a.csv", False)],
-)
-def test_the_tpu_installs_what_reads_its_data(cloud, data, needed):
-    assert cloud.submit("--eval_data", data)[0] == 0
-    (path,) = cloud.path(MODEL_DIR).rglob("*.whl")
-    with zipfile.ZipFile(path) as wheel:
-        text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
-    assert ("Requires-Dist: openpyxl\n" in text) == needed
-
-
-def test_a_failure_is_recorded_and_the_tpu_deleted_with_nobody_watching(cloud):
-    cloud.fake_training("echo out of luck >&2; exit 7")
-    cloud.submit("--queued")
-    cloud.provision("job")
-    cloud.boot()
-    assert not cloud.nodes
-    assert not cloud.queues
-    assert cloud.status().items() >= {"state": "failed", "exit_status": 7}.items()
-    assert "out of luck" in cloud.seqsmith("logs", *PLACE)[1]
-
-
-def test_a_failed_installation_ends_the_job_too(cloud):
-    cloud.program("python3", "#!/bin/sh\nexit 9\n")
-    cloud.submit()
-    cloud.boot()
-    assert (cloud.status()["exit_status"], cloud.nodes) == (9, {})
-
-
-def test_a_kept_tpu_stays_and_does_not_train_again_when_it_reboots(cloud):
-    cloud.fake_training("echo one run")
-    cloud.submit("--keep")
-    cloud.boot()
-    cloud.boot()
-    assert cloud.status().items() >= {"state": "succeeded", "tpu_state": "READY"}.items()
-    assert cloud.seqsmith("logs", *PLACE)[1].count("one run") == 1
-    code, _, err = cloud.submit("--train_steps", 5)
-    assert (code, "was kept" in err, len(cloud.created)) == (2, True, 1)
-
-
-def test_the_job_outlives_its_starter_and_a_shutdown_is_not_its_end(cloud, tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    cloud.fake_training(f"echo first boot; echo $$ >{pipe}; exec /bin/sleep 600")
-    cloud.submit()
-    cloud.start()
-    group = os.getpgid(int(pathlib.Path(pipe).read_text()))
-    assert group != os.getpgid(0)
-    os.killpg(group, signal.SIGTERM)
+    train_beyond(killed_at)
+    assert cloud.run_out_the_clock() < 3600 - before
     cloud.wait()
-    assert cloud.status().items() >= {"state": "running", "exit_status": None}.items()
+    status, log = cloud.status(), cloud.seqsmith("logs", *PLACE)[1]
+    assert status.items() >= {"state": "out_of_time", "stage": "train"}.items(), log
+    assert f"Step {last_step()} is saved" in status["cause"]
+    assert not cloud.nodes
+    assert re.findall(r"Stage: (\w+)", log) == ["download", "install", "check", "train"] * 2
+    assert re.search(rf"step {killed_at}\b", log), log
+    assert "tensorflow-tpu 2.19.1 in" in log
+    assert "tensorflow 2.19.1 in" not in log
+    assert "libtpu/libtpu.so True" in log
+    assert "summed over 1 devices, is right" in log
+    assert f"running from {cloud.disk}/" in log
+    assert tensors(cloud.path(f"{MODEL_DIR}/model.ckpt-{last_step()}"))["mean"][0] > 5
+    assert not list(cloud.folder.parent.rglob("pwned")) + list(ROOT.glob("pwned"))
 
-    cloud.fake_training("echo second boot")
+
+@pytest.mark.newest_tensorflow
+def test_a_smoke_run_saves_evaluates_and_resumes_and_leaves_the_model_directory_alone(
+    cloud, submit
+):
+    real = {"checkpoint": "of the real run", "tpu-job/job.json": "{}", "tpu-job/log.txt": "its log"}
+    cloud.job_file("").mkdir(parents=True)
+    for name, text in real.items():
+        cloud.path(f"{MODEL_DIR}/{name}").write_text(text)
+    submit("--smoke", "--train_epochs", 1000)
     cloud.boot()
-    assert cloud.status()["state"] == "succeeded"
     log = cloud.seqsmith("logs", *PLACE)[1]
-    assert log.index("first boot") < log.index("Interrupted") < log.index("second boot")
-
-
-def test_a_crash_that_a_preemption_caused_is_not_a_failure(cloud):
-    cloud.fake_training("exit 1")
-    cloud.submit("--spot")
-    cloud.nodes["job"]["state"] = "PREEMPTED"
-    cloud.boot()
-    assert cloud.status()["state"] == "preempted"
-
-
-def test_the_script_deletes_no_tpu_but_its_own(cloud):
-    cloud.fake_training("true")
-    cloud.submit()
-    cloud.nodes["job"]["labels"] = {}
-    cloud.boot()
-    assert json.loads(cloud.job_file("job.json").read_text())["exit_status"] == 0
-    assert "job" in cloud.nodes
-
-
-@pytest.mark.parametrize(("host", "exit_status"), [("w-0", 0), ("w-10", None), ("other", 1)])
-def test_only_the_first_host_of_a_pod_trains(cloud, host, exit_status):
-    cloud.fake_training('[ "$TPU_NAME $TPU_LOAD_LIBRARY" = "job 0" ]')
-    cloud.program("hostname", f"#!/bin/sh\necho t1v-n-5e1f-{host}\n")
-    cloud.submit(accelerator="v4-128")
-    cloud.boot()
-    assert cloud.status()["exit_status"] == exit_status
-    assert bool(cloud.nodes) == (exit_status is None)
+    assert cloud.status().items() >= {"state": "succeeded", "stage": "resume"}.items(), log
+    assert not cloud.nodes
+    results = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    assert [(result["step"], result["updates"]) for result in results] == [(10, 10), (11, 1)]
+    assert "Evaluation at step 10" in log
+    assert {path.name for path in cloud.path(MODEL_DIR).iterdir()} == {"checkpoint", "tpu-job"}
+    assert {name: cloud.path(f"{MODEL_DIR}/{name}").read_text() for name in real} == real

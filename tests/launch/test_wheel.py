@@ -6,6 +6,7 @@ import importlib.util
 import io
 import re
 import runpy
+import subprocess
 import sys
 import types
 import zipfile
@@ -13,6 +14,7 @@ import zipfile
 import pytest
 
 from seqsmith.launch.wheel import build_wheel
+from tests.launch.cloud.harness import MODEL_DIR, cloud_fixture  # noqa: F401
 from tests.support import ROOT
 
 
@@ -74,3 +76,51 @@ def test_a_template_is_carried_but_no_hidden_or_compiled_file(tmp_path, monkeypa
         carried = [name for name in wheel.namelist() if name.startswith("seqsmith/pipeline/")]
         assert carried == [f"seqsmith/pipeline/{name}" for name in files[:2]]
         assert wheel.read("seqsmith/pipeline/report/page.html") == b"report/page.html"
+
+
+def test_an_installed_copy_makes_the_same_wheel_without_a_checkout(tmp_path):
+    name, content = build_wheel(tfds=True)
+    (tmp_path / name).write_bytes(content)
+    with zipfile.ZipFile(tmp_path / name) as wheel:
+        wheel.extractall(tmp_path / "site")
+        names = set(wheel.namelist())
+    assert "seqsmith/pipeline/cli/commands/tpu_launch.py" in names
+    assert "seqsmith/model_fns/networks/layers.py" in names
+    program = (
+        "import sys; sys.path.insert(0, 'site'); from seqsmith.launch.wheel import build_wheel; "
+        "sys.stdout.buffer.write(build_wheel(tfds=True)[1])"
+    )
+    again = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], cwd=tmp_path)
+    assert again == content
+
+
+@pytest.mark.parametrize(
+    ("tfds", "estimator", "wanted"),
+    [
+        (False, True, []),
+        (True, False, ["tensorflow-datasets", "tensorflow-metadata<1.18"]),
+        (True, True, ["tensorflow-datasets", "tensorflow-metadata<1.18"]),
+    ],
+)
+def test_the_wheel_never_asks_for_another_tensorflow(tmp_path, tfds, estimator, wanted):
+    name, content = build_wheel(tfds=tfds, extras=["estimator"] * estimator)
+    (tmp_path / name).write_bytes(content)
+    with zipfile.ZipFile(tmp_path / name) as wheel:
+        text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
+    required = [line.split()[1].split("=")[0] for line in text.splitlines() if "-Dist" in line]
+    found = [name for name in required if name.startswith("tensorflow")]
+    assert [name for name in found if name != "tensorflow-estimator"] == wanted
+    assert "safetensors" in required
+    assert "pytest" not in required
+
+
+@pytest.mark.parametrize(
+    ("data", "needed"),
+    [("gs://bucket/a.XLSX", True), ("xlsx:gs://bucket/a", True), ("gs://bucket/a.csv", False)],
+)
+def test_the_tpu_installs_what_reads_its_data(cloud, data, needed):
+    assert cloud.submit("--eval_data", data)[0] == 0
+    (path,) = cloud.path(MODEL_DIR).rglob("*.whl")
+    with zipfile.ZipFile(path) as wheel:
+        text = wheel.read(next(n for n in wheel.namelist() if n.endswith("METADATA"))).decode()
+    assert ("Requires-Dist: openpyxl\n" in text) == needed
