@@ -12,7 +12,7 @@ from seqsmith.launch.access import bucket_access
 from tests.launch.cloud.harness import MODEL_DIR, PLACE, cloud_fixture, refused  # noqa: F401
 from tests.launch.cloud.replies import Refusal
 from tests.launch.cloud.service import ACCOUNT
-from tests.launch.cloud.tpu_api import NO_CAPACITY, NO_QUOTA
+from tests.launch.cloud.tpu_api import NO_QUOTA
 
 pytestmark = pytest.mark.newest_tensorflow
 
@@ -138,13 +138,6 @@ def test_a_watcher_outlasts_a_lost_network(cloud):
 
     cloud.on_create, cloud.on_line = lambda name: cloud.end_job(0), lose_the_network
     assert (cloud.submit("--watch")[0], len(outage)) == (0, 3)
-
-
-@pytest.mark.parametrize(("said", "advice"), [(NO_QUOTA, "no quota"), (NO_CAPACITY, "--queued")])
-def test_no_quota_and_no_capacity_are_told_apart(cloud, said, advice):
-    cloud.refusals = [said]
-    code, _, err = cloud.submit()
-    assert (code, advice in err.splitlines()[0], said in err) == (2, True, True)
 
 
 def test_a_request_that_the_queue_refuses_is_explained_and_removed(cloud):

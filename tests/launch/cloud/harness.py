@@ -2,10 +2,12 @@
 
 import ast
 import contextlib
+import functools
 import http.server
 import json
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +27,7 @@ needs_gcloud = pytest.mark.skipif(GCLOUD is None, reason="gcloud is not installe
 AWKWARD = """it's a "b" $(touch pwned) `id`; é, @ ^"""
 MODEL_DIR = f"gs://bucket/runs/{AWKWARD}"
 PLACE = ["--name", "job", "--project", "lab", "--zone", "us-central1-b"]
+ON_COMPUTE = ["--api", "compute", "--accelerator_type", "v6e-4"]
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -174,6 +177,15 @@ def cloud_fixture(tmp_path, monkeypatch, capsys):
         yield cloud
 
 
+@pytest.fixture(
+    name="use_gcloud",
+    params=["quick", pytest.param("real", marks=[needs_gcloud, pytest.mark.exhaustive])],
+)
+def use_gcloud_fixture(request, cloud):
+    """Runs a test twice. In the second run, a call makes `gcloud compute` the real one."""
+    return lambda: cloud.use_real_gcloud("compute") if request.param == "real" else None
+
+
 def refused(result, *phrases):
     code, out, err = result
     assert (code, out) == (2, ""), err
@@ -181,9 +193,26 @@ def refused(result, *phrases):
         assert phrase in err
 
 
-def parsed_by_gcloud(lines):
-    """For each line, the values that gcloud's parser finds in it; None for one that it refuses."""
+@functools.cache
+def _installation():
+    """gcloud's own Python, and its folder of libraries."""
     fields = "--format=value(basic.python_location,installation.sdk_root)"
     python, root = subprocess.check_output([GCLOUD, "info", fields], text=True).strip().split("\t")
-    program = [python, "-S", pathlib.Path(__file__).with_name("parse_lines.py"), f"{root}/lib"]
+    return python, pathlib.Path(root, "lib")
+
+
+def defined_by_google(api, version, message, enum):
+    """The values of an enum in the client that gcloud generates from an API's definition."""
+    folder = _installation()[1] / "googlecloudsdk/generated_clients/apis" / api / version
+    text = (folder / f"{api}_{version}_messages.py").read_text()
+    text = text.partition(f"\nclass {message}(")[2].partition(f"\n  class {enum}ValueValuesEnum(")[
+        2
+    ]
+    return re.findall(r"(\w+) = \d+", text.split('"""')[2].partition("\n\n")[0])
+
+
+def parsed_by_gcloud(lines):
+    """For each line, the values that gcloud's parser finds in it; None for one that it refuses."""
+    python, library = _installation()
+    program = [python, "-S", pathlib.Path(__file__).with_name("parse_lines.py"), library]
     return json.loads(subprocess.check_output(program, input=json.dumps(lines), text=True))

@@ -20,7 +20,8 @@ _IMAGES = (
     "v2-alpha-tpuv5",
     "v2-alpha-tpuv5-lite",
     "v2-alpha-tpuv6e",
-    *(f"tpu-vm-tf-2.15.1{kind}" for kind in ("-se", "-pod-se")),
+    "tpu-vm-tf-2.15.0-pod-se",
+    "tpu-vm-tf-2.15.1-se",
     *(f"tpu-vm-tf-2.18.0{kind}" for kind in ("-pjrt", "-pod-pjrt", "-pod-pjrt-v5e-and-v6")),
 )
 
