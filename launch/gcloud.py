@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 300
 # An upload takes as long as its inputs need, and gcloud itself gives up on one that stalls.
 _SLOW_VERBS = {"create": 3600, "delete": 3600, "rsync": None}
-# gcloud exits with status 0 after listing only the zones that answered.
-_PARTIAL_LIST = re.compile(r"WARNING: .*(unreachable|did not succeed).*(\n - .*)*")
+# A list of Compute Engine's exits with status 0 even if all its requests fail, and only says this.
+_FAILED_REQUESTS = re.compile(r"Some requests did not succeed.*", re.DOTALL)
 # The first match decides. Patterns are phrases, since the text also holds the user's own names.
 _FAILURES: tuple[tuple[str, type[GcloudError], str], ...] = (
     (
@@ -76,8 +76,8 @@ def explain(report: str, doing: str) -> GcloudError:
     return GcloudError(f"{doing} failed.\n{said}")
 
 
-def run(line: CommandLine) -> str:
-    """Runs the command without a shell, and returns its standard output."""
+def _execute(line: CommandLine) -> tuple[str, str]:
+    """Runs the command without a shell, and returns its standard output and standard error."""
     verb = next((word for word in line[2:5] if word in _SLOW_VERBS), "")
     program = shutil.which(line[0])
     if program is None:
@@ -100,9 +100,13 @@ def run(line: CommandLine) -> str:
     report = done.stderr.decode(errors="replace")
     if done.returncode:
         raise explain(report, f"`{shlex.join(line)}`")
-    if partial := _PARTIAL_LIST.search(report):
-        log.warning("This list may be incomplete. gcloud said: %s", partial[0])
-    return done.stdout.decode(errors="replace")
+    return done.stdout.decode(errors="replace"), report
+
+
+def run(line: CommandLine) -> str:
+    """Runs the command, and returns its standard output."""
+    output, _ = _execute(line)
+    return output
 
 
 def run_if_found(line: CommandLine) -> str | None:
@@ -126,8 +130,13 @@ def ask(line: CommandLine, *, missing_ok: bool = False) -> dict[str, Any]:
 
 def ask_list(line: CommandLine) -> list[dict[str, Any]]:
     """Returns the JSON objects that a `list` command prints. gcloud fetches all the pages."""
-    text = run(line)
+    text, report = _execute(line)
     try:
-        return [dict(item) for item in json.loads(text)]
+        items = [dict(item) for item in json.loads(text)]
     except (ValueError, TypeError):
         raise GcloudError(f"`{shlex.join(line)}` printed no JSON list: {text[:200]!r}") from None
+    if failures := _FAILED_REQUESTS.search(report):
+        if not items:
+            raise explain(failures[0], f"`{shlex.join(line)}`")
+        log.warning("This list may be incomplete. %s", failures[0].strip())
+    return items

@@ -7,7 +7,6 @@ from seqsmith.launch.job import LABEL, MODEL_DIR_KEY, Tpu, TpuJob
 
 CommandLine = list[str]
 
-NODE, QUEUE = "tpu-vm", "queued-resources"
 JSON = "--format=json"
 
 
@@ -41,15 +40,6 @@ def job_flags(job: TpuJob, script_path: str) -> list[str]:
     if job.network.name:
         flags.append(f"--network={job.network.name}")
     return flags
-
-
-def describe_tpu(kind: str, tpu: Tpu, field: str) -> CommandLine:
-    return compute_command(["tpus", kind, "describe", tpu.name], tpu, f"--format=value({field})")
-
-
-def delete(kind: str, tpu: Tpu, *, wait: bool = True) -> CommandLine:
-    flags = ["--force"] * (kind == QUEUE) + ["--async"] * (not wait)
-    return compute_command(["tpus", kind, "delete", tpu.name], tpu, *flags)
 
 
 def storage_command(*words: str) -> CommandLine:

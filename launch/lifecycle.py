@@ -8,7 +8,7 @@ from seqsmith.launch.access import require_access
 from seqsmith.launch.apis.protocol import Resource
 from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.bundle import Bundle
-from seqsmith.launch.errors import AlreadyExists, GcloudError, LaunchError
+from seqsmith.launch.errors import AlreadyExists, GcloudError, LaunchError, NotFound
 from seqsmith.launch.job import LABEL, TpuJob
 from seqsmith.launch.status import Status, find_resource, read_record, read_status, save_model_dir
 
@@ -110,6 +110,11 @@ def create(job: TpuJob, bundle: Bundle, seconds_used: int) -> None:
         # Another submit or watcher of the same job may have created the TPU first.
         found = find_resource(job.tpu, job.api)
         if found is None or found.fingerprint != job.fingerprint:
+            raise
+    except NotFound as error:
+        # gcloud ends by describing the new TPU, which Google may have taken back already.
+        is_about_tpu = f"/{job.tpu.name}' was not found" in str(error)
+        if not (is_about_tpu and APIS[job.api].why_gone(job.tpu) == "preempted"):
             raise
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from seqsmith.launch import gcloud
 from seqsmith.launch.apis.select import APIS
-from seqsmith.launch.errors import GcloudError
+from seqsmith.launch.errors import ApiOff, GcloudError
 from seqsmith.launch.gcloud_arguments import grant_role
 from seqsmith.launch.job import Tpu
 from tests.launch.cloud import compute_api
@@ -20,6 +20,7 @@ from tests.launch.cloud.harness import (
     needs_gcloud,
     parsed_by_gcloud,
 )
+from tests.launch.cloud.replies import Refusal, api_off
 from tests.launch.cloud.service import ACCOUNT
 from tests.launch.cloud.tpu_api import NO_QUOTA
 
@@ -164,9 +165,23 @@ def test_the_script_fetches_reports_and_deletes_through_it(cloud, flags):
 def test_list_warns_of_a_zone_that_did_not_answer(cloud, caplog):
     cloud.use_real_gcloud()
     cloud.unreachable = ["europe-west4-a"]
-    assert cloud.seqsmith("list", "--project", "lab")[:2] == (0, "")
-    assert caplog.text.count("may be incomplete") == 3
+    cloud.insert({"name": "job", "labels": {"seqsmith-job": "abc"}})
+    assert [found.tpu for found in APIS["compute"].find_all("lab")] == [TPU]
+    assert "may be incomplete" in caplog.text
     assert "europe-west4-a" in caplog.text
+
+
+@pytest.mark.exhaustive
+def test_a_list_that_failed_is_not_taken_for_an_empty_one(cloud):
+    cloud.use_real_gcloud()
+    cloud.closed = {"compute": api_off("Compute Engine")}
+    with pytest.raises(ApiOff):
+        APIS["compute"].find_all("lab")
+    with pytest.raises(ApiOff):
+        APIS["compute"].find(TPU)
+    cloud.closed = {"compute": Refusal(503, "Internal error. Please try again.", "backendError")}
+    with pytest.raises(GcloudError, match="Internal error"):
+        APIS["compute"].why_gone(TPU)
 
 
 def test_no_login_is_named(cloud, monkeypatch):

@@ -41,6 +41,7 @@ from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from seqsmith.pipeline.tpu import compiler
 from seqsmith.pipeline.tpu.check import check_job
 from seqsmith.pipeline.tpu.program_check import warn_of_missing_names
+from seqsmith.pipeline.tpu.smoke import smoke_settings
 from seqsmith.pipeline.tpu.staging import Staging
 
 log = logging.getLogger(__name__)
@@ -109,7 +110,7 @@ def _training_job(arguments: Arguments, bundle: Bundle) -> TpuJob:
     setup = f"{accelerator.name} with {job.image.name} and the {runtime} runtime"
     log.info("%s: untested on real hardware.", setup)
 
-    staged = Staging(settings, bundle)
+    staged = Staging(smoke_settings(settings) if job.smoke else settings, bundle)
     extras = staged.extras | ({"estimator"} if job.image.has_estimator else set())
     wheel = build_wheel(tfds="TFDS_DATA_DIR" in staged.environment, extras=extras)
     text = yaml.safe_dump(nest_by_section(staged.settings), width=sys.maxsize)

@@ -29,10 +29,14 @@ def _not_found(path):
 
 
 class ComputeApi:
-    """Instances by name, the operations on them, and what every zone offers."""
+    """Instances by name, the operations on them, and what every zone offers.
+
+    Attributes:
+        unreachable: The zones that a list of all zones reports as not having answered.
+    """
 
     def set_up_compute_api(self):
-        self.instances, self.operations = {}, []
+        self.instances, self.operations, self.unreachable = {}, [], []
         self.machine_types = ["e2-small", "ct5p-hightpu-4t"]
         self.machine_types += [f"ct6e-standard-{chips}t" for chips in (1, 4, 8)]
         self.image_families = ["ubuntu-accel-2404-amd64-tpu-tpu7x", FAMILY]
@@ -127,7 +131,10 @@ class ComputeApi:
                 for item in items:
                     scope = f"zones/{item['zone'].rpartition('/')[2]}"
                     scopes.setdefault(scope, {name: []})[name].append(item)
-                return {"items": scopes, "unreachables": self.unreachable} | more
+                for zone in self.unreachable:
+                    warning = {"code": "UNREACHABLE", "message": f"{zone} cannot be reached."}
+                    scopes[f"zones/{zone}"] = {"warning": warning}
+                return {"items": scopes} | more
             case "GET", ["zones", _, name] | ["global", name]:
                 items, more = page(_filtered(self.collection(name), query), query)
                 return {"items": items} | more

@@ -102,6 +102,7 @@ def _compute(service, words, flags):
             body["machineType"] = f"zones/{flags['zone']}/machineTypes/{flags['machine-type']}"
             if error := service.insert(body, flags["zone"]).get("error"):
                 raise Refusal(503, error["errors"][0]["message"])
+            service.instance(name)  # gcloud ends by describing what it has created.
             return b""
         case ["instances", "delete", name]:
             service.end_instance(name, "delete")

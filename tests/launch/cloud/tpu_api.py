@@ -31,14 +31,10 @@ def _parent(zone):
 
 
 class TpuApi:
-    """Nodes and queued resources, by name, and what every zone offers.
-
-    Attributes:
-        unreachable: The zones that a list of all zones reports as not having answered.
-    """
+    """Nodes and queued resources, by name, and what every zone offers."""
 
     def set_up_tpu_api(self):
-        self.nodes, self.queues, self.unreachable = {}, {}, []
+        self.nodes, self.queues = {}, {}
         self.accelerator_types = [f"{family}-{size}" for family in _FAMILIES for size in _SIZES]
         self.runtime_versions = list(_IMAGES)
 
@@ -109,7 +105,7 @@ class TpuApi:
             self._result = {}
         elif not name:
             items, more = page(self.listed(kind, zone), query)
-            return {kind: items, "unreachable": self.unreachable} | more
+            return {kind: items} | more
         elif kind != "operations":
             return self.get(kind, name)
         return {"name": f"{_parent(zone)}/operations/last", "done": True, "response": self._result}
