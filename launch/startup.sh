@@ -148,10 +148,13 @@ report() {
 }
 
 # Prints the last error that the stage logged with the lines after it, or else its last lines.
+# pip gives one error in several parts. A fatal line of C++ says more than the crash that follows.
 last_error() {
   tail --bytes="+$((stage_start + 1))" log.txt | tail --lines=400 | tr '\r' '\n' | LC_ALL=C awk '
     !NF { next }
     { lines[++count] = $0 }
+    /^F[0-9]+ |^[0-9 :.-]+: F / { first = count; is_fatal = 1 }
+    is_fatal { next }
     /^(error:|ERROR:|Fatal Python error|Stopped by |[A-Za-z_.]*(Error|Exception)(:|$))/ {
       if (!first || count > first + 8 || $0 !~ /^ERROR:/) first = count
     }

@@ -75,7 +75,7 @@ def test_the_same_program_is_one_job_and_other_arguments_or_code_another(cloud, 
 def test_a_dry_run_prints_the_script_and_a_pod_gets_its_image(cloud, script):
     code, out, _ = cloud.submit("--dry_run", "--script", script, accelerator="v3-32")
     assert (code, cloud.created) == (0, [])
-    assert "run code/program/main.py" in out and "tpu-vm-tf-2.15.1-pod-se" in out
+    assert "run code/program/main.py" in out and "tpu-vm-tf-2.15.0-pod-se" in out
 
 
 @pytest.mark.parametrize(

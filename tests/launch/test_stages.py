@@ -1,8 +1,10 @@
 """How the startup script ends in each stage. Shell commands stand in for Python."""
 
 import json
+import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.launch.cloud.harness import PLACE, cloud_fixture  # noqa: F401
 from tests.launch.cloud.machine import wait_until
 
 HANG = "echo hanging; exec /bin/sleep 600"
+FATAL = "2025-07-01 10:00:00.1: F tpu_initializer.cc:1] No chip"
 STUBBORN = f"trap '' TERM; {HANG}"
 
 
@@ -54,7 +57,7 @@ def assert_ended(cloud, state, stage, cause):
     [
         ("install", "echo 'ERROR: No matching libtpu'; exit 9", "ERROR: No matching libtpu", 9),
         ("check", "echo 'error: No TPU.'; seq 9; exit 1", "error: No TPU.\n1\n", 1),
-        ("check", "kill -SEGV $$", "killed by SIGSEGV", 139),
+        ("check", f"echo '{FATAL}'; seq 9; echo Fatal Python error; kill -ABRT $$", FATAL, 134),
         ("train", "kill -KILL $$", "killed by SIGKILL", 137),
         ("train", r"""printf 'a\r"b"\t\\ \377\033é 100%%\n'; exit 7""", 'a\n"b" \\ é 100%', 7),
         ("train", "exit 124", "logged nothing", 124),
@@ -66,6 +69,18 @@ def test_status_names_the_stage_that_failed_and_why(cloud, stage, shell_text, ca
     cloud.boot()
     assert assert_ended(cloud, "failed", stage, cause)["exit_status"] == exit_status
     assert "trained" not in logs(cloud)
+
+
+def test_a_crash_on_importing_tensorflow_leaves_the_versions_and_the_place(cloud, tmp_path):
+    (tmp_path / "tensorflow.py").write_text("import ctypes\nctypes.string_at(0)\n")
+    path = f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"
+    fake(cloud, "check", f'PYTHONPATH="{path}" exec "{sys.executable}" "$@"')
+    cloud.submit()
+    cloud.boot()
+    cause = assert_ended(cloud, "failed", "check", "killed by SIGSEGV")["cause"]
+    assert 'tensorflow.py", line 2' in cause
+    assert "\nnumpy " in logs(cloud)
+    assert "TPU_NAME=local" in logs(cloud)
 
 
 def test_a_failed_download_is_named_and_the_queued_resource_deleted(cloud):
@@ -113,7 +128,7 @@ def test_by_the_real_clock_a_program_that_will_not_stop_is_killed(cloud, monkeyp
     assert record(cloud)["seconds_used"] >= 4
 
 
-@pytest.mark.parametrize("is_new_disk", [False, True])
+@pytest.mark.parametrize("is_new_disk", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_time_that_earlier_boots_used_is_counted(cloud, is_new_disk):
     cloud.fake_training(HANG)
     cloud.submit("--max_hours", 1)
