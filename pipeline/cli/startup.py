@@ -1,9 +1,11 @@
-"""Sets up a command's process: its logging, and a quiet import of TensorFlow."""
+"""Sets up a command's process: its logging, and its import of TensorFlow."""
 
 import contextlib
+import faulthandler
 import gc
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,6 +15,8 @@ from seqsmith.pipeline.training import command
 from seqsmith.pipeline.training.interruptions import has_abandoned_work
 
 _OLDEST_TENSORFLOW = (2, 15)
+_STDERR = 2
+_ASKS_FOR_TPU = re.compile(r"--?use_tpu(=(true|t|1))?|(--?set=)?runtime\.use_tpu=true", re.I)
 
 
 class _ProgressBarHandler(logging.Handler):
@@ -31,24 +35,50 @@ def show_our_logs() -> None:
 
 
 def import_tensorflow(*, verbose: bool) -> None:
-    """Imports TensorFlow, silencing its logs unless `verbose`. Exits if it is too old."""
+    """Imports TensorFlow, and exits if it is too old.
+
+    Its logs are silenced, unless `verbose`. On a TPU its warnings and errors are kept, because the
+    machine may be deleted before anyone can run the command again to see them.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if not verbose:
+    # Otherwise any command, even one that only copies weights, takes all of a GPU's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    on_tpu = _is_for_tpu()
+    if on_tpu:
+        faulthandler.enable(_STDERR)
+    if verbose:
+        level = logging.INFO
+    elif on_tpu:
+        level = logging.WARNING
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+        _quieten_hub()
+    else:
+        level = logging.CRITICAL
+        _quieten_hub()
         _import_quietly()
     import tensorflow as tf
 
     # pip only warns when a later install downgrades TensorFlow below the required version.
     if tuple(map(int, tf.__version__.split(".")[:2])) < _OLDEST_TENSORFLOW:
         sys.exit(f"error: TensorFlow {tf.__version__} is too old: pip install 'tensorflow>=2.15.1'")
-    tf.get_logger().setLevel(logging.INFO if verbose else logging.CRITICAL)
+    tf.get_logger().setLevel(level)
+
+
+def _is_for_tpu() -> bool:
+    """Returns whether the command is for a TPU. Its settings cannot be read before the import."""
+    words = command.WORDS.get() or ()
+    return bool(os.environ.get("TPU_NAME")) or any(map(_ASKS_FOR_TPU.fullmatch, words))
+
+
+def _quieten_hub() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 def _import_quietly() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.simplefilter("ignore")
     # Keras 3 spends time on importing matplotlib, which it does not need. None blocks that import.
     sys.modules.setdefault("matplotlib", None)  # type: ignore[arg-type]
@@ -56,16 +86,16 @@ def _import_quietly() -> None:
     gc.disable()
     # TensorFlow's libraries write to file descriptor 2 before any log level applies.
     sys.stderr.flush()
-    real_stderr = os.dup(2)
+    real_stderr = os.dup(_STDERR)
     with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+        os.dup2(nowhere.fileno(), _STDERR)
     try:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
     finally:
         sys.stderr.flush()
-        os.dup2(real_stderr, 2)
+        os.dup2(real_stderr, _STDERR)
         os.close(real_stderr)
         gc.freeze()
         gc.enable()
