@@ -80,6 +80,46 @@ def current_device() -> str:
     return context.context().device_name
 
 
+def copy_gpu_settings(session_config: Any) -> None:
+    """Gives a session's `ConfigProto` the visible GPUs and memory options set in `tf.config`."""
+    from tensorflow.python.eager import context
+
+    eager = context.context().config
+    session_config.gpu_options.CopyFrom(eager.gpu_options)
+    session_config.device_count["GPU"] = eager.device_count["GPU"]
+
+
+@contextlib.contextmanager
+def without_recovery() -> Iterator[None]:
+    """Makes Estimator raise `UnavailableError` and `AbortedError`, as it does any other error.
+
+    Its session would try again for ever, and TPUEstimator drops those that arise anywhere else.
+    """
+    from tensorflow.python.training import monitored_session
+    from tensorflow_estimator.python.estimator.tpu import error_handling
+
+    with (
+        mock.patch.object(monitored_session, "_PREEMPTION_ERRORS", ()),
+        mock.patch.object(error_handling, "_IGNORED_ERRORS", ()),
+    ):
+        yield
+
+
+def without_sigint_reset() -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which TPUEstimator leaves the handler of SIGINT alone."""
+    from tensorflow_estimator.python.estimator.tpu import tpu_estimator
+
+    does_nothing = tf.compat.v1.train.SessionRunHook
+    return mock.patch.object(tpu_estimator, "InstallSignalHandlerHook", does_nothing)
+
+
+def default_summary_writer(writer: Any) -> contextlib.AbstractContextManager[Any]:
+    """Returns a context like `writer.as_default()`, but without the flush that ends that one."""
+    from tensorflow.python.ops import summary_ops_v2
+
+    return mock.patch.object(summary_ops_v2._summary_state, "writer", writer)
+
+
 def private_module(name: str) -> Any:
     """Returns the module `tensorflow.python.NAME`, for `model_fns.estimator` to patch."""
     return importlib.import_module(f"tensorflow.python.{name}")

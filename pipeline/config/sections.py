@@ -120,7 +120,9 @@ class RuntimeConfig(Section):
     use_tpu: bool = setting(False, "Run on a TPU.")
     tpu: str | None = setting(None, "The TPU's name. Default: this machine's own.")
     master: str | None = setting(None, "The TPU's grpc:// address, instead of its name.")
-    num_shards: int | None = setting(None, "TPU cores. Default: 8 in estimator, else all.", least=1)
+    num_shards: int | None = setting(
+        None, "The number of TPU devices to expect. Default: any.", least=1
+    )
     iterations_per_loop: int | None = setting(
         None, "Steps for each call from the host. Default: 100 on a TPU, else 1.", least=1
     )

@@ -9,6 +9,7 @@ from seqsmith.pipeline.config.python_advice import advice_for_python
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import open_model
+from seqsmith.pipeline.runtimes import gpu
 from seqsmith.pipeline.runtimes.engine import Devices
 
 
@@ -67,6 +68,7 @@ class Predictor:
         task: TaskChoice = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
+        gpu.set_up()
         devices = Devices(None, is_serving=True)
         self._session = Session(open_model(checkpoint, task, settings), devices)
         # Making the engine loads the weights, after which their files are not needed.

@@ -28,6 +28,7 @@ from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.runtimes.engine import Devices, Engine, rows_of_batch
+from seqsmith.pipeline.runtimes.gpu import full_float32
 from seqsmith.pipeline.runtimes.grappler import function_options
 
 
@@ -104,10 +105,10 @@ class DistributeEngine(Engine):
         self, examples: Examples, step: Callable[[Any], Any]
     ) -> Iterator[tuple[int, Any]]:
         """Yields, for each global batch, its number of real rows and what `step` returns."""
-        size = self.batch_size
+        size, runtime = self.batch_size, self.job.config.runtime
         batches = self.batches(size, functools.partial(ordered_batches, examples))
         for number in range(examples.steps(size)):
-            with function_options(self.job.config.runtime):
+            with function_options(runtime), full_float32(runtime):
                 result = step(batches)
             yield min(size, max(examples.count - number * size, 0)), result
 
@@ -153,7 +154,7 @@ class DistributeRuntime(Runtime):
             _restore(start.checkpoint, saved)
         else:
             self._initialise(start.plan)
-        train = self.job.config.train
+        train, runtime = self.job.config.train, self.job.config.runtime
         dataset = functools.partial(
             training_batches,
             examples,
@@ -162,8 +163,8 @@ class DistributeRuntime(Runtime):
             round_lengths=train.round_lengths,
         )
         batches = self.engine.batches(train.batch_size, dataset)
-        done, loop = start.step, self.job.config.runtime.steps_per_loop
-        with function_options(self.job.config.runtime):
+        done, loop = start.step, runtime.steps_per_loop
+        with function_options(runtime), full_float32(runtime):
             while done < until:
                 if loop == 1:
                     step, values = self._train_once(batches)

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from seqsmith.data.batches import EstimatorInput
 from seqsmith.data.examples import Examples
+from seqsmith.data.tensorflow_internals import without_recovery, without_sigint_reset
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.estimator import load_estimator
 from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn
@@ -22,9 +23,25 @@ from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
+from seqsmith.pipeline.runtimes.gpu import full_float32
 from seqsmith.pipeline.runtimes.grappler import session_config
+from seqsmith.pipeline.runtimes.overrides import SharedOverride
 
 _SHUTDOWN_MODE = "TF_TPU_GRACEFUL_SHUTDOWN_MODE"
+
+
+@contextlib.contextmanager
+def _leave_failures_to_us() -> Iterator[None]:
+    """Switches off Estimator's own handling of lost workers and of Ctrl-C.
+
+    After a lost worker it would start the input again, and so repeat rows. On a TPU it would make
+    SIGINT kill without a save, or fail in the attempt, since training is not in the main thread.
+    """
+    with without_recovery(), without_sigint_reset():
+        yield
+
+
+_OUR_FAILURE_HANDLING = SharedOverride(_leave_failures_to_us)
 
 
 class _AfterEachRun(tf.compat.v1.train.SessionRunHook):
@@ -65,12 +82,13 @@ class EstimatorEngine(Engine):
         # Estimator writes summaries as it evaluates, and the checkpoint's folder may be read-only.
         with self._checkpoint() as checkpoint, tempfile.TemporaryDirectory() as scratch:
             estimator = self.estimator(self._model_fn(), scratch)
-            results = estimator.evaluate(
-                input_fn,
-                steps=input_fn.steps(self.batch_size),
-                hooks=[*self.hooks, _AfterEachRun(lambda: advance(self.batch_size))],
-                checkpoint_path=checkpoint,
-            )
+            with self.running():
+                results = estimator.evaluate(
+                    input_fn,
+                    steps=input_fn.steps(self.batch_size),
+                    hooks=[*self.hooks, _AfterEachRun(lambda: advance(self.batch_size))],
+                    checkpoint_path=checkpoint,
+                )
             # Estimator leaves its summary writer open, with a thread and a file, for good.
             tf.compat.v1.summary.FileWriterCache.get(estimator.eval_dir()).close()
         del results["global_step"], results["loss"]
@@ -83,13 +101,24 @@ class EstimatorEngine(Engine):
         with self._checkpoint() as checkpoint, concurrent.futures.ThreadPoolExecutor(1) as thread:
             estimator = self.estimator(self._model_fn(), os.path.dirname(checkpoint), score=score)
             rows = estimator.predict(input_fn, hooks=self.hooks, checkpoint_path=checkpoint)
+
+            def next_row() -> Prediction | None:
+                with self.running():
+                    return next(rows, None)
+
             try:
-                while (row := thread.submit(next, rows, None).result()) is not None:
+                while (row := thread.submit(next_row).result()) is not None:
                     yield row
             finally:
                 # At the interpreter's exit no work is accepted, and none is needed.
                 with contextlib.suppress(RuntimeError):
                     thread.submit(rows.close)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Surrounds each call of an estimator. It changes settings of the whole process."""
+        with _OUR_FAILURE_HANDLING, full_float32(self.job.config.runtime):
+            yield
 
     def _model_fn(self) -> ModelFn:
         return ModelFn(self.job.task, self.job.recipe(), warm_start=lambda _: None, summary_steps=1)
@@ -153,7 +182,7 @@ class EstimatorRuntime(Runtime):
         input_fn = EstimatorInput(
             examples, "train", seed=config.seed, round_lengths=config.round_lengths
         )
-        with _without_shutdown_hook(self.job.config.runtime.use_tpu):
+        with self.engine.running(), _without_shutdown_hook(self.job.config.runtime.use_tpu):
             estimator.train(input_fn, self.engine.hooks, max_steps=until)
 
 

@@ -9,13 +9,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.data.tensorflow_internals import function_config
+from seqsmith.data.tensorflow_internals import copy_gpu_settings, function_config
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.runtimes.machine import runs_on_cpu
 
 
 def session_config(runtime: RuntimeConfig) -> tf.compat.v1.ConfigProto:
-    return _restrict(tf.compat.v1.ConfigProto(allow_soft_placement=True), runtime)
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    if not runtime.use_tpu:
+        copy_gpu_settings(config)
+    return _restrict(config, runtime)
 
 
 def function_options(runtime: RuntimeConfig) -> contextlib.AbstractContextManager[None]:

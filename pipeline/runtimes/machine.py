@@ -1,4 +1,4 @@
-"""Finds out what this machine's CPU supports, and how much memory this process may use."""
+"""Finds out what hardware this machine has, and how much memory this process may use."""
 
 import os
 import pathlib
@@ -11,10 +11,22 @@ from seqsmith.data.tensorflow_internals import uses_onednn
 from seqsmith.pipeline.config.sections import RuntimeConfig
 
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16"}
+_PCI_NVIDIA, _PCI_DISPLAY_CONTROLLER = "0x10de", "0x03"
 
 
 def runs_on_cpu(runtime: RuntimeConfig) -> bool:
-    return not (runtime.use_tpu or tf.config.get_visible_devices("GPU"))
+    if runtime.use_tpu:
+        return False
+    return runtime.cpu_devices > 1 or not tf.config.get_visible_devices("GPU")
+
+
+def has_nvidia_card(root: pathlib.Path = pathlib.Path("/")) -> bool:
+    """Returns whether the PCI bus has one, with or without a driver."""
+    return any(
+        _read(device / "vendor").strip() == _PCI_NVIDIA
+        and _read(device / "class").startswith(_PCI_DISPLAY_CONTROLLER)
+        for device in root.glob("sys/bus/pci/devices/*")
+    )
 
 
 def cpu_has_bfloat16() -> bool:

@@ -12,6 +12,7 @@ from seqsmith.model_fns.estimator import has_estimator, load_estimator
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
+from seqsmith.pipeline.runtimes import gpu, machine, tpu
 from seqsmith.pipeline.runtimes.base import Runtime
 from seqsmith.pipeline.runtimes.distribute import DistributeEngine, DistributeRuntime
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
@@ -21,38 +22,28 @@ from seqsmith.pipeline.runtimes.traced import TracedEngine
 log = logging.getLogger(__name__)
 
 ENGINES: list[type[Engine]] = [TracedEngine, DistributeEngine, EstimatorEngine]
-_CORES_OF_ONE_HOST = 8
+
+
+class _NeedsDistribute(InputError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The estimator runtime cannot use {reason}: use --runtime distribute.")
 
 
 def find_devices(config: RuntimeConfig) -> Devices:
     """Sets up the devices and workers, which is possible only before any TensorFlow op runs."""
     has_workers = _has_workers()
-    # TensorFlow reaches a TPU through PJRT only if told to. Estimator is reported to crash there.
-    has_pjrt = os.environ.get("NEXT_PLUGGABLE_DEVICE_USE_C_API", "").lower() in ("true", "1")
-    needs_distribute = {
-        "runtime.eager": config.eager,
-        "runtime.cpu_devices": config.cpu_devices > 1,
-        "the workers in TF_CONFIG": has_workers,
-        "a TPU pod": config.use_tpu and (config.num_shards or 0) > _CORES_OF_ONE_HOST,
-        "a TPU under PJRT": config.use_tpu and has_pjrt,
-    }
-    reason = next((name for name, needed in needs_distribute.items() if needed), None)
-    if config.name == "estimator" or (config.name is None and has_estimator() and not reason):
-        load_estimator()
-        if reason:
-            raise InputError(
-                f"The estimator runtime cannot use {reason}: use --runtime distribute."
-            )
-        if config.use_tpu:
-            log.warning(
-                "Estimator on a TPU is untested, and only for v2, v3 and v4. On a later one, "
-                "use --runtime distribute."
-            )
-        return Devices(None, (config.num_shards or _CORES_OF_ONE_HOST) if config.use_tpu else 1)
+    if not config.use_tpu:
+        gpu.set_up()
+    if config.name == "estimator" or (config.name is None and has_estimator()):
+        try:
+            return _estimator_devices(config, has_workers)
+        except _NeedsDistribute:
+            if config.name:
+                raise
 
     is_chief = True
     if config.use_tpu:
-        strategy = _tpu_strategy(config.master or config.tpu or "local", config.num_shards)
+        strategy = _tpu_strategy(tpu.address(config), config.num_shards)
     elif has_workers:
         strategy = _worker_strategy()
         is_chief = strategy.extended.should_checkpoint
@@ -61,11 +52,48 @@ def find_devices(config: RuntimeConfig) -> Devices:
         strategy = tf.distribute.MirroredStrategy(
             _logical_cpus(config.cpu_devices), tf.distribute.ReductionToOneDevice()
         )
-    elif len(tf.config.list_physical_devices("GPU")) > 1:
+    elif len(tf.config.get_visible_devices("GPU")) > 1:
         strategy = tf.distribute.MirroredStrategy()
     else:
         strategy = tf.distribute.get_strategy()
     return Devices(strategy, strategy.num_replicas_in_sync, is_chief)
+
+
+def _estimator_devices(config: RuntimeConfig, has_workers: bool) -> Devices:
+    # TensorFlow reaches a TPU through PJRT only if told to. Estimator is reported to crash there.
+    has_pjrt = os.environ.get("NEXT_PLUGGABLE_DEVICE_USE_C_API", "").lower() in ("true", "1")
+    obstacles = {
+        "runtime.eager": config.eager,
+        "runtime.cpu_devices": config.cpu_devices > 1,
+        "the workers in TF_CONFIG": has_workers,
+        "a TPU under PJRT": config.use_tpu and has_pjrt,
+    }
+    if reason := next((name for name, is_met in obstacles.items() if is_met), None):
+        raise _NeedsDistribute(reason)
+    layout = tpu.find_layout(tpu.address(config)) if config.use_tpu else None
+    if layout and layout.is_pod:
+        raise _NeedsDistribute("a TPU pod")
+    load_estimator()
+    if layout:
+        tpu.require_shards(config.num_shards, layout.devices)
+        log.warning(
+            "Estimator on a TPU is untested, and only for v2, v3 and v4. On a later one, "
+            "use --runtime distribute."
+        )
+        return Devices(None, layout.devices)
+    if (gpus := len(tf.config.get_visible_devices("GPU"))) > 1:
+        log.warning("Estimator uses 1 of %d GPUs. For all, use --runtime distribute.", gpus)
+    return Devices(None)
+
+
+def describe_devices(config: RuntimeConfig, devices: Devices) -> str:
+    """Names the hardware that runs the steps, as in "the CPU" or "8 TPU devices"."""
+    count = devices.replicas
+    if config.use_tpu:
+        return f"{count} TPU devices" if count > 1 else "1 TPU device"
+    if machine.runs_on_cpu(config):
+        return f"{count} CPU devices" if count > 1 else "the CPU"
+    return gpu.names(count)
 
 
 def make_runtime(job: Job, devices: Devices) -> Runtime:
@@ -75,6 +103,9 @@ def make_runtime(job: Job, devices: Devices) -> Runtime:
 def make_engine(model: Model, devices: Devices) -> Engine:
     """Returns the engine that suits the model and the devices, with the weights loaded."""
     kind = next(kind for kind in ENGINES if kind.suits(model.job, devices))
+    runtime = model.job.config.runtime
+    if not (devices.is_serving or machine.runs_on_cpu(runtime)):
+        log.info("Running on %s.", describe_devices(runtime, devices))
     engine = kind(model.job, devices)
     engine.load(model)
     return engine
@@ -100,21 +131,9 @@ def _worker_strategy() -> tf.distribute.Strategy:
 
 
 @functools.cache
-def _tpu_strategy(tpu: str, num_shards: int | None) -> tf.distribute.Strategy:
-    try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu)
-        tf.config.experimental_connect_to_cluster(resolver)
-        tf.tpu.experimental.initialize_tpu_system(resolver)
-    except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
-        raise InputError(
-            f"Cannot open the TPU {tpu!r}: {str(error).strip().splitlines()[0]}\n"
-            "--use_tpu needs a TPU VM."
-        ) from None
-    strategy = tf.distribute.TPUStrategy(resolver)
-    if num_shards not in (None, strategy.num_replicas_in_sync):
-        raise InputError(
-            f"--num_shards is {num_shards}, but the TPU has {strategy.num_replicas_in_sync}."
-        )
+def _tpu_strategy(address: str, num_shards: int | None) -> tf.distribute.Strategy:
+    strategy = tpu.open_strategy(address)
+    tpu.require_shards(num_shards, strategy.num_replicas_in_sync)
     return strategy
 
 

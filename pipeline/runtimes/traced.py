@@ -14,6 +14,7 @@ from seqsmith.model_fns.tasks.wrapper import can_predict
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.engine import Devices, Engine, rows_of_batch
+from seqsmith.pipeline.runtimes.gpu import full_float32
 from seqsmith.pipeline.runtimes.grappler import function_options
 
 
@@ -65,9 +66,10 @@ class TracedEngine(Engine):
 
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
         records, function = examples.records(), self._function(score)
+        runtime = self.job.config.runtime
         for start in range(0, examples.count, self.batch_size):
             part = list(itertools.islice(records, self.batch_size))
             batch = parse(tf.constant(part), examples.features, static=False)
-            with function_options(self.job.config.runtime):
+            with function_options(runtime), full_float32(runtime):
                 outputs = function({**batch, EXAMPLE_INDEX: tf.range(start, start + len(part))})
             yield from rows_of_batch(outputs, len(part))

@@ -39,7 +39,7 @@ from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.jobs.teacher import with_teacher
 from seqsmith.pipeline.runtimes import machine, memory
 from seqsmith.pipeline.runtimes.engine import Devices
-from seqsmith.pipeline.runtimes.select import find_devices, make_runtime
+from seqsmith.pipeline.runtimes.select import describe_devices, find_devices, make_runtime
 from seqsmith.pipeline.training import command, resuming, starting
 from seqsmith.pipeline.training.direction import with_direction
 from seqsmith.pipeline.training.loop import TrainingLoop, Validation
@@ -254,11 +254,11 @@ def _log_setup(job: Job, runtime: str, devices: Devices) -> None:
     frozen = frozen_names(weights, optimizer.freeze)
     sizes = {name: math.prod(weight.shape) for name, weight in weights.items()}
     log.info(
-        "%s parameters%s, batch %d, %s, %s runtime%s.",
+        "%s parameters%s, batch %d, %s, %s runtime on %s.",
         f"{sum(sizes.values()):,}",
         f" ({sum(sizes[name] for name in frozen):,} frozen)" if frozen else "",
         *(train.batch_size, train.precision, runtime),
-        f" on {devices.replicas} devices" if devices.replicas > 1 else "",
+        describe_devices(job.config.runtime, devices),
     )
     on_cpu = machine.runs_on_cpu(job.config.runtime)
     if train.precision == "bfloat16" and on_cpu and not machine.cpu_has_bfloat16():

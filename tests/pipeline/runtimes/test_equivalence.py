@@ -4,12 +4,9 @@ import functools
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
-from seqsmith.pipeline.config.sections import RuntimeConfig
-from seqsmith.pipeline.runtimes import select
 from tests.support import PAIRS, POINTS, NoisyLine, assert_same_tensors, read_jsonl, tensors
 
 pytestmark = pytest.mark.newest_tensorflow
@@ -141,19 +138,6 @@ def test_several_steps_in_one_call_change_nothing(tmp_path, devices):
     )
     assert_same_tensors(looped, fit(tmp_path / "b", 11, {}, name="distribute"), atol=1e-6)
     assert [row["step"] for row in read_jsonl(tmp_path / "a/metrics.jsonl")] == [3, 7, 10]
-
-
-@pytest.mark.estimator
-def test_estimator_on_a_tpu_is_called_untested_and_kept_from_pjrt(monkeypatch, caplog):
-    assert select.find_devices(RuntimeConfig()).strategy is None and not caplog.text
-    assert select.find_devices(RuntimeConfig(use_tpu=True)).strategy is None
-    assert "Estimator on a TPU is untested" in caplog.text
-
-    monkeypatch.setenv("NEXT_PLUGGABLE_DEVICE_USE_C_API", "true")
-    monkeypatch.setattr(select, "_tpu_strategy", lambda *_: tf.distribute.get_strategy())
-    assert select.find_devices(RuntimeConfig(use_tpu=True)).strategy is not None
-    with pytest.raises(InputError, match="under PJRT: use --runtime distribute"):
-        select.find_devices(RuntimeConfig(name="estimator", use_tpu=True))
 
 
 def test_asking_for_estimator_where_it_is_missing_gives_the_remedy(tmp_path, monkeypatch):
