@@ -21,6 +21,7 @@ from seqsmith.model_fns.core.weights import (
 )
 from seqsmith.model_fns.estimator import load_estimator
 from seqsmith.model_fns.step.carried import create_carried
+from seqsmith.model_fns.step.recovery import OneSessionHook
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import (
     Recipe,
@@ -30,7 +31,7 @@ from seqsmith.model_fns.step.steps import (
     require_device,
     require_weights,
 )
-from seqsmith.model_fns.step.summaries import ChunkHook, Observer, summary_host_call
+from seqsmith.model_fns.step.summaries import ChunkHook, Observer, StepSummaries
 from seqsmith.model_fns.warm_start import (
     WarmStart,
     plan_warm_start,
@@ -69,7 +70,8 @@ def make_model_fn(
     TRAIN makes one update and advances the global step. EVAL reports the task's metrics and
     `exact_loss`, which unlike Estimator's `loss` does not depend on the batch size. PREDICT runs
     `task.predict`, or `task.score` if `params["score"]` is true. EVAL and PREDICT raise
-    `InputError` if there is no checkpoint, rather than run on random weights.
+    `InputError` if there is no checkpoint, rather than run on random weights. TRAIN and PREDICT
+    raise `ConnectionError` if Estimator loses a worker, rather than read the same rows again.
 
     Args:
         optimizer: The update rule and its schedule. The default is Adafactor at a constant 1e-3.
@@ -160,7 +162,10 @@ class ModelFn:
         if mode == estimator.ModeKeys.PREDICT:
             score = bool(params.get("score"))
             outputs = predict_batch(self.task, variables, batch, recipe, score=score)
-            parts = {"predictions": {**batch, **outputs} if self.include_features else outputs}
+            parts: dict[str, Any] = {
+                "predictions": {**batch, **outputs} if self.include_features else outputs,
+                "prediction_hooks": [OneSessionHook()],
+            }
         else:
             require_device(self.task, recipe)
             external = step_traits_of(self.task).external_weights
@@ -216,19 +221,20 @@ class ModelFn:
         saved = trainer.saved_variables()
         if model_dir:
             require_resumable(model_dir, saved)
-        hook = ChunkHook(result, saved, self.observer)
+        summaries = None
+        if model_dir:
+            summaries = StepSummaries(
+                result, model_dir, every=self.summary_steps, train_steps=self.recipe.train_steps
+            )
+        hook = ChunkHook(result, saved, self.observer, summaries)
         loss = result.scalars["loss"]
-        parts = {
+        return {
             # On NaN, Estimator would raise before our hook can name the step.
             "loss": tf.where(tf.math.is_nan(loss), float("inf"), loss),
             "train_op": tf.group(result.update, hook.record),
-            "training_hooks": [hook],
+            "training_hooks": [hook, OneSessionHook()],
+            "host_call": summaries.host_call if summaries else None,
         }
-        if model_dir:
-            parts["host_call"] = summary_host_call(
-                result, model_dir, every=self.summary_steps, train_steps=self.recipe.train_steps
-            )
-        return parts
 
 
 def _global_rows(batch: Batch, params: Mapping[str, Any]) -> int:

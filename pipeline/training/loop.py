@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import disk
@@ -103,7 +102,7 @@ class TrainingLoop:
                     "and that nothing removes the cache, then run the same command again."
                 )
             self._evaluate_if_due()
-            if self._is_chief:
+            if self._is_chief and self._validation:
                 self._log.record_duration(self._step)
 
     def _interrupted(self, signal_number: int) -> Interrupted:
@@ -124,7 +123,7 @@ class TrainingLoop:
         due = _crosses(before, self._step, train.save_checkpoints_steps)
         if due or self._signal or self._step >= self._until:
             if self._is_chief:
-                self._save(chunk.snapshot())
+                self._save(chunk)
             # The other workers must not read the checkpoint before it is there.
             self._runtime.agree(0)
             self._supervisor.heartbeat()
@@ -136,9 +135,12 @@ class TrainingLoop:
         self._supervisor.heartbeat()
         return number
 
-    def _save(self, snapshot: Mapping[str, np.ndarray]) -> None:
+    def _save(self, chunk: Chunk) -> None:
+        snapshot = chunk.snapshot()
         self._supervisor.heartbeat()
-        self._log.flush_metrics()
+        # A resumed run does not log these steps again, so their records must be stored first.
+        self._log.flush()
+        chunk.flush_summaries()
         self._folder.save(self._step, snapshot)
         self._supervisor.heartbeat()
         self._log.record_duration(self._step)

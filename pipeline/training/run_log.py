@@ -6,10 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
-from seqsmith.model_fns.step.summaries import write_scalars
+from seqsmith.model_fns.step.summaries import summary_writer, write_scalars
 from seqsmith.pipeline.checkpoints.model_dir import INVOCATIONS, METRICS, ModelDir
 from seqsmith.pipeline.training import command
 
@@ -31,15 +29,24 @@ class RunLog:
         self._pending_metrics.append({"step": step, **scalars})
         # An object store rewrites a whole file to append to it, so we wait for a save there.
         if files.is_local(self._folder.path):
-            self.flush_metrics()
+            self._flush_metrics()
 
-    def flush_metrics(self) -> None:
+    def flush(self) -> None:
+        """Stores all metrics and summaries so far."""
+        self._flush_metrics()
+        for writer in self._writers.values():
+            writer.flush()
+
+    def _flush_metrics(self) -> None:
         if self._pending_metrics:
             self._folder.append_records(METRICS, self._pending_metrics)
             self._pending_metrics.clear()
 
     def add_training_summary(self, step: int, scalars: Mapping[str, float]) -> None:
-        write_scalars(self._writer(self._folder.path), step, scalars)
+        writer = self._writer(self._folder.path)
+        write_scalars(writer, step, scalars)
+        if files.is_local(self._folder.path):
+            writer.flush()
 
     def add_evaluation_summary(self, step: int, scalars: Mapping[str, float]) -> None:
         writer = self._writer(self._folder.file("eval"))
@@ -48,7 +55,7 @@ class RunLog:
 
     def _writer(self, folder: str) -> Any:
         if folder not in self._writers:
-            self._writers[folder] = tf.summary.create_file_writer(folder, flush_millis=10_000)
+            self._writers[folder] = summary_writer(folder)
             self._open_writers.callback(self._writers[folder].close)
         return self._writers[folder]
 
