@@ -20,7 +20,7 @@ from seqsmith.launch.images import Image, choose_program_image
 from seqsmith.launch.recipes import RECIPES
 from seqsmith.launch.wheel import build_wheel
 
-NOT_FOUND = re.compile(r"No matching distribution found for ([\w.-]+)(.*)")
+NOT_FOUND = re.compile(r"No matching distribution found for ([\w.-]+)==([\w.]+)")
 
 
 def dry_run(python: str, *arguments: str) -> subprocess.CompletedProcess[str]:
@@ -52,14 +52,10 @@ def resolve(python: str, version: str, own: str | None, others: tuple[str, ...])
         lacking = []
         while (result := dry_run(inner, *wanted)).returncode:
             missing = NOT_FOUND.search(result.stderr)
-            if (
-                not missing
-                or not missing[2].startswith("==")
-                or missing[1].startswith("tensorflow")
-            ):
+            if not missing or missing[1].startswith("tensorflow"):
                 return f"FAILS: {result.stderr.strip()}"
-            lacking.append(missing[1] + missing[2])
-            pretend_installed(site, missing[1], missing[2].removeprefix("=="))
+            lacking.append(f"{missing[1]}=={missing[2]}")
+            pretend_installed(site, missing[1], missing[2])
     count = len(json.loads(result.stdout)["install"])
     return f"{count} packages resolve; the index lacks {', '.join(lacking) or 'nothing'}"
 
