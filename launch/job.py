@@ -197,7 +197,8 @@ class Record:
         try:
             stored = json.loads(text)
             known = {key.name: stored[key.name] for key in fields(cls) if key.name in stored}
-            return cls(**known | {"tpu": Tpu(**stored["tpu"])})
+            known["tpu"] = Tpu(**stored["tpu"])
+            return cls(**known)
         except (ValueError, KeyError, TypeError):
             raise LaunchError(f"{path} is damaged. Remove it.") from None
 
