@@ -6,7 +6,7 @@ from seqsmith.data.vocabulary import PAD
 from seqsmith.model_fns.core.context import Context, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.decoding.beams import beam_search
-from seqsmith.model_fns.decoding.config import MAX_LENGTH, DecodeConfig
+from seqsmith.model_fns.decoding.config import DecodeConfig
 from seqsmith.model_fns.decoding.loop import Decoded, Decoder, run_shrinking, run_static
 from seqsmith.model_fns.decoding.rules import Frame
 from seqsmith.model_fns.decoding.sampling import greedy_or_sampling

@@ -13,7 +13,7 @@ from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.decoding.search import MAX_LENGTH
+from seqsmith.model_fns.decoding.config import MAX_LENGTH
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import project
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from seqsmith.data.row import Integers, Row, column_in
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
-from seqsmith.model_fns.decoding.search import MAX_LENGTH
+from seqsmith.model_fns.decoding.config import MAX_LENGTH
 
 Content = str | tuple[int, ...]
 """A text, or the token ids of a record without their padding."""

@@ -116,7 +116,7 @@ def parse_flags(command: Command, words: Sequence[str]) -> dict[str, Any]:
         if command.flags[name].value == "DATA" and parser[name].present > 1:
             _usage_error(f"--{name} takes one source. Give a quoted glob or a folder.")
         if command.flags[name].is_list:
-            values[name] = [item.strip() for item in values[name].split(",")]
+            values[name] = [item.strip() for item in str(values[name]).split(",")]
     given = [name for name, value in values.items() if value]
     replaced = [command.flags[name].instead_of for name in given]
     if missing := [f"--{name}" for name in command.required if name not in given + replaced]:

@@ -14,7 +14,7 @@ from seqsmith.data.readers import Data, FilesConfig, read_rows, source_name
 from seqsmith.data.row import MissingColumn, Row
 from seqsmith.data.sources import split_format
 from seqsmith.data.vocabularies.wordpiece import is_wordpiece_file
-from seqsmith.model_fns.decoding.search import MAX_LENGTH
+from seqsmith.model_fns.decoding.config import MAX_LENGTH
 from seqsmith.pipeline.checkpoints.huggingface.folder import HUB_PREFIX
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
