@@ -11,7 +11,7 @@ from seqsmith.model_fns.decoding.loop import Decoded, Decoder, run_shrinking, ru
 from seqsmith.model_fns.decoding.rules import Frame
 from seqsmith.model_fns.decoding.sampling import greedy_or_sampling
 
-__all__ = ["MAX_LENGTH", "DecodeConfig", "generate", "generate_candidates"]
+__all__ = ["DecodeConfig", "generate", "generate_candidates"]
 
 
 def generate_candidates(
