@@ -34,7 +34,8 @@ class RunLog:
     def flush(self) -> None:
         """Stores all metrics and summaries so far."""
         self._flush_metrics()
-        for writer in self._writers.values():
+        # The evaluations' writer flushes at once, and cannot be used inside Estimator's graph.
+        if writer := self._writers.get(self._folder.path):
             writer.flush()
 
     def _flush_metrics(self) -> None:

@@ -108,7 +108,8 @@ def test_devices_share_evaluation_and_prediction(train):
         pipeline.evaluate(folder, PAIRS[:13], settings=short | devices)
         for devices in ({"eval.batch_size": 3}, {"runtime.cpu_devices": 4, "eval.batch_size": 7})
     )
-    assert four.pop("checkpoint") == one.pop("checkpoint")
+    for text in ("checkpoint", "bleu_signature", "chrf_signature"):
+        assert four.pop(text) == one.pop(text)
     assert four == pytest.approx(one, rel=1e-5)
 
 
