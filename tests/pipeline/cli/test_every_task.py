@@ -63,7 +63,7 @@ LINES = {
     "tpu check": TRAIN + " --init_checkpoint {run} --accelerator_type v3-8",
 }
 # These take no task, or reach one only through `train` or `tpu check`.
-WITHOUT_TASK = {"glue", "run", "tpu submit", "tpu status", "tpu logs", "tpu delete"}
+WITHOUT_TASK = {"glue", "run", "tpu submit", "tpu status", "tpu logs", "tpu list", "tpu delete"}
 TEXT_WRITERS = {"seq2seq", "gap_sentences", "span_corruption"}
 REFUSED = {
     "train": {"embedding"},
