@@ -98,7 +98,8 @@ stage_wait() {
     echo "error: The name $(hostname) does not tell which host of the pod this is."
     return 1
   fi
-  until state=$(briefly "${print_state[@]}") && [[ $state == READY ]]; do
+  # --foreground keeps the call in the stage's process group, so that it ends with the stage.
+  until state=$(timeout --foreground "$call_seconds" "${print_state[@]}") && [[ $state == READY ]]; do
     say "The pod is not READY: its state is ${state:-unknown}."
     sleep 10
   done
@@ -159,7 +160,7 @@ last_error() {
       if (!first || count > first + 8 || $0 !~ /^ERROR:/) first = count
     }
     END {
-      if (!first) first = count > 3 ? count - 2 : 1
+      if (!first) first = count > 4 ? count - 3 : 1
       for (i = first; i <= count && i < first + 4; i++) print lines[i]
     }'
 }

@@ -109,7 +109,7 @@ def test_a_hung_check_ends_at_its_deadline_even_without_a_time_limit(cloud):
     assert_ended(cloud, "failed", "check", "did not end within 600 seconds")
 
 
-@pytest.mark.parametrize("stage", ["install", "check"])
+@pytest.mark.parametrize("stage", ["install", pytest.param("check", marks=pytest.mark.exhaustive)])
 def test_the_time_limit_covers_the_stages_before_training(cloud, stage):
     fake(cloud, stage, HANG)
     cloud.submit("--max_hours", 0.125)
@@ -212,7 +212,7 @@ def test_a_host_that_cannot_tell_its_place_in_the_pod_does_not_train(cloud):
     assert_ended(cloud, "failed", "wait", "does not tell which host")
 
 
-@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("fails", [pytest.param(False, marks=pytest.mark.exhaustive), True])
 def test_the_other_hosts_of_a_pod_only_reinstall_tensorflow(cloud, fails):
     cloud.fake_training("echo trained", install=f'echo "$*"; exit {int(fails)}')
     be_host(cloud, "w-10")
