@@ -143,5 +143,5 @@ def test_several_steps_in_one_call_change_nothing(tmp_path, devices):
 
 def test_asking_for_estimator_where_it_is_missing_gives_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr("seqsmith.model_fns.estimator.has_estimator", lambda: False)
-    with pytest.raises(InputError, match=r"^[^\n]*use --runtime distribute[^\n]*$"):
+    with pytest.raises(InputError, match=r"^[^\n]*runtime\.name distribute[^\n]*$"):
         fit(tmp_path, 1, {}, name="estimator")
