@@ -50,7 +50,7 @@ def raw_outputs(model: str, rows: list[dict[str, str]]) -> Iterator[Any]:
     """Yields the network's outputs for each token, which `predict` turns into spans."""
     session = Session.open(model, rows, None, None)
     with session.encoded(rows, "predict") as examples:
-        yield from session.engine.predict(examples)
+        yield from session.engine.predict(examples, score=False)
 
 
 def generated(model: str, texts: list[str], theirs: Outputs) -> str:
