@@ -13,6 +13,10 @@ class InputError(ValueError):
     """A file or setting that cannot be used. The message names the cause and the fix."""
 
 
+class PassedOver(InputError):
+    """A line inside a table that is no example. It is never raised, only reported."""
+
+
 def nearest(name: str, choices: Iterable[str]) -> str:
     """Returns " Did you mean ...?" with the closest choice, or "" if no choice is close."""
     matches = difflib.get_close_matches(name, list(choices), n=1, cutoff=_CLOSE_ENOUGH)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from seqsmith.data import sources
-from seqsmith.data.errors import InputError
+from seqsmith.data.errors import InputError, PassedOver
 from seqsmith.data.formats.conll import UNUSED
 from seqsmith.data.nested import normal_name
 from seqsmith.data.row import Row, checked_row, fresh_copy
@@ -149,7 +149,8 @@ def map_rows(function: Callable[[Row], Result], data: Data) -> Iterator[Result]:
 
 def _read(data: Source) -> Iterator[Row | InputError]:
     if isinstance(data, str | os.PathLike):
-        yield from sources.read_source(os.fspath(data), _options_of(data))
+        rows = sources.read_source(os.fspath(data), _options_of(data))
+        yield from (row for row in rows if not isinstance(row, PassedOver))
         return
     if not isinstance(data, Sequence):
         raise InputError(f"Data must be a path or a list of dicts, not {type(data).__name__}.")
@@ -171,6 +172,15 @@ def skip_count(data: Data) -> dict[str, int]:
 
 def skipped_rows(data: Data) -> dict[int, str]:
     return dict(sorted(data.skipped.items())) if isinstance(data, SkipBadRows) else {}
+
+
+def passed_over(data: Data) -> dict[int, str]:
+    """Returns why each line of a table is no row, by its index among those lines and the rows."""
+    source = data.data if isinstance(data, SkipBadRows) else data
+    if not (isinstance(source, str | os.PathLike) and sources.is_table(os.fspath(source))):
+        return {}
+    rows = sources.read_source(os.fspath(source), _options_of(source))
+    return {index: str(row) for index, row in enumerate(rows) if isinstance(row, PassedOver)}
 
 
 def first_rows(data: Data, count: int | None) -> Data:

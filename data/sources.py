@@ -144,6 +144,10 @@ def read_source(source: str, options: Options) -> Iterator[Row | InputError]:
         yield from read(paths if kind == "lines" else paths[0], **taken)
 
 
+def is_table(source: str) -> bool:
+    return "names" in _FORMATS[split_format(source)[0]].options
+
+
 def extra_for(source: str) -> str | None:
     """Returns the package extra that is needed to read a source, if any. Asks no bucket."""
     prefix = source.partition(":")[0]

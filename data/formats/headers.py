@@ -1,10 +1,11 @@
 """Finds the header of a text table or a sheet, and turns the records below it into rows."""
 
+import collections
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.errors import InputError, PassedOver, warn_once
 from seqsmith.data.formats.numerals import Numerals, has_decimal_point
 from seqsmith.data.nested import normal_name
 from seqsmith.data.row import Row
@@ -74,6 +75,7 @@ def rows_of(
 ) -> Iterator[Row | InputError]:
     """Yields the rows under the header, with an error in place of each bad one.
 
+    An empty row or a repeated header above another row gives a `PassedOver`.
     Errors start with `place` and a record's number. `names` are for a table without a header.
     """
     records, preview = itertools.tee(records)
@@ -92,8 +94,15 @@ def rows_of(
     width = _filled_columns(header)[-1] + 1
     below = (record for record in records if record[0] > header_line)
     is_one_column = len(_filled_columns(header)) == 1
-    body = _cells_of_column(below, header) if is_one_column else _table_body(below, header, place)
+    gaps: collections.deque[tuple[int, str]] = collections.deque()
+    if is_one_column:
+        body = _cells_of_column(below, header)
+    else:
+        body = _table_body(below, header, place, gaps)
     for (line, fields), (next_line, _) in itertools.pairwise(itertools.chain(body, [(0, [])])):
+        while gaps and gaps[0][0] < line:
+            gap_line, reason = gaps.popleft()
+            yield PassedOver(f"{place} {gap_line} {reason}.")
         filled = _filled_columns(fields)
         is_last_with_gaps = not (next_line or is_one_column) and len(filled) < width
         if is_last_with_gaps and _SUM.fullmatch(fields[filled[0]]):
@@ -135,12 +144,22 @@ def _named_header(sample: Sequence[Record], names: Sequence[str], place: str) ->
     return 0
 
 
-def _table_body(records: Iterable[Record], header: list[str], place: str) -> Iterator[Record]:
-    """Yields the records of a table of several columns, and warns of those that are no rows."""
+def _table_body(
+    records: Iterable[Record],
+    header: list[str],
+    place: str,
+    gaps: collections.deque[tuple[int, str]],
+) -> Iterator[Record]:
+    """Yields the records of a table of several columns, and warns of those that are no rows.
+
+    It appends to `gaps` the line and the reason of each that takes the place of a row.
+    """
     is_first, empty_line = True, 0
     for line, fields in records:
         if not _filled_columns(fields):
-            empty_line = empty_line or (line if len(fields) > 1 else 0)
+            if len(fields) > 1:
+                empty_line = empty_line or line
+                gaps.append((line, "has only empty cells"))
             continue
         if empty_line:
             warn_once(f"{place} {empty_line} has only empty cells, and is passed over.")
@@ -148,6 +167,7 @@ def _table_body(records: Iterable[Record], header: list[str], place: str) -> Ite
             warn_once(f"{place} {line} only underlines the header, and is passed over.")
         elif fields == header:
             warn_once(f"{place} {line} repeats the header, and is passed over.")
+            gaps.append((line, "repeats the header"))
         else:
             yield line, fields
         is_first = False

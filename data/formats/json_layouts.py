@@ -9,6 +9,8 @@ from seqsmith.data.row import Row
 
 # An object with one of these keys is an example, whatever lists it holds.
 _INPUT_KEYS = frozenset({"inputs", "context", "words"})
+# So is one that has a text under one of these. A document about its rows would say `title`.
+_TEXT_KEYS = _INPUT_KEYS | {"text", "sentence", "question", "input", "document", "article"}
 _IF_ONE_ROW = "If it is one row, name it .jsonl."
 
 
@@ -54,7 +56,7 @@ def _question_row(
 
 def key_of_rows(document: dict[str, Any], path: str) -> tuple[str, list[Any]] | None:
     """Returns the dotted key of the one list of rows, with that list. None if there is no list."""
-    if _INPUT_KEYS & document.keys():
+    if _INPUT_KEYS & document.keys() or _has_own_text(document):
         return None
     level = list(document.items())
     while level:
@@ -65,10 +67,18 @@ def key_of_rows(document: dict[str, Any], path: str) -> tuple[str, list[Any]] | 
                 f"{path} holds several lists of rows: {keys}. Save each as a file. {_IF_ONE_ROW}"
             )
         if lists:
+            warn_once(f"The rows of {path} are those under {lists[0][0]!r:.60}. {_IF_ONE_ROW}")
             return lists[0]
         inner = [(key, value) for key, value in level if isinstance(value, dict)]
         level = [(f"{key}.{name}", x) for key, value in inner for name, x in value.items()]
     return None
+
+
+def _has_own_text(document: dict[str, Any]) -> bool:
+    """Returns whether the object has a text, or a list of words, under a key of examples."""
+    words = document.get("words") or document.get("tokens")
+    is_sentence = isinstance(words, list) and all(isinstance(word, str) for word in words)
+    return is_sentence or any(isinstance(document.get(key), str) for key in _TEXT_KEYS)
 
 
 def _holds_rows(value: Any) -> bool:
@@ -78,9 +88,7 @@ def _holds_rows(value: Any) -> bool:
 
 def refuse_whole_columns(document: dict[str, Any], path: str) -> None:
     """Refuses an object whose values are a table's columns, which would pass for one row."""
-    words = document.get("words") or document.get("tokens")
-    is_sentence = isinstance(words, list) and isinstance(words[0], str)
-    if is_sentence or any(isinstance(document.get(key), str) for key in _INPUT_KEYS):
+    if _has_own_text(document):
         return
     several = {
         key: value

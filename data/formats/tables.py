@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.errors import InputError, PassedOver, warn_once
 from seqsmith.data.formats.headers import SAMPLED, Record, count_titles, rows_of
 from seqsmith.data.formats.text_lines import MAX_ROW_CHARACTERS, detect_encoding, read_lines
 from seqsmith.data.row import Row
@@ -105,7 +105,8 @@ def read_tsv(path: str, encoding: str | None, names: Sequence[str]) -> Iterator[
 def read_unquoted_tsv(path: str, header: Sequence[str] = ()) -> Iterator[Row | InputError]:
     """Reads a TSV whose quotes are all text. `header` names the columns if the file does not."""
     records = _Table(path, detect_encoding(path)).records()
-    return rows_of(records, f"{path}, line", fix="Mend or remove the row.", names=header)
+    rows = rows_of(records, f"{path}, line", fix="Mend or remove the row.", names=header)
+    return (row for row in rows if not isinstance(row, PassedOver))
 
 
 def _fit(table: _Table) -> tuple[int, int]:
@@ -186,7 +187,8 @@ def _parse_score(table: _Table) -> tuple[float, float]:
     first_bad = math.inf
     bad_rows = number = 0
     try:
-        for number, row in enumerate(table.rows(), 1):
+        rows = (row for row in table.rows() if not isinstance(row, PassedOver))
+        for number, row in enumerate(rows, 1):
             if isinstance(row, InputError):
                 first_bad = min(first_bad, number)
                 bad_rows += 1

@@ -54,6 +54,15 @@ _EQUIVALENTS = {
     "min_new_tokens": ("decode.min_decode_len",),
     "n_best num_return_sequences": ("num_candidates",),
     "temperature do_sample": ("decode.temperature",),
+    "min_length": ("decode.min_decode_len",),
+    "length_penalty": ("decode.beam_alpha",),
+    "early_stopping": ("decode.early_stopping",),
+    "no_repeat_ngram_size": ("decode.no_repeat_ngram_size",),
+    "repetition_penalty": ("decode.repetition_penalty",),
+    "max_answer_length": ("answers.max_len",),
+    "version_2_with_negative": ("answers.allow_empty",),
+    "null_score_diff_threshold": ("answers.empty_margin",),
+    "threshold": ("heads.threshold",),
     "top_k": ("decode.top_k",),
     "top_p": ("decode.top_p",),
     "tpu_name": ("tpu",),
@@ -69,6 +78,12 @@ _ADVICE = {
         "device computes at once."
     ),
     "warmup_proportion warmup_ratio": "Give it in steps: --set optimizer.warmup_steps=N.",
+    "max_length": "--max_input_len limits what is read, and --max_decode_len what is generated.",
+    "max_query_length": "Leave it out: a question may fill half of --max_input_len.",
+    "doc_stride": (
+        "--set windows.overlap=N gives the tokens that windows share, as transformers' doc_stride "
+        "does. BERT's is the step from one window to the next."
+    ),
     "bf16 fp16": "Use --precision bfloat16. There is no float16.",
     "resume_from_checkpoint": "To resume a run, give the same --model_dir again.",
     "overwrite_output_dir": "A run is never overwritten. Give a new --model_dir.",
@@ -97,7 +112,9 @@ def flag_hint(typed: str, command: Command) -> str:
     match = _closest(name, [*command.flags, *foreign])
     if match is None:
         return "Add --help to list this command's flags."
-    return foreign.get(match, f"Did you mean --{match}?")
+    if match in foreign:
+        return f"Did you mean another project's --{match}? {foreign[match]}"
+    return f"Did you mean --{match}?"
 
 
 def _advice_on_foreign_flags(command: Command) -> dict[str, str]:

@@ -10,7 +10,14 @@ from typing import Any
 
 from seqsmith.data import disk
 from seqsmith.data.examples import Examples, encode_in_order, log_summary, scratch_for
-from seqsmith.data.readers import Data, FilesConfig, first_rows, require_readable, skipped_rows
+from seqsmith.data.readers import (
+    Data,
+    FilesConfig,
+    first_rows,
+    passed_over,
+    require_readable,
+    skipped_rows,
+)
 from seqsmith.data.traits import Purpose
 from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import EvalConfig, RuntimeConfig
@@ -83,7 +90,7 @@ class Session:
         if keep:
             require_columns(data, keep)
             results = with_columns(results, data, keep)
-        yield from results
+        yield from _insert_skipped(results, passed_over(data))
 
     def _results(self, data: Data, purpose: Purpose) -> Iterator[dict[str, Any]]:
         cut_off = 0
@@ -94,7 +101,7 @@ class Session:
             ) as advance,
         ):
             results = results_in_order(self.engine, data, examples, purpose)
-            for result in _insert_skipped(results, data):
+            for result in _insert_skipped(results, skipped_rows(data)):
                 cut_off += result.get("cut_off") is True
                 advance(1)
                 yield result
@@ -104,10 +111,12 @@ class Session:
             )
 
 
-def _insert_skipped(results: Iterator[dict[str, Any]], data: Data) -> Iterator[dict[str, Any]]:
+def _insert_skipped(
+    results: Iterator[dict[str, Any]], reasons: Mapping[int, str]
+) -> Iterator[dict[str, Any]]:
     """Adds an entry for each skipped row, so that the results stay aligned with the file."""
     done = 0
-    for place, reason in skipped_rows(data).items():
+    for place, reason in reasons.items():
         yield from itertools.islice(results, place - done)
         yield {"skipped": reason}
         done = place + 1

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 _OF_TRAINING = re.compile(
     r"model\.(.*dropout.*|model_type)|vocab\.(file|size)|(loss|masking|pretrain)\..*"
     r"|\w+\.(\w+_column|column_names|\w+_weight)|lm\.(span_penalty|eval_streams)"
+    r"|heads\.(decimal_commas|per_class|separator|pooler_stddev)|metrics\..*"
 )
 # These change predictions, but the same weights serve any value. Any other key must agree, so a
 # new setting is safe.

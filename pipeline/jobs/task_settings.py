@@ -71,6 +71,8 @@ def settings_for_task(
         settings = settings.add(Layer.TASK, {"heads.decimal_commas": False})
     if source:
         adopted = kind.checkpoint_defaults(source.settings, source.shapes, given)
+        # A teacher's settings rank below the task's, but its classes must stand.
+        adopted = {key: value for key, value in adopted.items() if not given.get(key)}
         settings = settings.add(Layer.TASK, adopted)
 
     optimizer = section_of(OptimizerConfig, {**_BERT_OPTIMIZER, **given}).name

@@ -128,7 +128,12 @@ def _require_same_ids(student: Job, teacher: BuiltInTask) -> None:
         "Use `seqsmith data distil`, or `seqsmith checkpoint remap` on the student, with the "
         "teacher as --new_vocab."
     )
-    if student.vocabulary.tokens() != teacher.vocabulary.tokens():
+    ours, theirs = student.vocabulary.tokens(), teacher.vocabulary.tokens()
+    # Older runs did not read a teacher's added tokens, and must still resume.
+    is_saved_student = student.source is not None and student.source.task is not None
+    if is_saved_student and ours != theirs and ours == theirs[: teacher.vocabulary.first_added]:
+        log.warning("The student lacks the teacher's added tokens, such as %s.", theirs[-1])
+    elif ours != theirs:
         raise InputError(
             "The teacher and the student have different vocabularies, so their logits cannot be "
             f"compared. {fix}"

@@ -197,7 +197,13 @@ class TransformersEncoder(Format):
         suffix = (
             head_layers.CLASS_SUFFIXES[last_layer] if last_layer else self.class_suffix(weights)
         )
-        files = tokenizer_json.export_files(vocabulary, self.model_types[0])
+        by_words = last_layer == "tagger"
+        files = tokenizer_json.export_files(vocabulary, self.model_types[0], by_words=by_words)
+        if last_layer == "answer" and config.answers.allow_empty:
+            log.warning(
+                "transformers' files cannot say that this model may give no answer. To use the "
+                "folder here as it was trained, give --set answers.allow_empty=true."
+            )
         if suffix == "Model":
             files |= sentence_modules.export_files(config)
             tensors = {name.removeprefix(f"{self.prefix}."): x for name, x in tensors.items()}

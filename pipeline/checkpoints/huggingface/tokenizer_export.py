@@ -30,15 +30,18 @@ _PRIVATE_USE = 0xF0000
 _WITH_TOKEN_TYPES = ("bert", "roberta", "xlm-roberta")
 
 
-def export_files(vocabulary: Vocabulary, model_type: str) -> Files:
-    """Returns files from which `AutoTokenizer` tokenises as the vocabulary does."""
+def export_files(vocabulary: Vocabulary, model_type: str, *, by_words: bool = False) -> Files:
+    """Returns files from which `AutoTokenizer` tokenises as the vocabulary does.
+
+    `by_words` is for a model that reads `encode_words`, which puts a space before every word.
+    """
     codec, config = vocabulary.codec, vocabulary.config
     if isinstance(codec, WordPieces):
         exported = _wordpiece_files(vocabulary, codec, model_type)
     elif isinstance(codec, SentencePieces):
         exported = _sentencepiece_files(vocabulary, codec)
     elif isinstance(codec, TokenizerFile):
-        exported = _pipeline_files(vocabulary, codec, model_type)
+        exported = _pipeline_files(vocabulary, codec, model_type, by_words)
     else:
         raise InputError("transformers cannot read this vocabulary. Export a SavedModel instead.")
     options = exported[_OPTIONS]
@@ -152,8 +155,13 @@ def _with_stand_ins(
     }
 
 
-def _pipeline_files(vocabulary: Vocabulary, codec: TokenizerFile, model_type: str) -> Files:
+def _pipeline_files(
+    vocabulary: Vocabulary, codec: TokenizerFile, model_type: str, by_words: bool
+) -> Files:
     pipeline, template = codec.pipeline(), codec.template()
+    for part in ("pre_tokenizer", "decoder") if by_words else ():
+        if (pipeline.get(part) or {}).get("type") == "ByteLevel":
+            pipeline = pipeline | {part: pipeline[part] | {"add_prefix_space": True}}
     options = _class_options(pipeline, template) | _roles(vocabulary)
     if any(template.types) and model_type in _WITH_TOKEN_TYPES:
         options["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]

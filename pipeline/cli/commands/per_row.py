@@ -28,7 +28,7 @@ def score(arguments: Arguments) -> Results:
 
 def embed(arguments: Arguments) -> Results:
     arguments = Arguments(arguments.settings, {**arguments.options, "task": "embedding"})
-    if not arguments.options.get("output", "").endswith(".npy"):
+    if not arguments.options.get("output", "").lower().endswith(".npy"):
         yield from _print_or_write(arguments)
         return
     if "keep_columns" in arguments.options:

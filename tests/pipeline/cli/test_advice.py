@@ -17,7 +17,8 @@ pytestmark = pytest.mark.newest_tensorflow
     ("words", "advice"),
     [
         ("train --warmup_steps 5", "Use --set optimizer.warmup_steps=VALUE."),
-        ("train --warmup_step=5", "Use --set optimizer.warmup_steps=VALUE."),
+        ("train --num_beam=5", "Did you mean another project's --num_beams? Use --beam_size."),
+        ("train --max_answer_length 30", "Use --set answers.max_len=VALUE."),
         ("train --eval_steps 5", "Use --set eval.every_steps=VALUE."),
         ("train --max_seq_length 5", "Use --max_input_len."),
         ("train --max-seq-length 5", "Use --max_input_len."),
