@@ -9,7 +9,7 @@ from pathlib import Path
 from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.errors import LaunchError
 from seqsmith.launch.gcloud_arguments import CommandLine, storage_command
-from seqsmith.launch.job import FOLDER, NOT_IN_OBJECT_NAMES, RECORD, TpuJob, job_file
+from seqsmith.launch.job import FOLDER, NOT_IN_OBJECT_NAMES, RECORD, Record, TpuJob, job_file
 from seqsmith.launch.script import startup_script
 
 Files = Mapping[str, Path | bytes]
@@ -61,12 +61,12 @@ class Bundle:
         fingerprint = _digest({**code, "": repr(job).encode()})
         job = dataclasses.replace(job, fingerprint=fingerprint)
         self._put(job.code, {**code, _SCRIPT: startup_script(job).encode()})
-        self.put_record(job, seconds_used=0)
+        self.put_record(job.new_record())
         return job
 
-    def put_record(self, job: TpuJob, seconds_used: int) -> None:
+    def put_record(self, record: Record) -> None:
         """Adds the record from which the TPU goes on counting the job's time."""
-        self._put("", {RECORD: job.record_json(seconds_used).encode()})
+        self._put("", {RECORD: record.to_json().encode()})
 
     def script_path(self, job: TpuJob) -> Path:
         return self.folder / job.code / _SCRIPT
@@ -75,6 +75,10 @@ class Bundle:
         """Returns the command that uploads the folder, except files that the bucket has."""
         flags = ["--recursive", "--checksums-only", "--no-ignore-symlinks"]
         return storage_command("rsync", str(self.folder), f"{self._model_dir}/{FOLDER}", *flags)
+
+    def record_command(self) -> CommandLine:
+        """Returns the command that uploads only the record."""
+        return storage_command("cp", str(self.folder / RECORD), job_file(self._model_dir, RECORD))
 
     def create_command(self, job: TpuJob, seconds_used: int = 0) -> CommandLine:
         return APIS[job.api].create(job, str(self.script_path(job)), seconds_used)

@@ -119,8 +119,8 @@ def choose_image(
         raise refusal("needs --runtime distribute: on a TPU, Estimator needs 2.15 without PJRT")
 
     is_default = name == recipe.image
-    if is_default and recipe.evidence:
-        return dataclasses.replace(image, evidence=recipe.evidence)
+    if evidence := recipe.evidence if is_default else recipe.other_images.get(name):
+        return dataclasses.replace(image, evidence=evidence)
     warning = (
         f"Seqsmith knows of no public report that TensorFlow {image.version} works on a "
         f"{accelerator.name} with {name}. {recipe.caveat if is_default else ''}"

@@ -51,11 +51,8 @@ def checked_model_dir(path: str | None) -> str:
         raise LaunchError(
             f"A TPU's disk is lost with it, so give --model_dir gs://BUCKET/FOLDER{given}."
         )
-    bucket = bucket_of(path)
+    bucket_of(path)
     path = path.rstrip("/")
-    if path == bucket:
-        # TensorFlow would read the bucket's own metadata, which no role for objects allows.
-        raise LaunchError(f"--model_dir must be a folder in the bucket, such as {bucket}/run.")
     if found := NOT_IN_OBJECT_NAMES.search(path) or re.search(r"/\.{0,2}(/|$)", path[5:]):
         raise LaunchError(f"gcloud cannot copy to a path with {found[0]!r}. Change --model_dir.")
     return path
@@ -110,6 +107,7 @@ class TpuJob:
         reservation: The reservation that Compute Engine takes the TPU from.
         max_hours: The TPU's time that the job may use, summed over all its starts.
         smoke: Whether the job only tries a few steps, a save, an evaluation and a resume.
+        verbose: Whether the job logs all that TensorFlow does, and tracebacks.
         task: The value of `seqsmith train --task`, if any.
         program: The arguments of `seqsmith run`, if the job runs that in place of `train`.
         environment: The training process's environment variables.
@@ -132,6 +130,7 @@ class TpuJob:
     keep: bool = False
     max_hours: float | None = None
     smoke: bool = False
+    verbose: bool = False
     service_account: str | None = None
     task: str | None = None
     program: tuple[str, ...] = ()
@@ -155,9 +154,9 @@ class TpuJob:
         """Returns the folder of the job's code, relative to `FOLDER`."""
         return f"code/{self.fingerprint}"
 
-    def record_json(self, seconds_used: int = 0) -> str:
+    def new_record(self, seconds_used: int = 0) -> "Record":
         """Returns the record as it is before the TPU has reported anything."""
-        record = Record(
+        return Record(
             self.tpu,
             self.fingerprint,
             self.keep,
@@ -165,7 +164,6 @@ class TpuJob:
             self.max_hours,
             seconds_used=seconds_used,
         )
-        return json.dumps(asdict(record))
 
 
 @dataclass(frozen=True)
@@ -201,6 +199,9 @@ class Record:
             return cls(**known)
         except (ValueError, KeyError, TypeError):
             raise LaunchError(f"{path} is damaged. Remove it.") from None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
 
     def is_overdue(self, grace_seconds: int = 0) -> bool:
         """Returns whether the job has used its hours, and `grace_seconds` more."""

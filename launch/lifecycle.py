@@ -8,9 +8,9 @@ from seqsmith.launch.access import require_access
 from seqsmith.launch.apis.protocol import Resource
 from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.bundle import Bundle
-from seqsmith.launch.errors import AlreadyExists, GcloudError, LaunchError, NotFound
-from seqsmith.launch.job import LABEL, TpuJob
-from seqsmith.launch.status import Status, find_resource, read_record, read_status, save_model_dir
+from seqsmith.launch.errors import AlreadyExists, Denied, GcloudError, LaunchError, NotFound
+from seqsmith.launch.job import LABEL, Record, TpuJob
+from seqsmith.launch.status import Status, read_record, read_status, save_model_dir
 
 log = logging.getLogger(__name__)
 
@@ -28,27 +28,36 @@ def require_ours(resource: Resource | None) -> None:
 
 
 def delete(resource: Resource | None) -> None:
-    """Deletes what `find_resource` has just found, and waits until it is gone."""
+    """Deletes a TPU or a request that has just been found, and waits until it is gone."""
     require_ours(resource)
     if resource is None:
         return
     tpu, api = resource.tpu, APIS[resource.api]
     for attempt in range(1, MAX_ATTEMPTS + 1):
-        log.info("Deleting %s.", tpu.name)
         try:
+            if attempt > 1:
+                found = api.find(tpu)
+                if found is None or found.fingerprint != resource.fingerprint:
+                    return
+                resource = found
+            log.info("Deleting %s.", tpu.name)
             gcloud.run_if_found(api.delete(tpu, queued=resource.queued))
             return
         except GcloudError as error:
-            before, resource = resource, api.find(tpu)
-            if resource is None or resource.fingerprint != before.fingerprint:
-                return
-            # The service refuses while it is setting the TPU up, or already taking it down.
-            if attempt == MAX_ATTEMPTS or not (before.is_changing or resource.is_changing):
+            # A network can drop out, and the service refuses while it is changing the TPU.
+            if attempt == MAX_ATTEMPTS or isinstance(error, Denied):
                 raise GcloudError(
                     f"{tpu.name} is still there ({resource.service_state}), and may cost money "
                     f"until this succeeds: seqsmith tpu delete {tpu.flags}\n{error}"
                 ) from None
-            sleep(POLL_SECONDS if resource.is_changing else 0)
+            log.warning("%s may cost money until it is deleted. Trying again: %s", tpu.name, error)
+            sleep(POLL_SECONDS)
+
+
+def store_record(record: Record, bundle: Bundle) -> None:
+    """Replaces the record in the bucket. Only a job that has no TPU may have this done to it."""
+    bundle.put_record(record)
+    gcloud.run(bundle.record_command())
 
 
 def submit(job: TpuJob, bundle: Bundle) -> Status:
@@ -80,7 +89,7 @@ def submit(job: TpuJob, bundle: Bundle) -> Status:
     # A job that was cut short goes on counting its hours. One that has ended gets them anew.
     has_ended = before.state in ("failed", "out_of_time")
     seconds_used = before.seconds_used if is_same and not has_ended else 0
-    bundle.put_record(job, seconds_used)
+    bundle.put_record(job.new_record(seconds_used))
     log.info("Copying the code and the inputs to %s.", job.model_dir)
     gcloud.run(bundle.upload_command())
     save_model_dir(tpu, job.model_dir)
@@ -108,7 +117,7 @@ def create(job: TpuJob, bundle: Bundle, seconds_used: int) -> None:
         gcloud.run(bundle.create_command(job, seconds_used))
     except AlreadyExists:
         # Another submit or watcher of the same job may have created the TPU first.
-        found = find_resource(job.tpu, job.api)
+        found = APIS[job.api].find(job.tpu)
         if found is None or found.fingerprint != job.fingerprint:
             raise
     except NotFound as error:

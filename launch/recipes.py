@@ -3,7 +3,8 @@
 docs/tpu-software.md holds the same table, and a test keeps the two equal.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from seqsmith.launch.accelerators import Accelerator
 from seqsmith.launch.errors import LaunchError
@@ -14,11 +15,21 @@ _KERAS_TESTS = (
 )
 _KERAS_TUTORIAL = (
     "[A Keras tutorial](https://github.com/keras-team/keras-io) (`distributed_embedding_tf.py`) "
-    "trains with this TensorFlow on a v5p or v6e, and names no image."
+    "installs this TensorFlow and says that it needs a v5p or v6e, but reports no run on a v5p."
 )
 _V5E_REPORT = (
     "[One user](https://github.com/Prz00124/tpu-vm-examples-2025) ran a small computation on a "
     "v5litepod-16 in July 2025, after reinstalling this TensorFlow on every host."
+)
+_V5E_HOST_IMAGE = "tpu-vm-tf-2.18.0-pjrt-v5e-and-v6"
+_V5E_HOST_REPORT = (
+    "[One user](https://github.com/Prz00124/tpu-vm-examples-2025) reports that "
+    f"`--image {_V5E_HOST_IMAGE}` works on a v5litepod-8, after reinstalling TensorFlow."
+)
+_EARLY_POD_CAVEAT = (
+    "Google's tests name the image. One user, who ran it on a v4-8, reports that a second Python "
+    "process cannot use the TPU until `tpu-runtime.service` is restarted. So `--smoke` may fail "
+    "at `resume` although training works."
 )
 _COMPUTE_FAMILY = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
 _EARLY = ("v2", "v3", "v4")
@@ -33,6 +44,7 @@ class Recipe:
         image: A runtime version of the Cloud TPU API, or an image family of Compute Engine.
         evidence: A sentence of Markdown on who has run it, or None if no report was found.
         caveat: What is known against it, or in its place.
+        other_images: The evidence for each image that is not the default, but is known to work.
     """
 
     generations: tuple[str, ...]
@@ -41,22 +53,24 @@ class Recipe:
     image: str
     evidence: str | None
     caveat: str = ""
+    other_images: Mapping[str, str] = field(default_factory=dict)
 
 
 RECIPES = (
     Recipe(_EARLY, False, "tpu", "tpu-vm-tf-2.15.1-se", None, "Google has listed the image."),
-    Recipe(_EARLY, True, "tpu", "tpu-vm-tf-2.15.0-pod-se", None, "Google's tests name the image."),
+    Recipe(_EARLY, True, "tpu", "tpu-vm-tf-2.15.0-pod-se", None, _EARLY_POD_CAVEAT),
     Recipe(
         ("v5e",),
         False,
         "tpu",
         "v2-alpha-tpuv5-lite",
         None,
-        "It is the recipe of v6e. If it fails, try `--image tpu-vm-tf-2.18.0-pjrt-v5e-and-v6`.",
+        f"It is the recipe of v6e. {_V5E_HOST_REPORT}",
+        {_V5E_HOST_IMAGE: _V5E_HOST_REPORT},
     ),
     Recipe(("v5e",), True, "tpu", "tpu-vm-tf-2.18.0-pod-pjrt-v5e-and-v6", _V5E_REPORT),
-    Recipe(("v5p",), False, "tpu", "v2-alpha-tpuv5", _KERAS_TUTORIAL),
-    Recipe(("v5p",), False, "compute", _COMPUTE_FAMILY, _KERAS_TUTORIAL),
+    Recipe(("v5p",), False, "tpu", "v2-alpha-tpuv5", None, _KERAS_TUTORIAL),
+    Recipe(("v5p",), False, "compute", _COMPUTE_FAMILY, None, _KERAS_TUTORIAL),
     Recipe(
         ("v5p",), True, "tpu", "tpu-vm-tf-2.18.0-pod-pjrt", None, "It is the recipe of a v5e pod."
     ),

@@ -9,6 +9,7 @@ import json
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from seqsmith.launch.apis.select import APIS
 from seqsmith.launch.gcloud_arguments import storage_command
@@ -59,23 +60,31 @@ def _commands(job: TpuJob) -> _Variables:
     """Returns the stages, and Python's arguments and environment in those that run it."""
     is_pod = job.accelerator.hosts > 1
     stages = ["download", "install", *["wait"] * is_pod, "check", "train", *["resume"] * job.smoke]
-    check = [str(job.accelerator.replicas), *[job.tpu.name] * is_pod]
+    devices = str(job.accelerator.replicas)
     if job.program:
-        command = ["run", *job.program]
+        train = ["seqsmith.pipeline", "run", *job.program]
     else:
-        command = ["train", f"--config=code/{SETTINGS}", *[f"--task={job.task}"] * bool(job.task)]
+        # Only one process may connect to a pod, so the one that trains also tries the devices.
+        module = (
+            ["seqsmith.pipeline.cli.on_pod", devices, job.tpu.name]
+            if is_pod
+            else ["seqsmith.pipeline"]
+        )
+        train = [*module, "train", f"--config=code/{SETTINGS}"]
+        train += [f"--task={job.task}"] * bool(job.task) + ["--verbose"] * job.verbose
+    environment = {"TF_CPP_MIN_LOG_LEVEL": "0" if job.verbose else "1", **job.environment}
     return {
         "stages": stages,
-        "environment": [f"{key}={value}" for key, value in job.environment.items()],
-        "check": ["-m", "seqsmith.pipeline.tpu.first_minute", *check],
-        "train": ["-m", "seqsmith.pipeline", *command],
+        "environment": [f"{key}={value}" for key, value in environment.items()],
+        "check": ["-m", "seqsmith.pipeline.tpu.first_minute", "pod" if is_pod else devices],
+        "train": ["-m", *train],
         "resume": [f"--train_steps={SMOKE_STEPS + 1}"],
     }
 
 
 def _reporting(job: TpuJob) -> _Variables:
     log, record = job_file(job.model_dir, LOG), job_file(job.model_dir, RECORD)
-    identity = {k: v for k, v in json.loads(job.record_json()).items() if k not in _OUTCOME}
+    identity = {k: v for k, v in asdict(job.new_record()).items() if k not in _OUTCOME}
     return {
         "identity": json.dumps(identity)[1:-1],
         "job_folder": f"{job.model_dir}/{FOLDER}",

@@ -43,8 +43,10 @@ replace_images_tensorflow() {
 # Ubuntu's Python can put pip in an environment only once python3-venv is installed.
 make_clean_environment() {
   python3 -m venv --clear env && return
-  apt-get --quiet update
-  DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes install python3-venv &&
+  # A machine that has just booted may be installing its own updates.
+  local apt=(apt-get --quiet -o DPkg::Lock::Timeout=600)
+  "${apt[@]}" update
+  DEBIAN_FRONTEND=noninteractive "${apt[@]}" --yes install python3-venv &&
     python3 -m venv --clear env
 }
 
@@ -108,7 +110,7 @@ stage_wait() {
 become_python() {
   if ((finds_libtpu)); then environment+=("TF_PLUGGABLE_DEVICE_LIBRARY_PATH=$(<libtpu.txt)"); fi
   exec env PYTHONPATH="$work/code/$modules" PYTHONUNBUFFERED=1 PYTHONFAULTHANDLER=1 \
-    TF_CPP_MIN_LOG_LEVEL=1 "${environment[@]}" env/bin/python "$@"
+    "${environment[@]}" env/bin/python "$@"
 }
 
 stage_check() { become_python "${check[@]}"; }
@@ -156,7 +158,7 @@ last_error() {
     { lines[++count] = $0 }
     /^F[0-9]+ |^[0-9 :.-]+: F / { first = count; is_fatal = 1 }
     is_fatal { next }
-    /^(error:|ERROR:|Fatal Python error|Stopped by |[A-Za-z_.]*(Error|Exception)(:|$))/ {
+    /^(error:|ERROR:|Fatal Python error|Timeout \(|Stopped by |[A-Za-z_.]*(Error|Exception)(:|$))/ {
       if (!first || count > first + 8 || $0 !~ /^ERROR:/) first = count
     }
     END {
@@ -274,14 +276,32 @@ read_earlier_seconds() {
   fi
 }
 
-delete_tpu() {
+# Asks for the deletion. Succeeds only once there is no TPU of this job left to delete.
+is_tpu_deleted() {
   local label
-  label=$(briefly "${print_label[@]}") || return
+  if ! label=$(briefly "${print_label[@]}" 2>refusal.txt); then
+    grep --quiet --extended-regexp 'NOT_FOUND|was not found' refusal.txt && return
+    cat refusal.txt
+    return 1
+  fi
   if [[ $label != "$fingerprint" ]]; then
     say "The TPU of this name is not this job's, so it stays."
     return
   fi
   delete_self
+  return 1
+}
+
+# Even a request that Google accepts can fail later, so this goes on until the machine is gone.
+delete_tpu() {
+  local attempts=0 has_warned=false
+  until is_tpu_deleted; do
+    sleep 60
+    say "The TPU tries again to delete itself. It costs money until it does, or until you run:" \
+      "$manual_deletion"
+    # One report is enough. Later ones could replace those of the model directory's next job.
+    if ((++attempts >= 3)) && ! $has_warned && report; then has_warned=true; fi
+  done
 }
 
 # Every host of a pod runs this script. The first drives the others, which need only TensorFlow.
@@ -299,7 +319,4 @@ read_earlier_seconds
 exec >>log.txt 2>&1
 [[ -s outcome ]] || run_job
 retry report
-if ! ((keep)) && ! retry delete_tpu; then
-  say "The TPU could not delete itself, and costs money until you run: $manual_deletion"
-  report
-fi
+((keep)) || delete_tpu

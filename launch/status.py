@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from seqsmith.launch import gcloud
-from seqsmith.launch.apis.protocol import ActiveState, Resource, State
+from seqsmith.launch.apis.protocol import ActiveState, Api, Resource, State
 from seqsmith.launch.apis.select import APIS, ask_each
+from seqsmith.launch.errors import ApiOff, Denied
 from seqsmith.launch.gcloud_arguments import storage_command
 from seqsmith.launch.job import LOG, RECORD, Record, Tpu, job_file
 
@@ -18,13 +19,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Status:
-    """The state of a job. `record` is None unless the record in the bucket is this job's."""
+    """The state of a job.
+
+    Attributes:
+        record: None unless the record in the bucket is this job's.
+        denial: The refusal of an API that may have the TPU, if none was found.
+    """
 
     tpu: Tpu
     state: State
     resource: Resource | None
     model_dir: str | None
     record: Record | None
+    denial: Denied | None = None
 
     @property
     def exit_status(self) -> int | None:
@@ -56,16 +63,47 @@ class Status:
         return summary | ({"reason": resource.reason} if resource and resource.reason else {})
 
 
-def find_resource(tpu: Tpu, api: str | None = None) -> Resource | None:
-    """Returns the TPU of this name in `api`, or else in any API, where Seqsmith's comes first."""
+def _search(tpu: Tpu, api: str | None) -> tuple[Resource | None, dict[str, Denied]]:
+    """Returns the TPU of this name, where Seqsmith's comes first, and the APIs' refusals.
+
+    It looks in `api`, or else in all of them.
+    """
+    denials: dict[str, Denied] = {}
     if api is not None:
-        return APIS[api].find(tpu)
+        return APIS[api].find(tpu), denials
+
+    def find(each: Api) -> Resource | None:
+        try:
+            return each.find(tpu)
+        except Denied as error:
+            denials[each.name] = error
+            raise
+
     foreign = None
-    for found in ask_each(lambda each: each.find(tpu)):
+    for found in ask_each(find):
         if found and found.fingerprint:
-            return found
+            return found, denials
         foreign = foreign or found
-    return foreign
+    return foreign, denials
+
+
+def _hiding_denial(denials: dict[str, Denied], record: Record | None) -> Denied | None:
+    """Returns the refusal that may hide a job's TPU. Without a record, any API may have it."""
+    if record and record.exit_status is None:
+        return denials.get(record.api)
+    suspects = (error for api, error in denials.items() if record is None or api == record.api)
+    return next((error for error in suspects if not isinstance(error, ApiOff)), None)
+
+
+def find_resource(tpu: Tpu) -> Resource | None:
+    """Returns the TPU of this name. Raises if it finds none, and an API's refusal may be why."""
+    resource, denials = _search(tpu, None)
+    if resource is None and denials:
+        model_dir = saved_model_dir(tpu)
+        record = read_record(model_dir) if model_dir else None
+        if denial := _hiding_denial(denials, record if record and record.tpu == tpu else None):
+            raise denial
+    return resource
 
 
 def read_record(model_dir: str) -> Record | None:
@@ -81,14 +119,17 @@ def read_log(model_dir: str) -> str:
 def read_status(tpu: Tpu, model_dir: str | None = None, api: str | None = None) -> Status:
     """Returns the status of a TPU's job. `model_dir` locates the record once the TPU is gone."""
     # The TPU is read before the record, since a job writes its record and then deletes its TPU.
-    resource = find_resource(tpu, api)
+    resource, denials = _search(tpu, api)
     if resource and resource.model_dir:
         model_dir = resource.model_dir
     record = read_record(model_dir) if model_dir else None
     is_other_job = record and resource and record.fingerprint != resource.fingerprint
     if is_other_job or (record and record.tpu != tpu):
         record = None
-    return Status(tpu, _job_state(resource, record), resource, model_dir, record)
+    denial = None if resource else _hiding_denial(denials, record)
+    if denial and record and record.exit_status is None:
+        raise denial
+    return Status(tpu, _job_state(resource, record), resource, model_dir, record, denial)
 
 
 def _job_state(resource: Resource | None, record: Record | None) -> State:

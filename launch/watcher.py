@@ -28,30 +28,62 @@ class Watcher:
         self._max_restarts = max_restarts
         self._shown_log = ""
         self._shown_state = ""
-        self._progress: object = None
+        self._progress: str | None = None
         self._progress_time = monotonic()
+        self._last_poll: tuple[Status, float] | None = None
+        self._silent_seconds = 0.0
 
     def watch(self) -> Status:
         """Waits for the job's end, deletes its TPU unless it is kept, and returns the status."""
         job = self._job
         while True:
-            status = self._poll()
+            status = self._add_silent_time(self._poll())
             if status.resource and status.resource.fingerprint != job.fingerprint:
                 raise JobFailed(f"{job.tpu.name} now belongs to another job, and is left alone.")
             lifecycle.require_accepted(status)
-            if status.is_active and status.record and status.record.is_overdue(GRACE_SECONDS):
-                status = dataclasses.replace(status, state="out_of_time")
+            record = status.record
+            if status.is_active and record and record.is_overdue(GRACE_SECONDS):
+                return self._end_out_of_time(status)
             if status.state in ("preempted", "lost"):
-                self._restart(status, f"was {status.state}")
+                loss: str | None = f"was {status.state}"
             elif status.is_active:
-                self._limit_wait(status)
+                loss = self._limit_wait(status)
             else:
                 break
+            if loss and record and record.is_overdue():
+                return self._end_out_of_time(status)
+            if loss:
+                self._restart(status, loss)
             sleep(POLL_SECONDS)
         if job.keep or status.state == "stopped":
             return status
         lifecycle.delete(status.resource)
         return dataclasses.replace(status, resource=None)
+
+    def _add_silent_time(self, status: Status) -> Status:
+        """Adds to the record's count the time for which the TPU has run since it last reported."""
+        now = monotonic()
+        before, then = self._last_poll or (status, now)
+        self._last_poll = status, now
+        if status.record != before.record:
+            self._silent_seconds = 0
+        elif before.state == status.state == "running":
+            self._silent_seconds += now - then
+        if status.record is None:
+            return status
+        seconds = status.seconds_used + int(self._silent_seconds)
+        record = dataclasses.replace(status.record, seconds_used=seconds)
+        return dataclasses.replace(status, record=record)
+
+    def _end_out_of_time(self, status: Status) -> Status:
+        self._delete(status)
+        return dataclasses.replace(status, state="out_of_time", resource=None)
+
+    def _delete(self, status: Status) -> None:
+        """Deletes the TPU of an unfinished job, and stores the time that it has not reported."""
+        lifecycle.delete(status.resource)
+        if status.record and self._silent_seconds:
+            lifecycle.store_record(status.record, self._bundle)
 
     def _poll(self) -> Status:
         """Shows what is new and returns the status. Retries, since a network can drop out."""
@@ -66,7 +98,10 @@ class Watcher:
             except GcloudError as error:
                 failures += 1
                 if failures == MAX_ATTEMPTS:
-                    raise GcloudError(f"The job goes on unwatched. {error}") from None
+                    raise GcloudError(
+                        "The job goes on unwatched, and its TPU may cost money. To end it: "
+                        f"seqsmith tpu delete {job.tpu.flags}\n{error}"
+                    ) from None
                 log.warning("Trying again: %s", str(error).splitlines()[0])
                 sleep(POLL_SECONDS)
 
@@ -82,17 +117,16 @@ class Watcher:
             log.info("%s: %s.", status.tpu.name, text)
         self._shown_state = text
 
-    def _seconds_without_progress(self, status: Status) -> float:
+    def _seconds_in_state(self, status: Status) -> float:
         # A TPU that goes back and forth between starting and stopping makes no progress.
-        progress = {"queued": "queued", "running": ("running", status.record)}.get(status.state)
+        progress = status.state if status.state in ("queued", "running") else None
         if progress != self._progress:
             self._progress, self._progress_time = progress, monotonic()
         return monotonic() - self._progress_time
 
-    def _limit_wait(self, status: Status) -> None:
-        """Replaces the TPU, or gives the job up, if nothing has happened for too long."""
-        waited = self._seconds_without_progress(status)
-        for_long = f"for {waited / 60:.0f} minutes"
+    def _limit_wait(self, status: Status) -> str | None:
+        """Says why the TPU must be replaced, or gives the job up, if a wait has been too long."""
+        waited = self._seconds_in_state(status)
         if status.state == "queued":
             # Google should have refused the request when its time ran out.
             if waited > self._job.max_queue_hours * 3600 + _PASSING_SECONDS:
@@ -103,11 +137,15 @@ class Watcher:
                 )
         elif status.state != "running":
             if waited > _PASSING_SECONDS:
-                self._restart(status, f"was {_state_text(status)} {for_long}")
-        elif waited > _SILENT_SECONDS:
-            self._handle_silence(status, f"reported nothing {for_long}")
+                return f"was {_state_text(status)} for {waited / 60:.0f} minutes"
+        elif self._silent_seconds > _SILENT_SECONDS:
+            event = f"reported nothing for {self._silent_seconds / 60:.0f} minutes"
+            self._require_replaceable(status, event)
+            return event
+        return None
 
-    def _handle_silence(self, status: Status, event: str) -> None:
+    def _require_replaceable(self, status: Status, event: str) -> None:
+        """Gives the job up, unless another TPU may do better than this silent one."""
         job = self._job
         if job.keep:
             raise JobFailed(
@@ -115,10 +153,9 @@ class Watcher:
                 f"seqsmith tpu delete {job.tpu.flags}"
             )
         if status.record and status.record.stage:
-            self._restart(status, event)
             return
         # A script that has never reported would do no better on another TPU.
-        lifecycle.delete(status.resource)
+        self._delete(status)
         raise JobFailed(
             f"{job.tpu.name} {event} after it started, and is deleted. Check that its image has "
             f"gcloud, that its network reaches Google's APIs, and that its account may write to "
@@ -127,10 +164,13 @@ class Watcher:
 
     def _restart(self, status: Status, event: str) -> None:
         log.warning("%s %s.", status.tpu.name, event)
-        lifecycle.delete(status.resource)
+        self._delete(status)
+        self._last_poll, self._silent_seconds = None, 0
         while self.restarts < self._max_restarts:
             self.restarts += 1
             log.info("Restart %d of at most %d.", self.restarts, self._max_restarts)
+            # The old stage would make a TPU that never reports look like one that once did.
+            lifecycle.store_record(self._job.new_record(status.seconds_used), self._bundle)
             try:
                 lifecycle.create(self._job, self._bundle, status.seconds_used)
                 self._progress_time = monotonic()

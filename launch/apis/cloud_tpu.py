@@ -42,7 +42,6 @@ _QUEUE_STATES: dict[str, State] = {
     "FAILED": "refused",
     "DELETING": "gone",
 }
-_CHANGING = ("CREATING", "PROVISIONING", "STOPPING", "HIDING", "SUSPENDING", "DELETING")
 
 
 class CloudTpu(Api):
@@ -114,7 +113,6 @@ class CloudTpu(Api):
             queued=True,
             fingerprint=machine.fingerprint if is_same_job else None,
             state=request.state if request.service_state in _QUEUE_STATES else machine.state,
-            is_changing=machine.is_changing or request.is_changing,
             reason=request.reason or machine.reason,
         )
 
@@ -156,7 +154,6 @@ class CloudTpu(Api):
             model_dir=node.get("metadata", {}).get(MODEL_DIR_KEY),
             state=_NODE_STATES.get(word or "", "starting"),
             service_state=word,
-            is_changing=word in _CHANGING,
             reason=node.get("healthDescription", ""),
             created=node.get("createTime"),
         )
@@ -172,7 +169,6 @@ class CloudTpu(Api):
             queued=True,
             state="gone" if is_deleted else state,
             service_state=word,
-            is_changing=word in _CHANGING,
             reason=progress.get("failedData", {}).get("error", {}).get("message", ""),
             created=queue.get("createTime"),
         )

@@ -150,7 +150,6 @@ class ComputeEngine(Api):
             model_dir={item["key"]: item.get("value") for item in items}.get(MODEL_DIR_KEY),
             state=state,
             service_state=word,
-            is_changing=state in ("starting", "stopping"),
             reason=instance.get("statusMessage", ""),
             created=instance.get("creationTimestamp"),
         )

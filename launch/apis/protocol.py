@@ -36,7 +36,6 @@ class Resource:
         queued: Whether it is a queued resource, which may or may not have its TPU yet.
         fingerprint: The value of Seqsmith's label, or None if Seqsmith did not create it.
         service_state: Google's own word for its state.
-        is_changing: Whether Google is setting it up or taking it down, and may refuse to delete it.
         reason: Google's explanation of its state, if there is one.
         created: The time of its creation, in the form of RFC 3339.
     """
@@ -49,7 +48,6 @@ class Resource:
     model_dir: str | None
     state: State
     service_state: str | None
-    is_changing: bool
     reason: str
     created: str | None
 

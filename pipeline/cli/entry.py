@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -139,11 +140,24 @@ def _run(command: Command, values: dict[str, Any]) -> int:
         return getattr(stop, "exit_status", INTERRUPTED)
     except Exception as error:
         if verbose or (failure := _explain(error)) is None:
-            raise
+            if not startup.drives_pod():
+                raise
+            traceback.print_exc()  # Python's own way out could hang.
+            return FAILED
         status, message = failure
+        if startup.is_for_tpu():
+            _print_whole_report(error)
         print(f"error: {message}", file=sys.stderr)
         return status
     return 0
+
+
+def _print_whole_report(error: Exception) -> None:
+    """Prints what a one-line message leaves out, since a TPU may be gone before a second run."""
+    report = str(error.__cause__ or error).strip()
+    is_shortened = error.__cause__ or hasattr(error, "error_code")  # The latter marks an OpError.
+    if is_shortened and "\n" in report:
+        print(report, file=sys.stderr)
 
 
 def _print_results(command: Command, values: dict[str, Any]) -> None:
@@ -185,4 +199,6 @@ def _explain(error: Exception) -> tuple[int, str] | None:
         reason = _OUT_OF_MEMORY
     elif isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
         reason = f"A worker or the storage was lost. Run the same command to go on. ({reason})"
+    if startup.is_for_tpu():
+        return FAILED, reason
     return FAILED, f"{reason}\nRun with --verbose for TensorFlow's whole report."

@@ -43,7 +43,7 @@ def import_tensorflow(*, verbose: bool) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # Otherwise any command, even one that only copies weights, takes all of a GPU's memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    on_tpu = _is_for_tpu()
+    on_tpu = is_for_tpu()
     if on_tpu:
         faulthandler.enable(_STDERR)
     if verbose:
@@ -64,7 +64,7 @@ def import_tensorflow(*, verbose: bool) -> None:
     tf.get_logger().setLevel(level)
 
 
-def _is_for_tpu() -> bool:
+def is_for_tpu() -> bool:
     """Returns whether the command is for a TPU. Its settings cannot be read before the import."""
     words = command.WORDS.get() or ()
     return bool(os.environ.get("TPU_NAME")) or any(map(_ASKS_FOR_TPU.fullmatch, words))
@@ -120,11 +120,17 @@ def as_command(words: Sequence[str]) -> Iterator[None]:
         command.WORDS.reset(token)
 
 
+def drives_pod() -> bool:
+    """Returns whether this process is set up to direct a pod, whose own servers hold the chips."""
+    return os.environ.get("TPU_LOAD_LIBRARY") == "0"
+
+
 def leave(status: int) -> NoReturn:
-    """Ends the process, even if a step is stuck inside TensorFlow."""
-    if not has_abandoned_work():
+    """Ends the process, even if a step is stuck inside TensorFlow or it is connected to a pod."""
+    if not (has_abandoned_work() or drives_pod()):
         sys.exit(status)
     # An orderly exit would destroy what that step still uses, and so could crash or hang.
+    # A client of a pod is reported to hang as Python exits.
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

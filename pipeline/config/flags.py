@@ -59,7 +59,7 @@ _RUNTIME = {
     "use_tpu": Flag("", "Run on this machine's TPU.", "runtime.use_tpu"),
     "tpu": Flag("NAME", "The TPU, if it is not this machine's.", "runtime.tpu"),
     "master": Flag("ADDRESS", "The TPU's grpc:// address.", "runtime.master"),
-    "num_shards": Flag("N", "The number of TPU cores.", "runtime.num_shards"),
+    "num_shards": Flag("N", "The number of TPU devices to expect.", "runtime.num_shards"),
 }
 TRAIN_AND_EVAL = {
     "weight_column": Flag("NAME", "Each example's weight in the loss.", "data.weight_column"),

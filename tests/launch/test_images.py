@@ -96,7 +96,12 @@ def test_an_image_that_cannot_work_is_refused(accelerator, name, api, message):
         image_of(accelerator, name, api)
 
 
-def test_evidence_holds_for_the_default_image_only():
+def test_evidence_holds_only_for_the_image_and_the_tpu_that_were_reported():
+    reported = "tpu-vm-tf-2.18.0-pjrt-v5e-and-v6"
+    assert image_of("v5e-8", reported).warning is None
+    assert "no public report" in image_of("v6e-8", reported).warning
+    assert "no public report" in image_of("v5p-8").warning
+    assert "second Python process" in image_of("v4-32").warning
     assert image_of("v6e-8").warning is None
     other = image_of("v6e-8", "tpu-vm-tf-2.18.0-pjrt")
     assert other.evidence is None

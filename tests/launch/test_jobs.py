@@ -73,8 +73,6 @@ def test_a_tpu_that_is_being_deleted_is_waited_for_and_then_replaced(cloud):
     cloud.end_job(1)
     cloud.nodes["job"]["state"], cloud.on_line = "DELETING", finish_slowly
     assert json.loads(cloud.submit()[1])["state"] == "running"
-    attempts.clear()
-    refused(cloud.seqsmith("delete", *PLACE), "another operation")
 
 
 def test_a_job_is_found_after_its_tpu_from_any_machine(cloud, monkeypatch, tmp_path):

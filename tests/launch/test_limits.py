@@ -55,11 +55,14 @@ def test_the_stage_and_the_cause_of_a_failure_are_shown(cloud):
     assert expected.items() <= cloud.status().items()
 
 
-def test_the_record_of_an_earlier_version_is_read(cloud):
+@pytest.mark.parametrize("model_dir", [MODEL_DIR, "gs://bucket"])
+def test_the_record_of_an_earlier_version_is_read(cloud, model_dir):
     tpu = {"name": "job", "project": "lab", "zone": "us-central1-b"}
     record = {"tpu": tpu, "fingerprint": "abc", "keep": False, "exit_status": 0}
-    cloud.write(f"{MODEL_DIR}/tpu-job/job.json", json.dumps(record).encode())
-    _, out, _ = cloud.seqsmith("status", *PLACE, "--model_dir", MODEL_DIR)
+    cloud.write(f"{model_dir}/tpu-job/job.json", json.dumps(record).encode())
+    cloud.write(f"{model_dir}/tpu-job/log.txt", b"its log\n")
+    assert cloud.seqsmith("logs", *PLACE, "--model_dir", model_dir)[1] == "its log\n"
+    _, out, _ = cloud.seqsmith("status", *PLACE, "--model_dir", model_dir)
     assert json.loads(out)["state"] == "succeeded"
 
 
@@ -151,14 +154,60 @@ def test_a_tpu_that_falls_silent_is_replaced(cloud):
     assert (code, json.loads(out)["restarts"]) == (0, 1)
 
 
-def test_a_deletion_that_is_always_refused_says_what_still_costs_money(cloud, monkeypatch):
-    def refuse(line):
-        if "delete" in line:
-            raise Refusal(400, "the node is being created")
+def test_silent_time_counts_and_a_job_that_it_makes_overdue_is_not_restarted(cloud):
+    def report_once(name):
+        counts.append(json.loads(cloud.job_file("job.json").read_text())["seconds_used"])
+        cloud.report(stage="train", seconds_used=counts[-1] + 100)
+
+    counts, cloud.on_create, cloud.least_sleep = [], report_once, 1800
+    code, out, _ = cloud.submit("--watch", "--max_hours", 1)
+    assert (code, json.loads(out)["state"], counts) == (1, "out_of_time", [0, 1900])
+    expected = {"state": "out_of_time", "stage": "train", "hours_used": 1.06, "tpu_state": None}
+    assert expected.items() <= cloud.status().items()
+
+
+def test_a_replacement_that_never_reports_is_not_replaced(cloud):
+    cloud.on_create = lambda name: len(cloud.created) == 1 and cloud.report(stage="train")
+    cloud.least_sleep = 1800
+    code, _, err = cloud.submit("--watch")
+    assert (code, len(cloud.created), cloud.nodes) == (1, 2, {})
+    assert "after it started, and is deleted" in err
+
+
+@pytest.mark.parametrize(("error", "calls", "code"), [(503, 2, 0), (503, 9, 2), (403, 1, 2)])
+def test_a_watchers_deletion_outlasts_errors_but_not_a_denial(
+    cloud, monkeypatch, error, calls, code
+):
+    def fail(line):
+        if (failures or "delete" in line) and len(failures) < calls:
+            failures.append(line)
+            raise Refusal(error, "No.")
 
     monkeypatch.setattr("seqsmith.launch.lifecycle.MAX_ATTEMPTS", 3)
+    failures, cloud.on_line, cloud.on_create = [], fail, lambda name: cloud.end_job(0)
+    result, _, err = cloud.submit("--watch")
+    assert (result, bool(cloud.nodes), "may cost money until this" in err) == (
+        code,
+        *[code > 0] * 2,
+    )
+
+
+def test_a_denial_by_the_jobs_own_api_is_not_taken_for_a_deleted_tpu(cloud, monkeypatch, tmp_path):
+    cloud.submit()
+    cloud.closed = {"tpu": Refusal(403, "Not yours.")}
+    for command in ("status", "delete"):
+        refused(cloud.seqsmith(command, *PLACE), "Not yours.")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("XDG_STATE_HOME", str(tmp_path / "elsewhere"))
+        refused(cloud.seqsmith("delete", *PLACE), "Not yours.")
+    cloud.closed, cloud.nodes = {"compute": compute_api.NOT_ALLOWED}, {}
+    assert cloud.status()["state"] == "gone"
+    assert json.loads(cloud.seqsmith("delete", *PLACE)[1])["deleted"] is False
+
+
+def test_a_deletion_that_is_always_refused_says_what_still_costs_money(cloud, monkeypatch):
+    monkeypatch.setattr("seqsmith.launch.lifecycle.MAX_ATTEMPTS", 3)
     cloud.create("nodes", "job", {"labels": {"seqsmith-job": "abc"}})["state"] = "CREATING"
-    cloud.on_line = refuse
     refused(cloud.seqsmith("delete", *PLACE), "still there (CREATING), and may cost money")
     assert sum("delete" in line for line in cloud.lines) == 3
 

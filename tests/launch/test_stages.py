@@ -11,6 +11,7 @@ import pytest
 from seqsmith.launch import script
 from tests.launch.cloud.harness import PLACE, cloud_fixture  # noqa: F401
 from tests.launch.cloud.machine import wait_until
+from tests.launch.cloud.replies import Refusal
 
 HANG = "echo hanging; exec /bin/sleep 600"
 FATAL = "2025-07-01 10:00:00.1: F tpu_initializer.cc:1] No chip"
@@ -174,7 +175,7 @@ def test_a_base_image_gets_its_own_tensorflow_and_that_ones_libtpu(cloud):
     cloud.boot()
     assert (cloud.status()["state"], cloud.instances) == ("succeeded", {})
     log = logs(cloud)
-    assert "install python3-venv" in log
+    assert "-o DPkg::Lock::Timeout=600 --yes install python3-venv" in log
     assert "/env/libtpu.so TPU 1\n" in log
     (line,) = (line for line in log.splitlines() if "tensorflow-tpu==2.19.1" in line)
     assert line.startswith("env/bin/python -m pip install")
@@ -265,3 +266,45 @@ def test_the_script_deletes_no_tpu_but_its_own(cloud):
     cloud.boot()
     assert record(cloud)["exit_status"] == 0
     assert "job" in cloud.nodes
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "CREATING",
+        *(
+            pytest.param(name, marks=pytest.mark.exhaustive)
+            for name in ("outage", "accepted in vain")
+        ),
+    ],
+)
+def test_the_script_tries_to_delete_its_tpu_until_it_is_gone(cloud, obstacle):
+    def obstruct(line):
+        if not any("value(labels." in word for word in line):
+            return
+        attempts.append(line)
+        is_over = len(attempts) > 7
+        node["state"] = "CREATING" if obstacle == "CREATING" and not is_over else "READY"
+        if obstacle == "outage" and not is_over:
+            raise Refusal(503, "Try again.")
+        if len(attempts) <= 8:
+            cloud.nodes["job"] = node
+
+    cloud.fake_training("true")
+    cloud.submit()
+    attempts, node, cloud.on_line = [], cloud.nodes["job"], obstruct
+    cloud.boot()
+    assert (len(attempts), cloud.nodes, cloud.status()["state"]) == (9, {}, "succeeded")
+    assert "costs money until it does, or until you run: seqsmith tpu delete" in logs(cloud)
+
+
+def test_a_pods_devices_are_tried_by_the_process_that_trains_and_verbose_reaches_it(cloud):
+    cloud.fake_training('echo "$TF_CPP_MIN_LOG_LEVEL $*"', check='echo "$*"')
+    be_host(cloud, "w-0")
+    cloud.submit("--verbose", accelerator="v4-32")
+    cloud.boot()
+    log = logs(cloud)
+    assert "first_minute pod\n" in log
+    assert (
+        "0 -m seqsmith.pipeline.cli.on_pod 16 job train --config=code/settings.yaml --verb" in log
+    )

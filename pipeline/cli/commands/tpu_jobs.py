@@ -46,6 +46,8 @@ def _find_job(flags: Mapping[str, Any]) -> Status:
     found = read_status(tpu, model_dir)
     lifecycle.require_ours(found.resource)
     if not (found.resource or found.record):
+        if found.denial:
+            raise found.denial
         reason = (
             f"it did not run the latest job in {model_dir}. Check the name, project and zone."
             if model_dir
@@ -57,6 +59,8 @@ def _find_job(flags: Mapping[str, Any]) -> Status:
 
 def status(flags: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     found = _find_job(flags)
+    if found.denial:
+        raise found.denial  # The job has ended, but its TPU may still be there.
     yield found.summary()
     if not found.is_active and found.is_tpu_running:
         command = f"seqsmith tpu delete {found.tpu.flags}"

@@ -14,6 +14,7 @@ from seqsmith.launch.job import (
     DEFAULT_QUEUE_HOURS,
     Network,
     TpuJob,
+    bucket_of,
     checked_model_dir,
     job_file,
 )
@@ -50,6 +51,9 @@ def chosen_api(options: Mapping[str, Any]) -> str:
 def job_folder(arguments: Arguments) -> str:
     """Returns the job's model directory. A smoke test leaves that of the real job alone."""
     model_dir = checked_model_dir(arguments.settings.get("train.model_dir"))
+    if model_dir == bucket_of(model_dir):
+        # TensorFlow would read the bucket's own metadata, which no role for objects allows.
+        raise LaunchError(f"--model_dir must be a folder in the bucket, such as {model_dir}/run.")
     return job_file(model_dir, _SMOKE_FOLDER) if arguments.options.get("smoke") else model_dir
 
 
@@ -75,6 +79,7 @@ def bare_job(arguments: Arguments, accelerator: Accelerator, image: Image) -> Tp
         keep=keep,
         max_hours=_hours(options, "max_hours") or default_hours,
         smoke=smoke,
+        verbose=options.get("verbose", False),
         service_account=options.get("service_account"),
         task=options.get("task"),
     )

@@ -76,7 +76,12 @@ class TpuApi:
         }
 
     def delete(self, kind, name, force=False):
-        self.get(kind, name)
+        state = self.get(kind, name)["state"]
+        # Users have quoted this refusal. That of a node is assumed, as the harder case.
+        if kind != "nodes" and (word := state["state"]) in ("CREATING", "PROVISIONING"):
+            raise Refusal(400, f"DeleteQueuedResource is not supported when state is {word}")
+        if state == "CREATING":
+            raise Refusal(400, "The node is being created.")
         if kind != "nodes" and name in self.nodes and not force:
             raise Refusal(400, "DeleteQueuedResource is not supported when state is ACTIVE")
         self.nodes.pop(name, None)
