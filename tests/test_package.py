@@ -41,8 +41,8 @@ def test_the_wheel_holds_every_module_and_the_template_and_trains_and_reports(
         wheel.extractall(tmp_path / "site")
         packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
     modules = (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py"))
-    template = ROOT / "pipeline" / "report" / "page.html"
-    assert packed == {f"seqsmith/{path.relative_to(ROOT)}" for path in [*modules, template]}
+    templates = [ROOT / "pipeline/report/page.html", ROOT / "launch/startup.sh"]
+    assert packed == {f"seqsmith/{path.relative_to(ROOT)}" for path in [*modules, *templates]}
 
     settings = tiny | {"train.steps": 1, "model.dropout": 0}
     call = f"pipeline.train('run', {pairs!r}, settings={settings})"

@@ -8,6 +8,7 @@ from seqsmith.pipeline.cli.flags import COMMANDS
 
 # Under this similarity, names share a word such as "steps" but mean different things.
 _CLOSE_ENOUGH = 0.8
+_CLOSE_ENOUGH_IF_SHORT = 0.65  # One wrong letter in three.
 # The flags of BERT, of transformers' Trainer and of its `generate`. Each maps to our equivalents,
 # of which the first that the command takes is offered. A name with a dot is a setting.
 _EQUIVALENTS = {
@@ -131,5 +132,6 @@ def _advice_on_foreign_flags(command: Command) -> dict[str, str]:
 
 
 def _closest(word: str, choices: Iterable[str]) -> str | None:
-    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=_CLOSE_ENOUGH)
+    cutoff = _CLOSE_ENOUGH if len(word) > 3 else _CLOSE_ENOUGH_IF_SHORT
+    matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return matches[0] if matches else None

@@ -107,5 +107,5 @@ def test_what_cannot_keep_examples_apart_is_not_packed(tmp_path, tiny):
     with pytest.raises(InputError, match="only the built-in seq2seq"):
         pipeline.train(tmp_path, POINTS, task=Line(), settings={"train.pack": True})
     sparse = {"warm_start.preset": "bigbird-tiny", "data.max_input_len": 640, "train.pack": True}
-    with pytest.raises(InputError, match=r"block-sparse.*Leave out --pack"):
+    with pytest.raises(InputError, match=r"block-sparse.*Leave out train.pack"):
         pipeline.train(tmp_path, PAIRS, settings=tiny | sparse)

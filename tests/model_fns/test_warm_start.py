@@ -135,5 +135,5 @@ def test_step_and_slots_start_fresh_and_a_resume_outlives_its_source(tmp_path, r
 
 
 def test_a_released_checkpoint_in_the_model_directory_is_explained(checkpoint):
-    with pytest.raises(InputError, match=f"Pass --init_checkpoint {checkpoint}"):
+    with pytest.raises(InputError, match=f"Pass `init_checkpoint` {checkpoint}"):
         pipeline.train(checkpoint.removesuffix("/model.ckpt"), POINTS, task=Line())

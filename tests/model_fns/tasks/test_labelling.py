@@ -95,7 +95,7 @@ def test_a_bad_target_names_its_row(model, change, message):
 
 
 def test_a_setting_that_a_task_would_ignore_is_refused(tmp_path, tiny):
-    with pytest.raises(InputError, match=r"data\.weight_column means nothing to --task seq2seq"):
+    with pytest.raises(InputError, match=r"data\.weight_column means nothing to `task` seq2seq"):
         pipeline.train(tmp_path, LABELLED, settings=tiny | {"data.weight_column": "trust"})
     with pytest.raises(InputError, match=r"masking\.rate means nothing to --task regression"):
         pipeline.train(tmp_path, LABELLED, task="regression", settings=BERT | {"masking.rate": 0.2})

@@ -135,7 +135,7 @@ def test_an_adapted_checkpoint_is_then_fine_tuned_as_seq2seq(trained, tmp_path):
     pipeline.train(tuned, PAIRS, init_checkpoint=adapted, settings=settings)
     assert json.loads((tuned / "seqsmith.json").read_text())["task"] == "seq2seq"
     with pytest.raises(
-        InputError, match=r"only its start would be scored\. Raise --max_target_len"
+        InputError, match=r"only its start would be scored\. Raise data.max_target_len"
     ):
         list(pipeline.score(tuned, PAIRS, settings={"data.max_target_len": 2}))
     with pytest.raises(InputError, match="needs T5's sentinels"):

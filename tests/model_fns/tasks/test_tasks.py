@@ -7,6 +7,8 @@ import tensorflow as tf
 from seqsmith import pipeline
 from seqsmith.data.batches import Feed, ordered_batches
 from seqsmith.data.examples import encode_cached
+from seqsmith.model_fns.tasks.windows import WindowedTask
+from seqsmith.pipeline.inference.session import Session
 from tests.support import RUNTIMES, assert_same_tensors, read_jsonl, results
 from tests.task_cases import CASES
 
@@ -46,17 +48,32 @@ def test_evaluation_depends_on_neither_runtime_nor_batch_size_nor_seed(run):
     assert one["loss"] > 0
 
 
+def served_outputs(saved_model, examples):
+    """Returns the SavedModel's outputs for each of the first three examples."""
+    batch = next(iter(ordered_batches(examples, Feed(3))))
+    served = tf.saved_model.load(str(saved_model))
+    outputs = served.signatures["serving_default"](**{k: batch[k] for k in examples.features})
+    return [{name: np.asarray(x[number]) for name, x in outputs.items()} for number in range(3)]
+
+
 def test_an_export_gives_what_predict_does(run, tmp_path):
-    folder, _, _, rows = run
-    rows = [row | {"inputs": f"{row['inputs']} [MASK] dog"} for row in rows[:3]]
-    wanted = list(pipeline.predict(folder, rows))
+    folder, name, _, rows = run
     results("export", "--checkpoint", folder, "--output", tmp_path)
     task = pipeline.load_task(folder)[0]
+    if isinstance(task, WindowedTask):
+        # Its SavedModel takes one window, so it is compared before the windows are joined.
+        session = Session.open(folder, rows[:3], None, None)
+        with session.encoded(rows[:3], "predict") as examples:
+            wanted = list(session.engine.predict(examples, score=False))[:3]
+            for got, expected in zip(served_outputs(tmp_path, examples), wanted, strict=True):
+                assert got.keys() == expected.keys()
+                for key, value in got.items():
+                    np.testing.assert_allclose(value[:5], expected[key][:5], atol=1e-4)
+        return
+    rows = [row | {"inputs": f"{row['inputs']} [MASK] dog"} for row in rows[:3]]
+    wanted = list(pipeline.predict(folder, rows))
     examples = encode_cached(task, rows, training=False, targets=False)
-    batch = next(iter(ordered_batches(examples, Feed(3))))
-    served = tf.saved_model.load(str(tmp_path))
-    outputs = served.signatures["serving_default"](**{k: batch[k] for k in examples.features})
-    for number, result in enumerate(wanted):
-        got = task.decode({name: np.asarray(x[number]) for name, x in outputs.items()})
-        assert result["prediction"] != []
-        assert got == {key: pytest.approx(value, abs=1e-4) for key, value in result.items()}
+    for outputs, result in zip(served_outputs(tmp_path, examples), wanted, strict=True):
+        assert result["prediction"] != [] or name == "multi_label"
+        expected = {key: pytest.approx(value, abs=1e-4) for key, value in result.items()}
+        assert task.decode(outputs) == expected

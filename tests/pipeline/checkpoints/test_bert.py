@@ -103,7 +103,7 @@ def test_premade_records_give_the_original_losses(bert, expected, records):
     assert found["loss"] == pytest.approx(expected["total_loss"], abs=1e-4)
     for name in ("masked_lm_loss", "next_sentence_loss"):
         assert found[name] == pytest.approx(expected[name], abs=1e-4)
-    with pytest.raises(InputError, match=r"record 1: it has \d+ tokens. Raise --max_input_len"):
+    with pytest.raises(InputError, match=r"record 1: it has \d+ tokens. Raise data.max_input_len"):
         pipeline.evaluate(bert, records, settings={"data.max_input_len": 8})
     with pytest.raises(InputError, match=r"masking\.max_predictions="):
         pipeline.evaluate(bert, records, settings={"masking.max_predictions": 1})

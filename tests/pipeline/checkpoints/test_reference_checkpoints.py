@@ -96,7 +96,7 @@ def test_a_bare_pegasus_checkpoint_asks_for_what_it_lacks(pegasus, tmp_path):
         shutil.copy(path, tmp_path / "task")
     with pytest.raises(InputError, match="how many attention heads"):
         pipeline.load_task(tmp_path / "task")
-    with pytest.raises(InputError, match="--vocab FILE"):
+    with pytest.raises(InputError, match=r"vocab\.file FILE"):
         pipeline.load_task(tmp_path / "task", settings={"model.num_heads": 4})
     other = {"model.num_heads": 4, "vocab.file": shared("data/pegasus/sp_test.model")}
     with pytest.raises(InputError, match="gives 8103 ids, but the model has 1103"):
@@ -113,7 +113,7 @@ def test_an_outer_scope_is_refused_with_the_rule_that_mends_it(
     write_tensors(str(tmp_path / "scoped"), scoped)
     data = read_jsonl(pegasus / "examples.jsonl")[:1]
     settings = {"warm_start.model_config": pegasus / "config.json", "runtime.name": runtime}
-    with pytest.raises(InputError, match=r"finds 65 of them: --set 'warm_start.rename=\^model/=>'"):
+    with pytest.raises(InputError, match=r"finds 65 of them: 'warm_start.rename=\^model/=>'"):
         next(pipeline.score(tmp_path, data, settings=settings))
     (row,) = pipeline.score(tmp_path, data, settings=settings | {"warm_start.rename": "^model/=>"})
     assert row["log_prob"] == pytest.approx(expected["rows"][0]["target_log_prob"], abs=1e-4)

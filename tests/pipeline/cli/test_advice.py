@@ -72,11 +72,11 @@ def test_a_python_caller_is_told_of_settings_and_not_of_flags(trained, tmp_path)
     eager = {"runtime.name": "distribute", "runtime.eager": True}
     long_row = {"inputs": "cat", "targets": "dog " * 50}
     for call, advice in [
-        (lambda: pipeline.Predictor(trained).score([long_row]), "setting data.max_target_len"),
-        (lambda: pipeline.Predictor(trained, task="regression"), "argument task"),
+        (lambda: pipeline.Predictor(trained).score([long_row]), "Raise data.max_target_len"),
+        (lambda: pipeline.Predictor(trained, task="regression"), "`task`"),
         (lambda: list(pipeline.score(trained, [long_row], settings=eager)), "data.max_target_len"),
-        (lambda: pipeline.evaluate(trained, PAIRS, task="regression"), "argument task"),
-        (lambda: pipeline.train(tmp_path, PAIRS), "setting warm_start.preset"),
+        (lambda: pipeline.evaluate(trained, PAIRS, task="regression"), "`task`"),
+        (lambda: pipeline.train(tmp_path, PAIRS), "warm_start.preset"),
     ]:
         with pytest.raises(InputError, match=advice) as refusal:
             call()
@@ -87,6 +87,6 @@ def test_a_python_caller_is_told_of_settings_and_not_of_flags(trained, tmp_path)
 def test_a_quoted_command_keeps_its_flags(training, key):
     command = "`seqsmith checkpoint remap --vocab x`"
     with pytest.raises(InputError) as refusal, advice_for_python(training=training):
-        raise InputError(f"Lower --batch_size, --set a.b=c, or run {command}. a--seed --odd")
-    expected = f"Lower the setting {key}.batch_size, the setting a.b=c, or run {command}."
+        raise InputError(f"Give --batch_size 2 --set a.b=c, or run {command}. a--seed --odd")
+    expected = f"Give {key}.batch_size=2, a.b=c, or run {command}."
     assert str(refusal.value) == f"{expected} a--seed --odd"

@@ -67,8 +67,8 @@ def test_a_tensorflow_that_is_too_old_gets_a_remedy(tmp_path):
     assert done.stderr == "error: TensorFlow 2.14.1 is too old: pip install 'tensorflow>=2.15.1'\n"
 
 
-def test_bad_input_exits_with_2_and_no_traceback(tmp_path):
-    done = run("predict", "--checkpoint", tmp_path, "--data", "x.jsonl")
+def test_bad_input_exits_with_2_and_no_traceback(tmp_path, pairs):
+    done = run("predict", "--checkpoint", tmp_path, "--data", pairs)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith(f"error: {tmp_path} has no checkpoint")
     assert len(done.stderr.splitlines()) == 1

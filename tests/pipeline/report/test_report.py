@@ -109,7 +109,7 @@ def test_a_label_and_a_value_are_kept_with_the_true_ones():
     sampler = Sampler(task)
     sampler.observe(Row(row, "here"), task.decode(output))
     kept = {"input": ["red", "dog"], "references": ["none", "110"]}
-    assert sampler.samples == [kept | {"prediction": ["cat (75%)", "99.1"]}]
+    assert sampler.samples == [kept | {"prediction": ["cat (75%)", "99.1"], "correct": False}]
 
 
 class Wrapped(Wrapper):

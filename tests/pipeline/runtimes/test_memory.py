@@ -36,7 +36,7 @@ def test_the_proposed_micro_batch_is_the_largest_that_draws_no_warning(train, ca
     with pytest.raises(InputError, match="keeps the batch of 256") as refusal:
         train(LONG, {"train.batch_size": 256})
     assert not (tmp_path / "run/seqsmith.json").exists()
-    size = int(re.search(r"--micro_batch_size (\d+),", str(refusal.value))[1])
+    size = int(re.search(r"train.micro_batch_size=(\d+),", str(refusal.value))[1])
     for micro, warned in ((size, False), (size + 1, True)):
         assert train(LONG, {"train.batch_size": 256, "train.micro_batch_size": micro}) == STARTED
         assert ("may run out of memory" in caplog.text) == warned
@@ -46,7 +46,7 @@ def test_real_lengths_count_and_only_those_that_the_run_must_meet(train, caplog)
     assert train(PAIRS, {"train.batch_size": 256}) == STARTED
     assert "out of memory" not in caplog.text
     assert train(PAIRS * 4 + LONG, {"train.batch_size": 64}) == STARTED
-    with pytest.raises(InputError, match="--micro_batch_size"):
+    with pytest.raises(InputError, match=r"train\.micro_batch_size"):
         train(PAIRS * 4 + LONG, {"train.batch_size": 64, "train.steps": 3})
 
 
@@ -54,9 +54,9 @@ def test_real_lengths_count_and_only_those_that_the_run_must_meet(train, caplog)
     ("settings", "remedy"),
     [
         ({"model.num_encoder_layers": 60}, "train.recompute=true"),
-        ({"model.num_heads": 512, "model.head_size": 1}, r"--max_input_len \d+\.$"),
+        ({"model.num_heads": 512, "model.head_size": 1}, r"true, data.max_input_len=\d+\.$"),
         ({"model.hidden_size": 65_536, "model.filter_size": 65_536}, "smaller model"),
-        ({"train.batch_size": 10**9}, "Lower --batch_size"),
+        ({"train.batch_size": 10**9}, "Lower train.batch_size"),
         ({"model.hidden_size": 10**6}, "at most"),
         ({"model.num_encoder_layers": 10**7}, "at most"),
     ],
@@ -68,14 +68,14 @@ def test_other_remedies(train, settings, remedy):
 
 def test_slots_count_unless_their_weights_are_frozen(train):
     large = {"model.hidden_size": 4096, "optimizer.name": "adam"}
-    with pytest.raises(InputError, match="--optimizer adafactor"):
+    with pytest.raises(InputError, match=r"optimizer\.name adafactor"):
         train(PAIRS, large)
     assert train(PAIRS, large | {"optimizer.freeze": "attention"}) == STARTED
 
 
 def test_an_own_task_is_judged_by_its_features_and_only_on_a_cpu(tmp_path, monkeypatch):
     settings = {"train.batch_size": 10**9, "runtime.name": "distribute"}
-    with pytest.raises(InputError, match="Lower --batch_size"):
+    with pytest.raises(InputError, match=r"Lower train\.batch_size"):
         pipeline.train(tmp_path, POINTS, task=Line(), settings=settings)
     monkeypatch.setattr(machine, "runs_on_cpu", lambda _: False)
     assert pipeline.train(tmp_path, POINTS, task=Line(), settings=settings) == STARTED

@@ -139,7 +139,7 @@ def test_roberta_takes_either_name_of_its_mask(tmp_path):
 
 def test_bart_is_adapted_with_gap_sentences_and_not_with_spans(tmp_path):
     folder = tiny_models.write_folder(tmp_path, "bart", "generator")
-    with pytest.raises(InputError, match=r"needs T5's sentinels\. Try --task gap_sentences"):
+    with pytest.raises(InputError, match=r"needs T5's sentinels\. Try `task` gap_sentences"):
         pipeline.load_task(folder, task="span_corruption")
     settings = {"pretrain.strategy": "lead", "pretrain.keep_rate": 0}
     task = pipeline.load_task(folder, task="gap_sentences", settings=settings)[0]

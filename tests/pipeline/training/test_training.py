@@ -232,7 +232,7 @@ def test_a_run_with_no_sound_checkpoint_is_not_started_over(tmp_path):
         ({"eval": {"metric": "absolute"}}, "eval.metric"),
         ({"data": POINTS[1:]}, "content of train.data"),
         ({"eval_data": POINTS[1:]}, "content of eval.data"),
-        ({"task": NoisyLine()}, "--task was"),
+        ({"task": NoisyLine()}, "`task` was"),
     ],
 )
 def test_a_change_that_would_corrupt_the_run_is_refused_by_name(tmp_path, change, named):
@@ -294,7 +294,7 @@ def test_weights_that_overflow_are_not_saved(tmp_path):
     ("settings", "message"),
     [
         ({"eval": {"metric": "absolut"}, "eval_data": POINTS}, "Did you mean 'absolute'"),
-        ({"eval": {"patience": 1}}, "need --eval_data"),
+        ({"eval": {"patience": 1}}, "need `eval_data`"),
         ({"optimizer": {"freeze": "encoder"}}, "matches no variable"),
         ({"optimizer": {"freeze": "."}}, "No variable is left"),
         ({"model": {"dropout": 0}}, "only for built-in tasks"),
