@@ -97,9 +97,9 @@ def test_a_bad_target_names_its_row(model, change, message):
 def test_a_setting_that_a_task_would_ignore_is_refused(tmp_path, tiny):
     with pytest.raises(InputError, match=r"data\.weight_column means nothing to `task` seq2seq"):
         pipeline.train(tmp_path, LABELLED, settings=tiny | {"data.weight_column": "trust"})
-    with pytest.raises(InputError, match=r"masking\.rate means nothing to --task regression"):
+    with pytest.raises(InputError, match=r"masking\.rate means nothing to `task` regression"):
         pipeline.train(tmp_path, LABELLED, task="regression", settings=BERT | {"masking.rate": 0.2})
-    with pytest.raises(InputError, match="Say what to train bert-tiny for, with --task"):
+    with pytest.raises(InputError, match="Say what to train bert-tiny for, with `task`"):
         pipeline.train(tmp_path, LABELLED, settings=BERT)
 
 
