@@ -49,7 +49,7 @@ $(VENV)/installed: setup.py
 # tensor2tensor is the oracle for Adafactor. Its own requirements no longer install.
 # Some package indexes refuse libtpu. The TPU compiler's tests then skip, and say so.
 $(VENV)/installed-for-tests: $(VENV)/installed Makefile
-	$(PIP) -e '.[test,parquet,xlsx]' mock natsort six
+	$(PIP) -e '.[test,onnx,parquet,xlsx]' mock natsort six
 	if $(GETS_TF_2_15); then $(PIP) tensorflow-probability==0.23.0 && \
 	  $(PIP) --no-deps tensor2tensor tensorflow-addons 'typeguard<3' tf-slim \
 	    'tensorflow-text==2.15.*' tensorflow-hub==0.15.0; \

@@ -25,6 +25,7 @@ setup(
         "importlib_resources",  # TFDS needs it, and does not say so.
         "jinja2>=3",
         "matplotlib>=3.6",
+        "numpy<2.6",  # TensorFlow 2.22 allows a later one, and then fails to import.
         "pydantic>=2.5",
         "pyyaml",
         "regex",
@@ -49,6 +50,8 @@ setup(
             "tf-keras; python_version >= '3.12'",  # Each release requires its own TensorFlow.
         ],
         "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
+        # onnx 1.19.0 needs a later ml_dtypes than TensorFlow 2.15 allows, and does not say so.
+        "onnx": ["onnx>=1.17,!=1.19.0", "onnxruntime>=1.23"],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": [
