@@ -1,4 +1,4 @@
-"""Reports problems with the user's input, as opposed to bugs in Seqsmith."""
+"""Reports problems with the user's input or run, as opposed to bugs in Seqsmith."""
 
 import difflib
 import functools
@@ -15,6 +15,10 @@ class InputError(ValueError):
 
 class PassedOver(InputError):
     """A line inside a table that is no example. It is never raised, only reported."""
+
+
+class NonFiniteError(FloatingPointError):
+    """Raised when a loss, gradient or weight is NaN or infinite."""
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:

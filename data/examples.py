@@ -13,13 +13,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data import files, readers
 from seqsmith.data.coverage import LackingCharacters
 from seqsmith.data.errors import InputError
-from seqsmith.data.features import Feature, RowEncoder, needed_features, segments_of, serialize
+from seqsmith.data.features import (
+    Feature,
+    RowEncoder,
+    deserialize,
+    needed_features,
+    segments_of,
+    serialize,
+)
 from seqsmith.data.formats.records import serialized_records
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import Data, map_rows, skipped_rows, source_name
 from seqsmith.data.row import Row, state_of
@@ -84,6 +91,10 @@ class Examples:
         yield from self.in_memory
         for path in self.paths:
             yield from serialized_records(path)
+
+    def arrays(self) -> Iterator[dict[str, np.ndarray]]:
+        """Yields each example's values in order, flat and without padding. They are read-only."""
+        return (deserialize(record, self.features) for record in self.records())
 
 
 def scratch_for(*, in_memory: bool) -> contextlib.AbstractContextManager[str | None]:

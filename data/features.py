@@ -1,18 +1,20 @@
 """Declares the features of a task's examples, and serializes and parses them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.rounding import round_up
 from seqsmith.data.row import Row
 
-Batch = Mapping[str, tf.Tensor]
+Batch = Mapping[str, "tf.Tensor"]
 
 EXAMPLE_WEIGHT = "example_weight"
 """float32 [batch]: 0 for the filler rows that complete a last batch, else 1."""

@@ -18,10 +18,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-import tensorflow as tf
-
 from seqsmith.data import disk
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 
 STANDARD_INPUT = "<stdin>"
 """The path under which standard input is opened, and named in messages."""

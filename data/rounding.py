@@ -4,7 +4,9 @@ On a CPU, oneDNN compiles a kernel for each shape of a matrix product, and Tenso
 thousand of them for each thread. Each takes about 0.2 MB, so memory grows with every new shape.
 """
 
-import tensorflow as tf
+from __future__ import annotations
+
+from seqsmith.data.lazy_tensorflow import tf
 
 
 def round_up(size: tf.Tensor, multiple: int, *, per_doubling: int | None = None) -> tf.Tensor:

@@ -4,10 +4,9 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import STANDARD_INPUT, list_names
+from seqsmith.data.lazy_tensorflow import tf
 
 _WILDCARD = re.compile(r"[*?[]")
 # Editors, spreadsheets, Spark and `datasets` leave these beside the data.

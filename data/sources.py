@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from seqsmith.data import shards
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute
@@ -15,6 +13,7 @@ from seqsmith.data.formats.conll import read_conll
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
 from seqsmith.data.formats.workbooks import read_xlsx
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 
 

@@ -1,11 +1,13 @@
 """Cuts a corpus into blocks, which each row of a batch reads in order."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+from seqsmith.data.lazy_tensorflow import tf
 
 STREAM_START = "stream_start"
 """bool [batch]: this block does not follow the one that its row had in the batch before."""

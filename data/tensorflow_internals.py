@@ -4,13 +4,15 @@ Each is imported when it is needed, so that such a change breaks only the featur
 The file lies in `data` because every other package may import from there.
 """
 
+from __future__ import annotations
+
 import contextlib
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
-import tensorflow as tf
+from seqsmith.data.lazy_tensorflow import tf
 
 
 def tpu_replica_id() -> tf.Tensor:

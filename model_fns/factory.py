@@ -21,14 +21,13 @@ from seqsmith.model_fns.core.weights import (
 )
 from seqsmith.model_fns.estimator import load_estimator
 from seqsmith.model_fns.step.carried import create_carried
+from seqsmith.model_fns.step.recipe import PRECISIONS, Recipe, require_device
 from seqsmith.model_fns.step.recovery import OneSessionHook
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import (
-    Recipe,
     Trainer,
     evaluate_batch,
     predict_batch,
-    require_device,
     require_weights,
 )
 from seqsmith.model_fns.step.summaries import ChunkHook, Observer, StepSummaries
@@ -42,7 +41,6 @@ from seqsmith.optimizers.config import OptimizerConfig, with_defaults
 
 log = logging.getLogger(__name__)
 
-PRECISIONS = ("float32", "bfloat16")
 EXACT_LOSS = "exact_loss"
 """Estimator keeps the name `loss` for its own mean of batch means, which depends on the batches."""
 

@@ -1,5 +1,7 @@
 """Plans which variables start from which tensors of a checkpoint."""
 
+from __future__ import annotations
+
 import collections
 import json
 import logging
@@ -9,10 +11,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.renaming import apply_renames, common_prefix_length, suggest_rule
 from seqsmith.model_fns.core.weights import CARRIED, Weight, matching_names
 

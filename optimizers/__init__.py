@@ -1,13 +1,18 @@
 """Update rules, learning-rate schedules and clipping."""
 
-from seqsmith.optimizers.adafactor import (
-    AdafactorOptimizer,
-    adafactor_decay_rate_adam,
-    adafactor_decay_rate_pow,
-)
-from seqsmith.optimizers.adam import AdamWeightDecayOptimizer
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from seqsmith.optimizers.config import OptimizerConfig
-from seqsmith.optimizers.selector import create_optimizer, get_optimizer
+
+if TYPE_CHECKING:
+    from seqsmith.optimizers.adafactor import (
+        AdafactorOptimizer,
+        adafactor_decay_rate_adam,
+        adafactor_decay_rate_pow,
+    )
+    from seqsmith.optimizers.adam import AdamWeightDecayOptimizer
+    from seqsmith.optimizers.selector import create_optimizer, get_optimizer
 
 __all__ = [
     "AdafactorOptimizer",
@@ -18,3 +23,18 @@ __all__ = [
     "create_optimizer",
     "get_optimizer",
 ]
+_MODULE_OF = {
+    "AdafactorOptimizer": "adafactor",
+    "adafactor_decay_rate_adam": "adafactor",
+    "adafactor_decay_rate_pow": "adafactor",
+    "AdamWeightDecayOptimizer": "adam",
+    "create_optimizer": "selector",
+    "get_optimizer": "selector",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # These names need TensorFlow, so each is imported on first use.
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

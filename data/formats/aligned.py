@@ -3,11 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
 from seqsmith.data.formats.text_lines import read_lines
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import LINE_COLUMNS, Row
 
 

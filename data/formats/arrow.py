@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import read_json_object
 from seqsmith.data.formats.binary import import_extra, open_seekable
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 
 _ROWS_AT_ONCE = 256

@@ -5,10 +5,9 @@ import importlib
 from collections.abc import Iterator
 from typing import IO, Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import is_local, open_bytes, stored_path
+from seqsmith.data.lazy_tensorflow import tf
 
 
 def import_extra(module: str, extra: str, path: str) -> Any:

@@ -4,12 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute, list_names
 from seqsmith.data.formats.records import read_tfds
 from seqsmith.data.formats.tables import read_unquoted_tsv
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row, checked_row
 
 TFDS = "tfds"

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import stored_path, unpacked_size
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import LINE_COLUMNS, Integers, Row
 
 _TFDS_NAME = re.compile(

@@ -1,14 +1,15 @@
 """The context of one forward pass: its weights, mode, random draws and logged activations."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError, nearest
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.draws import (
     RandomStream,
     hashed_words,

@@ -1,11 +1,12 @@
 """Random bits as a function of (key, counter, row of the global batch, position in the row)."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import deferred, tf
 from seqsmith.model_fns.core.shapes import shape_of
 
 _PHILOX = 1
@@ -80,7 +81,8 @@ def hashed_words(stream: RandomStream, shape: Sequence[int]) -> tf.Tensor:
     return tf.bitcast(tf.bitwise.bitwise_xor(by_line, flips) * factors, tf.int32)
 
 
-@tf.function(autograph=False)  # Traced once for each shape, not once for each site.
+# It is traced once for each shape, not once for each site.
+@deferred(lambda: tf.function(autograph=False))
 def _hashes(
     key: tf.Tensor, counter: tf.Tensor, first_row: tf.Tensor, rows: int, lines: int, columns: int
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -1,11 +1,12 @@
 """Losses and metrics as (total, weight) pairs that are divided once, at the very end."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 
 
 @dataclass(frozen=True)

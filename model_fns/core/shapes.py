@@ -1,8 +1,10 @@
 """Tensor shapes that are static wherever they can be."""
 
+from __future__ import annotations
+
 from typing import Any
 
-import tensorflow as tf
+from seqsmith.data.lazy_tensorflow import tf
 
 
 def shape_of(x: tf.Tensor) -> list[Any]:

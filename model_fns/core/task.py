@@ -1,14 +1,16 @@
 """The interface through which a model is trained, evaluated and used."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature, needed_features
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
@@ -73,6 +75,6 @@ class Task(abc.ABC):
         """Returns the `corpus_metrics`, such as BLEU, given each row and its decoded prediction."""
         return {}
 
-    def teacher(self) -> "Task":
+    def teacher(self) -> Task:
         """Returns the task that runs the teacher in distillation. Override it for a larger one."""
         return self

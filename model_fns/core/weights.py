@@ -1,5 +1,7 @@
 """Declared weights, and the variables made from them."""
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import math
@@ -8,9 +10,8 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 
 CARRIED = "carried_state/"
 """The name prefix, in a batch and in a checkpoint, of state that is carried between steps."""
@@ -36,7 +37,7 @@ class Weight:
     uniform: bool = False
 
     @classmethod
-    def glorot(cls, inputs: int, outputs: int) -> "Weight":
+    def glorot(cls, inputs: int, outputs: int) -> Weight:
         """Returns an [inputs, outputs] kernel, uniform with variance 2 / (inputs + outputs)."""
         return cls((inputs, outputs), stddev=math.sqrt(2 / (inputs + outputs)), uniform=True)
 
@@ -111,13 +112,19 @@ def create_external_variables(external: ExternalWeights | None) -> dict[str, tf.
 
 
 def zero_variable(
-    name: str, shape: Sequence[int], dtype: tf.DType = tf.float32, *, saved: bool = False
+    name: str, shape: Sequence[int], dtype: tf.DType | str = "float32", *, saved: bool = False
 ) -> tf.Variable:
     """Creates an untrained variable. Unless it is `saved`, it starts at zero in each session."""
     zeros = tf.compat.v1.zeros_initializer()
     collections = None if saved else [tf.compat.v1.GraphKeys.LOCAL_VARIABLES]
     return tf.compat.v1.get_variable(
-        name, shape, dtype, zeros, trainable=False, collections=collections, use_resource=True
+        name,
+        shape,
+        tf.as_dtype(dtype),
+        zeros,
+        trainable=False,
+        collections=collections,
+        use_resource=True,
     )
 
 

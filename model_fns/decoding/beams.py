@@ -4,11 +4,11 @@ PEGASUS and transformers extend their beams alike. They differ in which extensio
 finished, and in when a row stops. B batch, K beams, F finished hypotheses kept, T time.
 """
 
-import functools
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.decoding.config import DecodeConfig
@@ -16,7 +16,10 @@ from seqsmith.model_fns.decoding.loop import Decoded, Decoder, Search
 from seqsmith.model_fns.decoding.rules import NEG_INF, Frame, apply_rules, write_token
 
 _LENGTH_LIMIT_PENALTY = -1000.0
-_gather = functools.partial(tf.gather, batch_dims=1)
+
+
+def _gather(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    return tf.gather(values, indices, batch_dims=1)
 
 
 class _Beams(NamedTuple):

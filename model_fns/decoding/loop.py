@@ -1,10 +1,11 @@
 """The decoding loop, which runs a search over a model. B batch, K beams, T time, V vocabulary."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.shapes import shape_of
 
 # Growing the cache and dropping rows both copy the state, so neither is done at every token.

@@ -1,10 +1,11 @@
 """Continues a prompt with any decoder and any search. B batch, T time."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import padded_to

@@ -3,10 +3,11 @@
 B batch, K hypotheses in a row, T time, P the tokens before time 0, H = P + T, V vocabulary.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.decoding.config import DecodeConfig
@@ -23,13 +24,13 @@ class Frame(NamedTuple):
     last: tf.Tensor  # [B], the time of the last token that the length limit allows
 
     @classmethod
-    def after_token(cls, start_id: int, rows: Any, length: int) -> "Frame":
+    def after_token(cls, start_id: int, rows: Any, length: int) -> Frame:
         """Returns the frame of `length` tokens that follow a decoder's start token."""
         zeros = tf.zeros([rows], tf.int32)
         return cls(zeros[:, None] + start_id, zeros, zeros + length - 1)
 
     @classmethod
-    def after_text(cls, ids: tf.Tensor, length: int) -> "Frame":
+    def after_text(cls, ids: tf.Tensor, length: int) -> Frame:
         """Returns the frame of `length` tokens that follow `ids`, [B, P], and not their padding."""
         width = shape_of(ids)[1]
         sizes = tf.math.count_nonzero(ids, 1, dtype=tf.int32)

@@ -1,9 +1,10 @@
 """Greedy decoding and sampling. B batch, N samples of a row, T time, V vocabulary."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.core.context import Context, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of

@@ -1,7 +1,6 @@
 """Generates text in the graph, by the search that the settings choose. B batch, T time."""
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import PAD
 from seqsmith.model_fns.core.context import Context, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of

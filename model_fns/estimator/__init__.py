@@ -6,13 +6,11 @@ package of that release runs once `patches.py` has put back what it needs.
 
 import functools
 import importlib
-import importlib.metadata
 import importlib.util
 from types import ModuleType
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.estimator import patches
 
 _API = "tensorflow_estimator.python.estimator.api"
@@ -49,6 +47,8 @@ def load_estimator() -> ModuleType:
 
 
 def _installed_release() -> str:
+    import importlib.metadata  # Slow to import, and inference in int8 does not need it.
+
     try:
         return importlib.metadata.version("tensorflow-estimator")
     except importlib.metadata.PackageNotFoundError:
@@ -57,6 +57,8 @@ def _installed_release() -> str:
 
 @functools.cache
 def _adapt() -> None:
+    import tensorflow as tf  # The real module, since it gains an attribute.
+
     patches.apply()
     for parent, version in ((tf, "_v2"), (tf.compat.v2, "_v2"), (tf.compat.v1, "_v1")):
         patches.bind(parent, "estimator", importlib.import_module(f"{_API}.{version}.estimator"))

@@ -5,12 +5,14 @@ The first and last blocks are global. Every other block attends to those two, it
 and its random blocks. As in BigBird's code, a random block that is visible anyway counts twice.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 
 import numpy as np
-import tensorflow as tf
 
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import attention_weights

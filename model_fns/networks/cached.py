@@ -4,13 +4,14 @@ Its spans are fixed, adaptive (Sukhbaatar et al., 2019, arXiv:1905.07799) or exp
 et al., 2021, arXiv:2105.06548). B batch, T time, C cache, D hidden, H heads, d head size.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
 from typing import NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.shapes import shape_of

@@ -1,8 +1,9 @@
 """The heads on the network's output. B batch, S time, P predictions, D hidden."""
 
-import tensorflow as tf
+from __future__ import annotations
 
 from seqsmith.data.features import Batch
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
@@ -13,7 +14,7 @@ from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 
 _INITIAL_STDDEV = 0.02
-_POOLER_ACTIVATIONS = {"tanh": tf.tanh, "relu": tf.nn.relu}
+_POOLER_ACTIVATIONS = {"tanh": lambda x: tf.tanh(x), "relu": ACTIVATIONS["relu"]}
 
 
 def linear_weights(config: ModelConfig, scope: str, outputs: int) -> dict[str, Weight]:

@@ -3,13 +3,14 @@
 B batch, K beams, H heads, d head size, S input time, T target time, V vocabulary.
 """
 
+from __future__ import annotations
+
 import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.layers import KeysValues, Layers, attention_weights

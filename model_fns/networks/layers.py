@@ -1,26 +1,27 @@
 """The sublayers of a Transformer. B batch, T time, D hidden, H heads, d head size."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.token_layout import TokenLayout
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "relu": tf.nn.relu,
-    "gelu": functools.partial(tf.nn.gelu, approximate=True),
-    "gelu_exact": tf.nn.gelu,
+    "relu": lambda x: tf.nn.relu(x),
+    "gelu": lambda x: tf.nn.gelu(x, approximate=True),
+    "gelu_exact": lambda x: tf.nn.gelu(x),
     "silu": lambda x: x * tf.sigmoid(x),
 }
 
-Attention = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+Attention = Callable[["tf.Tensor", "tf.Tensor", "tf.Tensor"], "tf.Tensor"]
 """Computes attention's output from queries, keys and values. All four are [B, H, T, d]."""
-Sublayer = Callable[[tf.Tensor, str], tf.Tensor]
+Sublayer = Callable[["tf.Tensor", str], "tf.Tensor"]
 """Computes a residual branch from its input and the scope of its weights."""
 
 

@@ -1,7 +1,8 @@
 """Stacked LSTM layers (Hochreiter and Schmidhuber, 1997). B batch, T time, D hidden."""
 
-import tensorflow as tf
+from __future__ import annotations
 
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks.layers import project

@@ -1,8 +1,10 @@
 """Position encodings and attention masks."""
 
-import numpy as np
-import tensorflow as tf
+from __future__ import annotations
 
+import numpy as np
+
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.networks.config import ModelConfig
 
 # The bias is finite, so that a fully masked query gets a uniform softmax and not NaN.

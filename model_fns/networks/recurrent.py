@@ -1,13 +1,14 @@
 """The base of networks that carry state along a stream. B batch, K beams, T time, D hidden."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Section, setting
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.measures import Mean
@@ -17,7 +18,7 @@ from seqsmith.model_fns.decoding.config import MAX_LENGTH
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.layers import project
 
-State = Mapping[str, tf.Tensor]
+State = Mapping[str, "tf.Tensor"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,11 @@
 """A Transformer encoder together with its tokenizer, on which heads are built."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.core.context import Context

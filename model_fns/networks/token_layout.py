@@ -1,9 +1,10 @@
 """Padded and unpadded layouts of activations. B batch, T time, N tokens, H heads, d head size."""
 
+from __future__ import annotations
+
 from typing import Any
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import deferred, tf
 from seqsmith.data.rounding import round_up
 from seqsmith.model_fns.core.context import Context, forward_pass, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
@@ -102,7 +103,7 @@ def choose_layout(context: Context, heads: int, segments: tf.Tensor) -> TokenLay
     return UnpaddedLayout(heads, segments, training=context.training)
 
 
-@tf.custom_gradient
+@deferred(lambda: tf.custom_gradient)
 def _permute(x: tf.Tensor, indices: tf.Tensor, inverse: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Gathers with a gradient that is a gather too, not a slow scatter. Padding gets none."""
     return tf.gather(x, indices), lambda gradient: (tf.gather(gradient, inverse), None, None)

@@ -3,11 +3,12 @@
 B batch, S input time, T target time, D hidden, V vocabulary.
 """
 
+from __future__ import annotations
+
 import functools
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
@@ -38,13 +39,13 @@ class Tokens(NamedTuple):
     types: tf.Tensor | None = None
 
     @classmethod
-    def padded(cls, ids: tf.Tensor) -> "Tokens":
+    def padded(cls, ids: tf.Tensor) -> Tokens:
         """Returns the tokens of rows that each hold one sequence and then padding."""
         positions = tf.broadcast_to(tf.range(shape_of(ids)[1]), tf.shape(ids))
         return cls(ids, tf.cast(tf.not_equal(ids, 0), tf.int32), positions)
 
     @classmethod
-    def packed(cls, ids: tf.Tensor, segments: tf.Tensor) -> "Tokens":
+    def packed(cls, ids: tf.Tensor, segments: tf.Tensor) -> Tokens:
         """Returns the tokens of rows that hold several segments, numbered from 1, then padding."""
         indices = tf.range(shape_of(ids)[1])
         earlier = same_segment(segments, segments)[:, 0] & (indices[:, None] > indices)

@@ -1,11 +1,12 @@
 """The cross-entropy of tokens, with and without label smoothing. V is the vocabulary's size."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import deferred, tf
 from seqsmith.data.settings import Section, setting
 
 
@@ -31,7 +32,7 @@ def negative_log_likelihood(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 
-@tf.custom_gradient
+@deferred(lambda: tf.custom_gradient)
 def _flat_nll(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Computes the loss by softmax, whose CPU kernel is several times as fast as the fused one."""
     probs = tf.nn.softmax(logits)

@@ -1,13 +1,15 @@
 """Masked language modelling: drawing the masks, and the loss. B batch, T time, P predictions."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.core.context import Context, MarkedLogits, forward_pass

@@ -1,7 +1,8 @@
 """The loss, metrics and scores of next-token prediction."""
 
-import tensorflow as tf
+from __future__ import annotations
 
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context, MarkedLogits, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.networks.positions import same_segment

@@ -1,7 +1,7 @@
 """One shard's training, evaluation and prediction step. Both runtimes run exactly these."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -23,6 +23,7 @@ from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import CARRIED, create_external_variables
 from seqsmith.model_fns.step.carried import CarriedState
+from seqsmith.model_fns.step.recipe import Recipe
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.undeclared import refuse_undeclared_variables
 from seqsmith.optimizers.clipping import ClippingOptimizer, tensor_norms
@@ -34,31 +35,12 @@ from seqsmith.optimizers.selector import select_rule
 Variables = Mapping[str, tf.Variable]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """Holds a step's settings, apart from its task. `optimizer` has its defaults filled in."""
-
-    optimizer: OptimizerConfig
-    train_steps: int | None = None
-    seed: int = 0
-    precision: str = "float32"
-    eval_precision: str = "float32"
-    micro_batch_size: int | None = None
-    recompute: bool = False
-    on_tpu: bool = False
-
-
 class StepResult(NamedTuple):
     """Holds an update, the int64 count of the updates before it, and its float32 scalars."""
 
     update: tf.Operation
     step: tf.Tensor
     scalars: dict[str, tf.Tensor]
-
-
-def require_device(task: Task, recipe: Recipe) -> None:
-    if recipe.on_tpu and (reason := step_traits_of(task).tpu_refusal):
-        raise InputError(f"This cannot run on a TPU: {reason}.")
 
 
 def is_finite_step(scalars: Mapping[str, Any]) -> tf.Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from seqsmith.data import files
+from seqsmith.data.errors import NonFiniteError
 from seqsmith.data.tensorflow_internals import default_summary_writer
 from seqsmith.model_fns.core.weights import zero_variable
 from seqsmith.model_fns.step.steps import StepResult, is_finite_step
@@ -18,10 +19,6 @@ DIAGNOSTIC = re.compile(r"learning_rate|tokens|(parameter|.*gradient)_norm(_max)
 _LOCAL_FLUSH_MILLISECONDS = 10_000
 _REMOTE_FLUSH_MILLISECONDS = 60_000
 _REMOTE_QUEUE = 100_000
-
-
-class NonFiniteError(FloatingPointError):
-    """Raised when a loss, gradient or weight is NaN or infinite."""
 
 
 class Chunk(NamedTuple):

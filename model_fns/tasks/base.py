@@ -1,5 +1,7 @@
 """The base classes of the built-in tasks."""
 
+from __future__ import annotations
+
 import dataclasses
 import fnmatch
 import functools
@@ -9,10 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Section, Settings

@@ -4,13 +4,14 @@
 `predict`, it is a prompt, which has no end-of-sequence.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 from seqsmith.data.traits import DataTraits, WrittenText
 from seqsmith.data.vocabulary import EOS

@@ -1,12 +1,13 @@
 """Distillation (Hinton, Vinyals and Dean, 2015, arXiv:1503.02531) around any task with logits."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.traits import DataTraits, data_traits_of
 from seqsmith.model_fns.core.context import Context, forward_pass

@@ -1,13 +1,14 @@
 """Embedding: one vector for each text, pooled from an encoder's output. It does not train."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Section, Settings, setting

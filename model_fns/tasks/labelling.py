@@ -1,13 +1,14 @@
 """Classification and regression: a class, a number or both for each text or pair."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row, column_in
 from seqsmith.data.settings import Settings

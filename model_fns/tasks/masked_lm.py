@@ -4,14 +4,15 @@ A row that has `masked_lm_positions`, `masked_lm_ids` and `masked_lm_weights`, a
 do, keeps its masks. Any other row gets random masks.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data, read_rows
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings

@@ -1,14 +1,16 @@
 """Multi-label classification: any number of classes for each text or pair."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings

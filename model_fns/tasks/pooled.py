@@ -1,12 +1,13 @@
 """The base of the tasks whose heads read one vector for a whole text or pair."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.weights import Weight

@@ -1,5 +1,7 @@
 """Extractive question answering: the span of a context that answers a question, as in SQuAD."""
 
+from __future__ import annotations
+
 import bisect
 import contextlib
 import logging
@@ -8,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data, read_rows
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings

@@ -6,14 +6,15 @@ A packed row has several examples, one after another. The network shifts the tar
 adds to no loss and no metric.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch, Feature, segments_of
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings

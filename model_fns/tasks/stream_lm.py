@@ -5,16 +5,17 @@ ids. Its targets are its ids and then end-of-sequence, or its labels if it has a
 is ignored. `score` and `predict` read each row alone, without carried state.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data, read_rows
 from seqsmith.data.row import Row, state_of
 from seqsmith.data.settings import Settings

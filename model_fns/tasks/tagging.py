@@ -1,5 +1,7 @@
 """Tagging: a label for each word, such as its part of speech or its place in a named entity."""
 
+from __future__ import annotations
+
 import bisect
 import contextlib
 import functools
@@ -10,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data, read_rows, source_name
 from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings

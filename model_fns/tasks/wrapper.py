@@ -1,12 +1,13 @@
 """A task that trains another one's network in a different way."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch, Feature
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 from seqsmith.data.traits import DataTraits, data_traits_of
 from seqsmith.model_fns.core.context import Context

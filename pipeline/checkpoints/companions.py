@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.config.parsing import parse_settings, settings_of
 from seqsmith.pipeline.config.sections import Config

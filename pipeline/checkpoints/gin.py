@@ -6,9 +6,8 @@ import os
 import re
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints.companions import Companions
 
 FILE = "operative_config.gin"

@@ -6,9 +6,9 @@ import logging
 import os
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data import files
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.source import Source

@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data import disk, files
-from seqsmith.data.errors import InputError
+from seqsmith.data.errors import InputError, NonFiniteError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
-from seqsmith.model_fns.step.summaries import NonFiniteError
 from seqsmith.model_fns.warm_start import REPORT
 from seqsmith.pipeline.checkpoints import history, tensors
 from seqsmith.pipeline.config.parsing import build_config, nest_by_section, parse_settings

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data import disk, files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 
 _INDEX = re.compile(r"(?P<prefix>.+?(?:-(?P<step>\d+))?)\.index")
 

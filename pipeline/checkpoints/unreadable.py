@@ -3,9 +3,8 @@
 import os
 import re
 
-import tensorflow as tf
-
 from seqsmith.data import files
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints.huggingface.folder import is_model_folder
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
 

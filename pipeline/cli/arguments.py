@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.command import Command
 from seqsmith.pipeline.config.parsing import parse_assignments, parse_settings, read_settings_file

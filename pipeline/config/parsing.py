@@ -39,9 +39,10 @@ _TYPES: dict[type, tuple[TypeAdapter[Any], str]] = {
     str: (TypeAdapter(Annotated[str, Field(min_length=0), BeforeValidator(os.fspath)]), "text"),
 }
 SETTING_TYPES: dict[str, Any] = {
-    f"{name}.{field.name}": field.type
+    f"{name}.{key}": kind
     for name, section in SECTIONS.items()
-    for field in dataclasses.fields(section)
+    for key, kind in typing.get_type_hints(section).items()
+    if key != "section"
 }
 # These have a third choice beside true and false, and so are text.
 _TEXT_SWITCHES = {

@@ -10,9 +10,9 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.readers import FilesConfig
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import VocabConfig
-from seqsmith.model_fns.decoding.search import DecodeConfig
-from seqsmith.model_fns.factory import PRECISIONS
+from seqsmith.model_fns.decoding.config import DecodeConfig
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
+from seqsmith.model_fns.step.recipe import PRECISIONS
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.columns import DataConfig
 from seqsmith.model_fns.tasks.distillation import DistillConfig
@@ -80,7 +80,15 @@ class EvalConfig(Section):
     batch_size: int | None = setting(
         None, "Total across devices. Default: what training computes at once, else 16.", least=1
     )
-    precision: str = setting("float32", "The compute dtype.", choices=PRECISIONS)
+    precision: str = setting(
+        "float32",
+        "The compute dtype. int8 runs on a CPU through ONNX Runtime, outside training only.",
+        choices=(*PRECISIONS, "int8"),
+    )
+
+    @property
+    def is_int8(self) -> bool:
+        return self.precision == "int8"
 
 
 @dataclass(frozen=True, kw_only=True)

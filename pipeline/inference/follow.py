@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, ModelDir
 from seqsmith.pipeline.config.parsing import build_config, section_of

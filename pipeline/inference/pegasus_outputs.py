@@ -8,10 +8,10 @@ import re
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive

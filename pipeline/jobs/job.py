@@ -14,7 +14,7 @@ from seqsmith.model_fns.core.renaming import apply_renames
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight
-from seqsmith.model_fns.step.steps import Recipe
+from seqsmith.model_fns.step.recipe import Recipe
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.wrapper import built_in_of
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
@@ -70,7 +70,8 @@ class Job:
             train_steps=train.steps,
             seed=train.seed,
             precision=train.precision or "float32",
-            eval_precision=self.config.eval.precision,
+            # An int8 model is made from the float32 graph.
+            eval_precision="float32" if self.config.eval.is_int8 else self.config.eval.precision,
             micro_batch_size=train.micro_batch_size,
             recompute=train.recompute,
             on_tpu=self.config.runtime.use_tpu,

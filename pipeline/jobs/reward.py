@@ -4,7 +4,7 @@ import dataclasses
 from typing import cast
 
 from seqsmith.data.errors import InputError
-from seqsmith.model_fns.step.steps import require_device
+from seqsmith.model_fns.step.recipe import require_device
 from seqsmith.model_fns.tasks.rewards.config import OWN, RewardConfig, RewardFunction
 from seqsmith.model_fns.tasks.rewards.rewarded import Rewarded
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask

@@ -1,14 +1,15 @@
 """Defines the interface between inference and whatever computes a model's outputs."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples
 from seqsmith.data.features import Batch
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.pipeline.config.sections import Config
 from seqsmith.pipeline.jobs.job import Job

@@ -1,5 +1,7 @@
 """Sets up NVIDIA GPUs: memory that grows as needed, true float32, and a warning if one is idle."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import logging
@@ -7,8 +9,7 @@ import os
 import pathlib
 from collections.abc import Iterator
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.overrides import SharedOverride

@@ -5,8 +5,7 @@ import pathlib
 import re
 from typing import NamedTuple
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.tensorflow_internals import uses_onednn
 from seqsmith.pipeline.config.sections import RuntimeConfig
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, Purpose
 from seqsmith.data.features import deserialize
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.traits import data_traits_of
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes import machine

@@ -16,8 +16,6 @@ from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import Weight, frozen_names
 from seqsmith.model_fns.tasks.base import BuiltInTask
-from seqsmith.optimizers.rule import slot_shapes
-from seqsmith.optimizers.selector import select_rule
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.engine import Devices, eval_batch_size
 
@@ -96,6 +94,10 @@ class Step:
             held += self.batch * carried_bytes(task)
         trained = {}
         if self.purpose == "train":
+            # These import TensorFlow, which inference may not need.
+            from seqsmith.optimizers.rule import slot_shapes
+            from seqsmith.optimizers.selector import select_rule
+
             frozen = frozen_names(weights, optimizer.freeze)
             trained = {name: weight for name, weight in weights.items() if name not in frozen}
             rule = select_rule(optimizer, 0.0)

@@ -1,27 +1,34 @@
 """Chooses the runtime, the engine and their devices."""
 
+from __future__ import annotations
+
 import functools
 import json
 import logging
 import os
-
-import tensorflow as tf
+import pkgutil
+from typing import TYPE_CHECKING
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.estimator import has_estimator, load_estimator
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes import gpu, machine, tpu
-from seqsmith.pipeline.runtimes.base import Runtime
-from seqsmith.pipeline.runtimes.distribute import DistributeEngine, DistributeRuntime
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
-from seqsmith.pipeline.runtimes.estimator import EstimatorEngine, EstimatorRuntime
-from seqsmith.pipeline.runtimes.traced import TracedEngine
+
+if TYPE_CHECKING:
+    from seqsmith.pipeline.runtimes.base import Runtime
 
 log = logging.getLogger(__name__)
 
-ENGINES: list[type[Engine]] = [TracedEngine, DistributeEngine, EstimatorEngine]
+ENGINES = [
+    "seqsmith.pipeline.runtimes.traced:TracedEngine",
+    "seqsmith.pipeline.runtimes.distribute:DistributeEngine",
+    "seqsmith.pipeline.runtimes.estimator:EstimatorEngine",
+]
+"""Names each engine as `module:Class`. One is imported only if none before it suits the job."""
 
 
 class _NeedsDistribute(InputError):
@@ -97,16 +104,20 @@ def describe_devices(config: RuntimeConfig, devices: Devices) -> str:
 
 
 def make_runtime(job: Job, devices: Devices) -> Runtime:
+    from seqsmith.pipeline.runtimes.distribute import DistributeRuntime
+    from seqsmith.pipeline.runtimes.estimator import EstimatorRuntime
+
     return (EstimatorRuntime if devices.strategy is None else DistributeRuntime)(job, devices)
 
 
 def make_engine(model: Model, devices: Devices) -> Engine:
     """Returns the engine that suits the model and the devices, with the weights loaded."""
-    kind = next(kind for kind in ENGINES if kind.suits(model.job, devices))
+    kinds = map(pkgutil.resolve_name, ENGINES)
+    kind = next(kind for kind in kinds if kind.suits(model.job, devices))
     runtime = model.job.config.runtime
     if not (devices.is_serving or machine.runs_on_cpu(runtime)):
         log.info("Running on %s.", describe_devices(runtime, devices))
-    engine = kind(model.job, devices)
+    engine: Engine = kind(model.job, devices)
     engine.load(model)
     return engine
 

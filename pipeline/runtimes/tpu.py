@@ -1,13 +1,14 @@
 """Connects to a TPU, asks it for its devices, and says why if there is none."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib.metadata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.config.sections import RuntimeConfig
 
 _ANSWER_MILLISECONDS = 5 * 60 * 1000

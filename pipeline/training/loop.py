@@ -19,10 +19,10 @@ from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, SAMPLES, ModelDir
 from seqsmith.pipeline.inference.outputs import compute_metrics
 from seqsmith.pipeline.jobs.loading import Model
-from seqsmith.pipeline.progress import TrainingProgress
 from seqsmith.pipeline.runtimes import memory
 from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.training.interruptions import Interrupted, Supervisor
+from seqsmith.pipeline.training.progress import TrainingProgress
 from seqsmith.pipeline.training.run_log import RunLog
 from seqsmith.pipeline.training.samples import Sampler
 from seqsmith.pipeline.training.starting import initial_model

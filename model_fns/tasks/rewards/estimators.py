@@ -3,11 +3,12 @@
 B is the batch, N = B x samples, T time, D hidden and V the vocabulary. Rewards are float32 [N].
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 
-import tensorflow as tf
-
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.shapes import padded_to, shape_of

@@ -1,11 +1,12 @@
 """A seq2seq model trained on a reward, alone or mixed with cross-entropy."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.traits import DataTraits
 from seqsmith.data.vocabulary import PAD
 from seqsmith.model_fns.core.context import Context, forward_pass

@@ -3,11 +3,12 @@
 B is the batch, N = B x samples with each row's samples adjacent, T time and D hidden.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from seqsmith.data.features import Batch
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS
 from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.shapes import shape_of

@@ -1,13 +1,15 @@
 """The reward of each output. Ids are int32 [batch, time], and a text ends at end-of-sequence."""
 
+from __future__ import annotations
+
 import functools
 import math
 import numbers
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.metrics.text import TextMetrics

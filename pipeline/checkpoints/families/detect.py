@@ -6,10 +6,9 @@ import importlib
 import os
 import re
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import Shapes, checkpoint_shapes
 from seqsmith.pipeline.checkpoints import unreadable

@@ -3,10 +3,9 @@
 import dataclasses
 import os
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import T5_V1_1, ModelConfig

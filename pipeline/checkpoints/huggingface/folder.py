@@ -4,10 +4,9 @@ import logging
 import os
 from collections.abc import Callable, Iterable
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.huggingface import generation, hub, tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.hub import HubUnreachable

@@ -10,10 +10,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.decoding.config import MAX_LENGTH, DecodeConfig

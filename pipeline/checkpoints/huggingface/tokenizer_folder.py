@@ -6,10 +6,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabularies.added import AddedToken, assign_ids
 from seqsmith.data.vocabularies.library import Pipeline
 

@@ -11,10 +11,9 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabularies import wordpiece
 from seqsmith.data.vocabularies.added import AddedToken

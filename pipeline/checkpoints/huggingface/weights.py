@@ -5,10 +5,10 @@ import os
 
 import numpy as np
 import safetensors
-import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints.conversion import Store
 
 INDEX = "model.safetensors.index.json"

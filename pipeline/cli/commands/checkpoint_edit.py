@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
 from seqsmith.model_fns.decoding.config import MAX_LENGTH, DecodeConfig
 from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS, position_tables

@@ -6,10 +6,9 @@ import math
 import os
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.heads import all_head_weights
 from seqsmith.model_fns.networks.layout import transformer_weights

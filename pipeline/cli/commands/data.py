@@ -3,10 +3,9 @@
 import logging
 import os
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import read_rows, skip_count
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.pipeline.cli.arguments import Arguments, Results

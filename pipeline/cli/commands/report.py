@@ -2,10 +2,9 @@
 
 import os
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.report.page import render_page
 from seqsmith.pipeline.report.run import read_runs

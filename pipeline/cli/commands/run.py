@@ -3,10 +3,9 @@
 import os
 from typing import Any
 
-import tensorflow as tf
-
 from seqsmith.data import files
 from seqsmith.data.errors import InputError
+from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.inference.follow import follow

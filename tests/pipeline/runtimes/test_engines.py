@@ -35,7 +35,7 @@ class Echo(Engine):
 
 
 def test_a_listed_engine_serves_the_functions_and_the_predictor_in_order(trained, monkeypatch):
-    monkeypatch.setattr(select, "ENGINES", [Echo, *select.ENGINES])
+    monkeypatch.setattr(select, "ENGINES", [f"{__name__}:Echo", *select.ENGINES])
     settings = {"eval.batch_size": 3, "data.prefix": ""}
     wanted = [{"prediction": row["inputs"], "score": 60, "cut_off": False} for row in PAIRS]
     assert list(pipeline.predict(trained, PAIRS, settings=settings)) == wanted
