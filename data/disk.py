@@ -29,6 +29,11 @@ def plain_errors(path: str | None = None) -> Iterator[None]:
     """Raises an `OSError` that names `path`, if a write inside the context finds no room."""
     try:
         yield
+    except OSError as error:
+        # A failed `write` does not name its file.
+        if path and error.errno in _NO_ROOM and error.strerror and not error.filename:
+            error.filename = path
+        raise
     except Exception as error:
         if failure := as_os_error(error, path):
             raise failure from error

@@ -9,12 +9,12 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from seqsmith.data import files, readers
+from seqsmith.data import files, readers, storage
 from seqsmith.data.coverage import LackingCharacters
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import (
@@ -30,6 +30,7 @@ from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.packing import pack, packed_features
 from seqsmith.data.readers import Data, map_rows, skipped_rows, source_name
 from seqsmith.data.row import Row, state_of
+from seqsmith.data.spool import Spool
 from seqsmith.data.streams import Stream, cut, ordered_steps
 from seqsmith.data.traits import Purpose, data_traits_of, row_encoder
 
@@ -46,7 +47,7 @@ _LAYOUT_VERSION = 5
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Encoded examples, in the files of `folder` or else in memory.
+    """Encoded examples, in the TFRecord files of `folder`, or else in a spool.
 
     Attributes:
         shard_sizes: Examples in each file.
@@ -54,7 +55,7 @@ class Examples:
         rates: What the task counted, such as the fraction of truncated rows.
         made_from: The number of rows in the data, if those were packed, copied or cut up.
         stream: If not None, the examples are the blocks of a corpus, in order and in one file.
-        in_memory: The records, if there is no folder.
+        spool: The records, if there is no folder.
         warning: What to tell the user each time that the examples are used, if anything.
     """
 
@@ -65,7 +66,7 @@ class Examples:
     rates: dict[str, float]
     made_from: int | None = None
     stream: Stream | None = None
-    in_memory: Sequence[bytes] = ()
+    spool: Iterable[bytes] = ()
     warning: str = ""
 
     @property
@@ -88,7 +89,7 @@ class Examples:
         return [_shard_path(self.folder, shard) for shard in shards] if self.folder else []
 
     def records(self) -> Iterator[bytes]:
-        yield from self.in_memory
+        yield from self.spool
         for path in self.paths:
             yield from serialized_records(path)
 
@@ -97,17 +98,17 @@ class Examples:
         return (deserialize(record, self.features) for record in self.records())
 
 
-def scratch_for(*, in_memory: bool) -> contextlib.AbstractContextManager[str | None]:
-    """Returns a context that gives a temporary folder for examples, or None if `in_memory`."""
-    if in_memory:
+def scratch_for(*, spooled: bool) -> contextlib.AbstractContextManager[str | None]:
+    """Returns a context that gives a temporary folder for examples, or None if `spooled`."""
+    if spooled:
         return contextlib.nullcontext()
     return tempfile.TemporaryDirectory(prefix="seqsmith-")
 
 
-def store_records(records: Iterable[bytes], folder: str | None, shard: int = 0) -> list[bytes]:
-    """Writes the records as one shard in `folder`. Without a folder, returns them instead."""
+def store_records(records: Iterable[bytes], folder: str | None, shard: int = 0) -> Iterable[bytes]:
+    """Writes the records as one shard in `folder`. Without a folder, spools them instead."""
     if folder is None:
-        return list(records)
+        return Spool(records)
     with tf.io.TFRecordWriter(_shard_path(folder, shard)) as writer:
         for record in records:
             writer.write(record)
@@ -115,7 +116,7 @@ def store_records(records: Iterable[bytes], folder: str | None, shard: int = 0) 
 
 
 def encode_in_order(task: RowEncoder, data: Data, folder: str | None, purpose: Purpose) -> Examples:
-    """Encodes every row, into one file in `folder` or into memory. A bad row raises InputError."""
+    """Encodes every row, into a file in `folder` or into a spool. A bad row raises InputError."""
     features, stream = features_for(task, purpose), _stream(task, purpose)
     traits, encode = data_traits_of(task), row_encoder(task, purpose)
     digest = hashlib.sha256()
@@ -230,7 +231,7 @@ def _checksum(folder: str) -> str:
 def _is_intact(folder: str) -> bool:
     """Returns whether a cache entry is complete, and holds what was written to it."""
     path = os.path.join(folder, _CHECKSUM)
-    if not tf.io.gfile.exists(path):
+    if not storage.exists(path):
         return False
     with contextlib.suppress(InputError):  # A file is missing, or is no longer JSON.
         if files.read_bytes(path) == _checksum(folder).encode():
@@ -276,7 +277,7 @@ def _shard_path(folder: str, shard: int) -> str:
 def _split_into_shards(examples: Examples, folder: str) -> Examples:
     """Splits one file into shards, giving each shard one record per round in a random order."""
     (path,) = examples.paths
-    shards = min(math.ceil(tf.io.gfile.stat(path).length / SHARD_BYTES), examples.count)
+    shards = min(math.ceil(storage.size(path) / SHARD_BYTES), examples.count)
     if shards == 1:
         return examples
     sizes = [0] * shards

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.example_proto import Example
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.rounding import round_up
 from seqsmith.data.row import Row
@@ -96,7 +97,7 @@ def serialize(values: Mapping[str, Any], features: Mapping[str, Feature], row: R
 
 
 def to_record(arrays: Mapping[str, np.ndarray]) -> bytes:
-    example = tf.train.Example()
+    example = Example()
     for name, array in arrays.items():
         example.features.feature[name].bytes_list.value.append(array.tobytes())
     return example.SerializeToString(deterministic=True)
@@ -104,7 +105,7 @@ def to_record(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def deserialize(record: bytes, features: Mapping[str, Feature]) -> dict[str, np.ndarray]:
     """Returns each feature's values, flat and without padding."""
-    stored = tf.train.Example.FromString(record).features.feature
+    stored = Example.FromString(record).features.feature
     return {n: np.frombuffer(stored[n].bytes_list.value[0], f.dtype) for n, f in features.items()}
 
 

@@ -1,4 +1,4 @@
-"""Reads and writes files through `tf.io.gfile`, so that `gs://` works like a local path."""
+"""Reads and writes files through `storage`, so that `gs://` works like a local path."""
 
 import contextlib
 import fnmatch
@@ -13,14 +13,14 @@ import shutil
 import sys
 import tempfile
 import time
-import uuid
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from seqsmith.data import disk
+from seqsmith.data import disk, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.data.storage import is_local
 
 STANDARD_INPUT = "<stdin>"
 """The path under which standard input is opened, and named in messages."""
@@ -29,19 +29,15 @@ _COARSEST_TICK_SECONDS = 2
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
-def is_local(path: str) -> bool:
-    return "://" not in path
-
-
 def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path)) if is_local(path) else path.rstrip("/")
 
 
 def list_names(folder: str) -> list[str]:
     """Returns the sorted names in a folder, or an empty list if the folder does not exist."""
-    if not tf.io.gfile.isdir(folder):
+    if not storage.is_folder(folder):
         return []
-    return sorted(name.rstrip("/") for name in tf.io.gfile.listdir(folder))
+    return sorted(storage.list_folder(folder))
 
 
 def matching_paths(folder: str, patterns: Iterable[str]) -> list[str]:
@@ -77,7 +73,7 @@ class _RawFile(io.RawIOBase):
     """Lets Python's own buffering and decoding read a gfile."""
 
     def __init__(self, path: str) -> None:
-        self._file = tf.io.gfile.GFile(path, "rb")
+        self._file = storage.open_file(path, "rb")
 
     def readable(self) -> bool:
         return True
@@ -92,9 +88,9 @@ class _RawFile(io.RawIOBase):
 def open_bytes(path: str) -> Iterator[IO[bytes]]:
     """Opens a file, and decompresses it if its content is gzip, whatever its name."""
     stored = stored_path(path)
-    if not tf.io.gfile.exists(stored):
+    if not storage.exists(stored):
         raise InputError(f"{path} does not exist. Check the path.")
-    if tf.io.gfile.isdir(stored):
+    if storage.is_folder(stored):
         raise InputError(f"{path} is a folder. Name a file in it.")
     if is_local(path) and not os.path.isfile(stored):
         raise InputError(
@@ -102,14 +98,27 @@ def open_bytes(path: str) -> Iterator[IO[bytes]]:
             "data to standard input and name that as in jsonl:- or lines:-."
         )
     try:
-        stream: Any = io.BufferedReader(_RawFile(stored), _BLOCK_BYTES)
-        if stream.peek(3)[:3] == b"\x1f\x8b\x08":
-            stream = gzip.GzipFile(fileobj=stream)
-        yield stream
+        with _open_buffered(stored) as file:
+            stream: Any = file
+            if file.peek(3)[:3] == b"\x1f\x8b\x08":
+                stream = gzip.GzipFile(fileobj=file)
+            yield stream
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
-    except tf.errors.PermissionDeniedError:
+
+
+@contextlib.contextmanager
+def _open_buffered(path: str) -> Iterator[io.BufferedReader]:
+    denied = PermissionError if is_local(path) else tf.errors.PermissionDeniedError
+    try:
+        file = io.BufferedReader(
+            io.FileIO(path) if is_local(path) else _RawFile(path), _BLOCK_BYTES
+        )
+        file.peek(1)  # A remote file is opened only by the first read.
+    except denied:
         raise InputError(f"{path} cannot be read: permission denied.") from None
+    with file:
+        yield file
 
 
 def read_bytes(path: str) -> bytes:
@@ -140,7 +149,7 @@ def unpacked_size(path: str) -> int:
     with open_bytes(path) as stream:
         if isinstance(stream, gzip.GzipFile):
             return stream.seek(0, io.SEEK_END)
-    return tf.io.gfile.stat(stored_path(path)).length
+    return storage.size(stored_path(path))
 
 
 def remembered_digest(path: str) -> str:
@@ -151,10 +160,14 @@ def remembered_digest(path: str) -> str:
         return digest(path)
     state = (os.path.realpath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     note = os.path.join(cache_root(), "digests", hashlib.sha256(repr(state).encode()).hexdigest())
-    if not (tf.io.gfile.exists(note) and _DIGEST.fullmatch(read_bytes(note))):
-        tf.io.gfile.makedirs(os.path.dirname(note))
-        write_atomically(note, digest(path))
-    return read_bytes(note).decode()
+    if storage.exists(note) and _DIGEST.fullmatch(noted := read_bytes(note)):
+        return noted.decode()
+    found = digest(path)
+    # A cache that is full or read-only only costs time.
+    with contextlib.suppress(OSError):
+        storage.make_folder(os.path.dirname(note))
+        write_atomically(note, found)
+    return found
 
 
 def sync(path: str) -> None:
@@ -169,16 +182,15 @@ def sync(path: str) -> None:
 
 def write_atomically(path: str, content: bytes | str) -> None:
     """Replaces a file, so that a reader sees either the old content or all of the new."""
-    partial = f"{path}.{uuid.uuid4().hex}.partial"
+    partial = f"{path}.{os.urandom(16).hex()}.partial"
     try:
         with disk.plain_errors(path):
-            with tf.io.gfile.GFile(partial, "wb") as file:
-                file.write(content)
+            with storage.open_file(partial, "wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
             sync(partial)
-            tf.io.gfile.rename(partial, path, overwrite=True)
+            storage.replace(partial, path)
     finally:
-        if tf.io.gfile.exists(partial):
-            tf.io.gfile.remove(partial)
+        storage.remove(partial)
 
 
 def write_json(path: str, value: Any) -> None:
@@ -188,14 +200,13 @@ def write_json(path: str, value: Any) -> None:
 @contextlib.contextmanager
 def scratch_folder(parent: str) -> Iterator[str]:
     """Creates a temporary folder in `parent`, and removes it when the context ends."""
-    folder = os.path.join(parent, f"{uuid.uuid4().hex}.partial")
+    folder = os.path.join(parent, f"{os.urandom(16).hex()}.partial")
     try:
         with disk.plain_errors(parent):
-            tf.io.gfile.makedirs(folder)
+            storage.make_folder(folder)
             yield folder
     finally:
-        if tf.io.gfile.exists(folder):
-            tf.io.gfile.rmtree(folder)
+        storage.remove(folder)
 
 
 def publish(scratch: str, folder: str, *, last: str) -> None:
@@ -204,8 +215,8 @@ def publish(scratch: str, folder: str, *, last: str) -> None:
     Files move one by one, because object stores cannot rename a folder atomically. Two processes
     may safely publish the same content at once.
     """
-    tf.io.gfile.makedirs(folder)
+    storage.make_folder(folder)
     for name in sorted(list_names(scratch), key=lambda name: name == last):
         sync(os.path.join(scratch, name))
-        tf.io.gfile.rename(os.path.join(scratch, name), os.path.join(folder, name), overwrite=True)
+        storage.replace(os.path.join(scratch, name), os.path.join(folder, name))
     sync(folder)

@@ -1,9 +1,10 @@
 """Sorts rows by length for prediction, and restores the order of the results."""
 
+import array
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from seqsmith.data.examples import Examples, scratch_for, store_records
@@ -26,18 +27,18 @@ def by_length(records: Iterable[bytes], batch_size: int) -> Iterator[tuple[int, 
 
 
 @contextlib.contextmanager
-def sorted_copy(examples: Examples, batch_size: int) -> Iterator[tuple[Examples, list[int]]]:
+def sorted_copy(examples: Examples, batch_size: int) -> Iterator[tuple[Examples, Sequence[int]]]:
     """Yields a copy of the examples sorted `by_length`, and the original index of each."""
-    indices = []
+    indices = array.array("q")
 
     def sorted_records() -> Iterator[bytes]:
         for index, record in by_length(examples.records(), batch_size):
             indices.append(index)
             yield record
 
-    with scratch_for(in_memory=examples.folder is None) as folder:
+    with scratch_for(spooled=examples.folder is None) as folder:
         held = store_records(sorted_records(), folder)
-        yield dataclasses.replace(examples, folder=folder, in_memory=held), indices
+        yield dataclasses.replace(examples, folder=folder, spool=held), indices
 
 
 def in_order(indices: Iterable[int], results: Iterable[Result]) -> Iterator[Result]:

@@ -4,11 +4,10 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
+from seqsmith.data import storage
 from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import STANDARD_INPUT, list_names
-from seqsmith.data.lazy_tensorflow import tf
 
-_WILDCARD = re.compile(r"[*?[]")
 # Editors, spreadsheets, Spark and `datasets` leave these beside the data.
 _LITTER = re.compile(r"(\.|~\$).*|_SUCCESS|Thumbs\.db|desktop\.ini|dataset_infos?\.json")
 _NOTES = re.compile(r"_.*|(readme|licen[cs]e)(\..*)?", re.IGNORECASE)
@@ -23,16 +22,13 @@ def extension_of(path: str) -> str:
 
 def is_glob(location: str) -> bool:
     """Returns whether `location` is a pattern. The name of an existing file never is."""
-    return bool(_WILDCARD.search(location)) and not tf.io.gfile.exists(location)
+    return bool(storage.WILDCARD.search(location)) and not storage.exists(location)
 
 
 def matching_files(pattern: str) -> list[str]:
     """Returns the sorted files that match a glob."""
-    try:
-        paths = sorted(tf.io.gfile.glob(pattern))
-    except tf.errors.NotFoundError:
-        paths = []
-    paths = [x for x in paths if not (_is_named(x, _LITTER) or tf.io.gfile.isdir(x))]
+    paths = sorted(storage.glob(pattern))
+    paths = [x for x in paths if not (_is_named(x, _LITTER) or storage.is_folder(x))]
     if not paths:
         raise InputError(f"No file matches {pattern}. Check the path.")
     return paths
@@ -42,7 +38,7 @@ def folder_files(folder: str) -> list[str]:
     """Returns the sorted files of a folder that may hold data."""
     paths = [os.path.join(folder, name) for name in list_names(folder)]
     paths = [x for x in paths if not (_is_named(x, _LITTER) or _is_named(x, _NOTES))]
-    inner = [x for x in paths if tf.io.gfile.isdir(x)]
+    inner = [x for x in paths if storage.is_folder(x)]
     if len(inner) == len(paths):
         fix = f"Name a folder in it, such as {inner[0]}." if inner else "Check the path."
         raise InputError(f"The folder {folder} holds no data file. {fix}")
@@ -60,7 +56,7 @@ def expand(location: str, extensions: Collection[str]) -> list[str]:
         return [STANDARD_INPUT]
     if is_glob(location):
         return matching_files(location)
-    if not tf.io.gfile.isdir(location):
+    if not storage.is_folder(location):
         return [location]
     paths = folder_files(location)
     chosen = [x for x in paths if extension_of(x) in extensions] or paths

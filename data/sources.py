@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from seqsmith.data import shards
+from seqsmith.data import shards, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute
 from seqsmith.data.formats import arrow, records, tables
@@ -13,7 +13,6 @@ from seqsmith.data.formats.conll import read_conll
 from seqsmith.data.formats.fasta import read_fasta
 from seqsmith.data.formats.json_rows import read_json
 from seqsmith.data.formats.workbooks import read_xlsx
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 
 
@@ -65,7 +64,7 @@ def split_format(source: str) -> tuple[str, str]:
     source = os.path.expanduser(source)
     if arrow.saved_dataset_files(source) is not None:
         return "arrow", source
-    if tf.io.gfile.isdir(source):
+    if storage.is_folder(source):
         return _common_format(source, shards.folder_files(source)), source
     extension = shards.extension_of(source)
     if len(line_files(source)) == 2 and _EXTENSIONS.get(extension, "lines") == "lines":
@@ -74,7 +73,7 @@ def split_format(source: str) -> tuple[str, str]:
         return _EXTENSIONS[extension], source
     if shards.is_glob(source):
         return _common_format(source, shards.matching_files(source), of_all=True), source
-    if not tf.io.gfile.exists(source):
+    if not storage.exists(source):
         raise InputError(f"{source} does not exist. Check the path.")
     raise _unknown_format(source)
 

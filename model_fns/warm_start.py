@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.renaming import apply_renames, common_prefix_length, suggest_rule
@@ -79,7 +79,7 @@ def _first_few(names: Sequence[str]) -> str:
 def require_same_source(model_dir: str, source: str) -> None:
     """Refuses to resume a run as if it had started from `source`, when it did not."""
     path = os.path.join(model_dir, REPORT)
-    first = files.read_json_object(path)["source"] if tf.io.gfile.exists(path) else None
+    first = files.read_json_object(path)["source"] if storage.exists(path) else None
     if first != source:
         held = f"a run that started from {first}, not" if first else "weights that did not start"
         raise InputError(
@@ -101,14 +101,23 @@ def require_resumable(model_dir: str, saved: Iterable[str]) -> None:
 
 def checkpoint_shapes(checkpoint: str) -> dict[str, list[int]]:
     """Returns the shape of each tensor except the global step and the optimizer's slots."""
+    return without_training_state(all_shapes(checkpoint))
+
+
+def all_shapes(checkpoint: str) -> dict[str, list[int]]:
     try:
-        shapes = tf.compat.v1.train.NewCheckpointReader(checkpoint).get_variable_to_shape_map()
+        return tf.compat.v1.train.NewCheckpointReader(checkpoint).get_variable_to_shape_map()
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError):
         raise InputError(
             f"{checkpoint} is not a readable TensorFlow checkpoint. Give its prefix, such as "
             "model.ckpt-1000, and check that its .index and .data files are whole."
         ) from None
-    return {name: shapes[name] for name in sorted(shapes) if not _TRAINING_STATE.fullmatch(name)}
+
+
+def without_training_state(shapes: Shapes) -> dict[str, list[int]]:
+    return {
+        name: list(shapes[name]) for name in sorted(shapes) if not _TRAINING_STATE.fullmatch(name)
+    }
 
 
 def plan_warm_start(

@@ -3,20 +3,20 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from seqsmith.data import storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats.headers import SAMPLED
 from seqsmith.data.formats.text_lines import read_lines
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import LINE_COLUMNS, Row
 
 
 def line_files(location: str) -> list[str]:
     """Returns the one path in `location`, or both paths of `INPUTS,TARGETS`."""
-    if tf.io.gfile.exists(location) or "," not in location:
+    if storage.exists(location) or "," not in location:
         return [location]
     # A path may hold commas too, so prefer the split at which both files exist.
     pairs = [[location[:i], location[i + 1 :]] for i, c in enumerate(location) if c == ","]
-    return next((pair for pair in pairs if all(map(tf.io.gfile.exists, pair))), pairs[0])
+    return next((pair for pair in pairs if all(map(storage.exists, pair))), pairs[0])
 
 
 def refuse_a_table(path: str, encoding: str | None) -> None:

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from seqsmith.data import storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import read_json_object
 from seqsmith.data.formats.binary import import_extra, open_seekable
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row
 
 _ROWS_AT_ONCE = 256
@@ -43,20 +43,20 @@ def read_arrow(path: str) -> Iterator[Row]:
 def info_beside(path: str) -> str | None:
     """Returns the path of the file that describes a saved dataset's columns, if there is one."""
     info = os.path.join(os.path.dirname(path), _INFO)
-    return info if tf.io.gfile.exists(info) else None
+    return info if storage.exists(info) else None
 
 
 def saved_dataset_files(folder: str) -> list[str] | None:
     """Returns the files of a folder from `save_to_disk` in order, or None for any other path."""
-    if not tf.io.gfile.isdir(folder):
+    if not storage.is_folder(folder):
         return None
-    if tf.io.gfile.exists(splits_file := os.path.join(folder, _SPLITS)):
+    if storage.exists(splits_file := os.path.join(folder, _SPLITS)):
         splits = [os.path.join(folder, x) for x in read_json_object(splits_file).get("splits", ())]
         if len(splits) != 1:
             raise InputError(f"{folder} holds {len(splits)} splits. Name one: {', '.join(splits)}.")
         folder = splits[0]
     state_file = os.path.join(folder, _STATE)
-    state = read_json_object(state_file) if tf.io.gfile.exists(state_file) else {}
+    state = read_json_object(state_file) if storage.exists(state_file) else {}
     if "_data_files" not in state:
         return None
     if state.get("_indices_data_files"):

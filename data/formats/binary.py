@@ -5,9 +5,9 @@ import importlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from seqsmith.data import storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.files import is_local, open_bytes, stored_path
-from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.data.files import open_bytes, stored_path
 
 
 def import_extra(module: str, extra: str, path: str) -> Any:
@@ -26,7 +26,7 @@ def open_seekable(path: str, kind: str) -> Iterator[IO[bytes]]:
         pass
     stored = stored_path(path)
     try:
-        with open(stored, "rb") if is_local(path) else tf.io.gfile.GFile(stored, "rb") as file:
+        with storage.open_file(stored, "rb") as file:
             yield file
     except InputError:
         raise

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from seqsmith.data import storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.files import absolute, list_names
 from seqsmith.data.formats.records import read_tfds
 from seqsmith.data.formats.tables import read_unquoted_tsv
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.row import Row, checked_row
 
 TFDS = "tfds"
@@ -77,7 +77,7 @@ def read_split(task: GlueTask, data_dir: str, split: str) -> list[Row] | None:
     folder = absolute(data_dir)
     inner = [name for name in list_names(folder) if _normal_name(name) == _normal_name(task.name)]
     path = os.path.join(folder, *inner[:1], f"{split}.tsv")
-    found = next(filter(tf.io.gfile.exists, (path, f"{path}.gz")), None)
+    found = next(filter(storage.exists, (path, f"{path}.gz")), None)
     if found is None and is_test:
         return None
     header = _COLA_COLUMNS if task.name == "CoLA" and not is_test else ()

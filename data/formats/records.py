@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from seqsmith.data import storage
 from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import stored_path, unpacked_size
 from seqsmith.data.lazy_tensorflow import tf
@@ -27,14 +28,14 @@ _NO_SPLIT = re.compile(r"(shard|take)_\d+")
 
 def serialized_records(path: str) -> Iterator[bytes]:
     """Yields each record of a TFRecord file, gzipped or not, in graph or eager mode."""
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with storage.open_file(path, "rb") as file:
         compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
     return tf.compat.v1.io.tf_record_iterator(path, tf.io.TFRecordOptions(compression))
 
 
 def read_tfrecords(path: str) -> Iterator[Row]:
     """Reads `tf.train.Example` records. A feature with one value gives that value, not a list."""
-    if not tf.io.gfile.exists(stored_path(path)):
+    if not storage.exists(stored_path(path)):
         raise InputError(f"No file matches {path}. Check the path.")
     number, size = 1, 0
     try:

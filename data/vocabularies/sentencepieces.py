@@ -5,8 +5,6 @@ import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-import sentencepiece
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.vocabularies import sentencepiece_proto as proto
 from seqsmith.data.vocabularies.added import AddedToken
@@ -42,6 +40,8 @@ class SentencePieces(Listed):
         self._decoded_as: dict[int, int] = {}
 
     def _load(self, model: bytes) -> None:
+        import sentencepiece  # Other kinds of vocabulary need not wait for it.
+
         self.model = model
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(model)
@@ -87,6 +87,8 @@ class SentencePieces(Listed):
 
 def train_pieces(texts: Iterable[str], size: int, *, newline: bool, markers: bool = False) -> bytes:
     """Trains a unigram model of at most `size` pieces on a sample of the texts."""
+    import sentencepiece
+
     sample: list[str] = []
     generator = random.Random(0)  # For reservoir sampling.
     for seen, text in enumerate(filter(str.strip, texts)):

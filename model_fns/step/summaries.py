@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from seqsmith.data import files
+from seqsmith.data import storage
 from seqsmith.data.errors import NonFiniteError
 from seqsmith.data.tensorflow_internals import default_summary_writer
 from seqsmith.model_fns.core.weights import zero_variable
@@ -52,7 +52,7 @@ def require_finite(chunk: Chunk) -> None:
 
 def summary_writer(folder: str) -> Any:
     """Returns a writer of an event file. In a bucket it uploads once a minute, or when flushed."""
-    if files.is_local(folder):
+    if storage.is_local(folder):
         return tf.summary.create_file_writer(folder, flush_millis=_LOCAL_FLUSH_MILLISECONDS)
     # Each flush uploads the whole file, and an object takes only one write a second. A full queue
     # is flushed whatever the time, and the default one holds about one step's scalars.

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError, warn_once
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.config.parsing import parse_settings, settings_of
 from seqsmith.pipeline.config.sections import Config
@@ -104,9 +103,11 @@ class Companions:
         near = [self.folder, os.path.dirname(self.folder)]
         folders = [os.path.dirname(self.path), *near] if self.path else near
         # A run's config may name a bucket, which a local job must not go and ask.
-        names = [name for name in (named, os.path.basename(named)) if name and files.is_local(name)]
+        names = [
+            name for name in (named, os.path.basename(named)) if name and storage.is_local(name)
+        ]
         for path in (os.path.join(folder, name) for folder in folders for name in names):
-            if tf.io.gfile.exists(path):
+            if storage.exists(path):
                 return path, True
         matches = (_only_match(folder, *patterns) for folder in near)
         return next(filter(None, matches), None), False

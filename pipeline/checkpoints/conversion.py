@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
-from seqsmith.data import files
+from seqsmith.data import files, notes, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.heads import all_head_weights
@@ -31,6 +31,7 @@ from seqsmith.pipeline.config.parsing import section_of
 log = logging.getLogger(__name__)
 
 _CONVERSION_VERSION = 2
+Answer = TypeVar("Answer")
 Table = Mapping[str, Transform]
 
 
@@ -49,6 +50,15 @@ class Store:
         if len(self.shapes.get(name, ())) != rank:
             raise InputError(f"{self.location} lacks {name}, so its network is not one we know.")
         return list(self.shapes[name])
+
+    def remembered(self, question: object, work_out: Callable[[], Answer]) -> Answer:
+        """Returns an answer that needs tensors to be read. Each question is worked out once."""
+        return notes.remembered([question, self.fingerprints()], work_out)
+
+    def are_equal(self, one: str, other: str) -> bool:
+        return one == other or self.remembered(
+            ["equal", one, other], lambda: np.array_equal(self.read(one), self.read(other))
+        )
 
     def count_layers(self, pattern: str) -> int:
         """Returns how many different layer numbers the pattern's group finds in the names."""
@@ -122,7 +132,7 @@ def convert(store: Store, table: Table) -> str:
     identity = repr([_CONVERSION_VERSION, table, store.fingerprints()])
     key = hashlib.sha256(identity.encode()).hexdigest()[:32]
     prefix = os.path.join(files.cache_root(), "converted", key, "model.ckpt")
-    if not tf.io.gfile.exists(f"{prefix}.index"):
+    if not storage.exists(f"{prefix}.index"):
         log.info("Converting the weights. This is done once.")
         tensors = {"global_step": np.asarray(store.step() or 0, np.int64)}
         for name, transform in table.items():

@@ -6,8 +6,7 @@ import os
 import re
 from typing import Any
 
-from seqsmith.data import files
-from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.data import files, storage
 from seqsmith.pipeline.checkpoints.companions import Companions
 
 FILE = "operative_config.gin"
@@ -21,7 +20,7 @@ def read_bindings(folder: str) -> Companions:
     in a list, which `Companions` refuses if the key is read.
     """
     path = os.path.join(folder, FILE)
-    if not tf.io.gfile.exists(path):
+    if not storage.exists(path):
         return Companions(folder, None, {})
     values: dict[str, Any] = {}
     text = files.read_bytes(path).decode(errors="replace")

@@ -7,8 +7,7 @@ import os
 
 import numpy as np
 
-from seqsmith.data import files
-from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.data import files, storage
 from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS
 from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.source import Source
@@ -34,7 +33,7 @@ def grown_source(source: Source, new_ids: range, rows: int) -> Source:
         identity = repr([checkpoint_fingerprint(source.checkpoint), new_ids, rows])
         key = hashlib.sha256(identity.encode()).hexdigest()[:32]
         prefix = os.path.join(files.cache_root(), "converted", key, "model.ckpt")
-        if not tf.io.gfile.exists(f"{prefix}.index"):
+        if not storage.exists(f"{prefix}.index"):
             tensors = dict(read_tensors(source.checkpoint, checkpoint_shapes(source.checkpoint)))
             tensors |= {name: grow_table(tensors[name], new_ids, rows) for name in tables}
             tensors["global_step"] = np.asarray(stored_step(source.checkpoint) or 0, np.int64)

@@ -6,13 +6,13 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from seqsmith.data import disk, files
+from seqsmith.data import disk, files, storage
 from seqsmith.data.errors import InputError, NonFiniteError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
@@ -70,7 +70,7 @@ class ModelDir:
         return [step for step, prefix in listed if prefix == self.checkpoint(step)]
 
     def has_manifest(self) -> bool:
-        return tf.io.gfile.exists(self.file(MANIFEST))
+        return storage.exists(self.file(MANIFEST))
 
     def manifest(self) -> Manifest:
         path = self.file(MANIFEST)
@@ -92,7 +92,7 @@ class ModelDir:
     def read_records(self, name: str) -> list[dict[str, Any]]:
         """Returns the JSON Lines records that have a `step`. Skips a line cut off by a crash."""
         records = []
-        if tf.io.gfile.exists(self.file(name)):
+        if storage.exists(self.file(name)):
             for line in files.read_bytes(self.file(name)).split(b"\n"):
                 with contextlib.suppress(ValueError, RecursionError):
                     records.append(json.loads(line))
@@ -100,7 +100,7 @@ class ModelDir:
 
     def newest_intact_step(self) -> int | None:
         """Returns None if there is no checkpoint. Skips damaged ones, with a warning."""
-        return self._first_intact(self.steps()[::-1])
+        return self._first_intact(self.steps()[::-1], tensors.verify_checkpoint)
 
     def preferred_step(self) -> int:
         """Returns the step of the best checkpoint if the run was evaluated, else of the newest."""
@@ -109,7 +109,8 @@ class ModelDir:
         evaluations = [e for e in self.read_records(EVALUATIONS) if e["step"] in steps]
         best = history.best(evaluations, config)
         best_step = best["step"] if best else None
-        step = self._first_intact(sorted(steps, key=lambda step: step != best_step))
+        best_first = sorted(steps, key=lambda step: step != best_step)
+        step = self._first_intact(best_first, tensors.require_intact)
         if step is None:
             raise InputError(f"{self.path} has no checkpoint yet. Train first.")
         if step == best_step and step != steps[0]:
@@ -117,11 +118,11 @@ class ModelDir:
             log.info(message, step, config.metric, steps[0])
         return step
 
-    def _first_intact(self, steps: Sequence[int]) -> int | None:
+    def _first_intact(self, steps: Sequence[int], verify: Callable[[str], None]) -> int | None:
         tensors.require_readable_path(self.path)
         for step in steps:
             try:
-                tensors.verify_checkpoint(self.checkpoint(step))
+                verify(self.checkpoint(step))
                 return step
             except tensors.DamagedCheckpoint as error:
                 log.warning("%s. Falling back to another.", str(error).rstrip("."))
@@ -132,16 +133,16 @@ class ModelDir:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the directory, and keeps other trainers out of it if it is local."""
-        existed = tf.io.gfile.exists(self.path)
+        existed = storage.exists(self.path)
         try:
             tf.io.gfile.makedirs(self.path)
-            if not tf.io.gfile.isdir(self.path):
+            if not storage.is_folder(self.path):
                 raise InputError(f"{self.path} is a file. Choose a folder for --model_dir.")
         except tf.errors.OpError as error:
             if no_room := disk.as_os_error(error, self.path):
                 raise no_room from error
             raise InputError(f"Cannot make the model directory: {error.message}") from None
-        if not files.is_local(self.path):
+        if not storage.is_local(self.path):
             yield
             return
         # The kernel drops a lock on the folder itself when its holder dies, however it dies.
@@ -174,19 +175,18 @@ class ModelDir:
     def rewind(self, step: int) -> None:
         """Clears away what a crash left after the checkpoint at `step`."""
         for name in filter(_LEFTOVER.fullmatch, files.list_names(self.path)):
-            path = self.file(name)
-            (tf.io.gfile.rmtree if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
+            storage.remove(self.file(name))
         for later in (s for s in self.steps() if s > step):
-            tf.io.gfile.makedirs(self.file("damaged"))
+            storage.make_folder(self.file("damaged"))
             for path in tensors.checkpoint_files(self.checkpoint(later)):
                 aside = self.file(f"damaged/{os.path.basename(path)}")
-                tf.io.gfile.rename(path, aside, overwrite=True)
+                storage.replace(path, aside)
         # A line of metrics is about the update that starts at its step.
         last_kept = dict.fromkeys((METRICS, INVOCATIONS), step - 1)
         # A run without a checkpoint starts afresh, perhaps from other weights than before.
         last_kept |= dict.fromkeys((EVALUATIONS, SAMPLES), step or -1)
         for name, last in last_kept.items():
-            if tf.io.gfile.exists(self.file(name)):
+            if storage.exists(self.file(name)):
                 self.write_records(name, [r for r in self.read_records(name) if r["step"] <= last])
         self._write_checkpoint_list()
 
@@ -194,7 +194,7 @@ class ModelDir:
         files.write_atomically(self.file(name), "".join(to_json(r) + "\n" for r in records))
 
     def append_records(self, name: str, records: Sequence[Mapping[str, Any]]) -> None:
-        with tf.io.gfile.GFile(self.file(name), "a") as file:
+        with storage.open_file(self.file(name), "a") as file:
             file.write("".join(to_json(record) + "\n" for record in records))
 
     def save(self, step: int, arrays: Mapping[str, np.ndarray]) -> None:
@@ -217,7 +217,7 @@ class ModelDir:
         for step in self.steps()[:-keep]:
             if step != best_step:
                 for path in tensors.checkpoint_files(self.checkpoint(step)):
-                    tf.io.gfile.remove(path)
+                    storage.remove(path)
         self._write_checkpoint_list()
 
     def _write_checkpoint_list(self) -> None:

@@ -1,15 +1,22 @@
-"""Name-based TensorFlow checkpoints as dicts of arrays."""
+"""Name-based TensorFlow checkpoints as dicts of arrays.
+
+What TensorFlow says about a local checkpoint is noted under the digests of its files, so that
+opening the checkpoint again does not need TensorFlow.
+"""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import numpy as np
 
-from seqsmith.data import disk, files
+from seqsmith.data import disk, files, notes, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.model_fns.warm_start import all_shapes, without_training_state
 
+Answer = TypeVar("Answer")
 _INDEX = re.compile(r"(?P<prefix>.+?(?:-(?P<step>\d+))?)\.index")
 
 
@@ -57,6 +64,16 @@ def verify_checkpoint(prefix: str) -> None:
         raise DamagedCheckpoint(f"The checkpoint {prefix} is damaged: it holds no tensor.")
 
 
+def require_intact(prefix: str) -> None:
+    """Does what `verify_checkpoint` does, unless files with the same content have passed before."""
+    _remembered("verified", prefix, checkpoint_files, lambda: verify_checkpoint(prefix))
+
+
+def weight_shapes(prefix: str) -> dict[str, list[int]]:
+    """Returns the shape of each tensor except the global step and the optimizer's slots."""
+    return without_training_state(_remembered("shapes", prefix, _index, lambda: all_shapes(prefix)))
+
+
 def checkpoint_fingerprint(prefix: str) -> str:
     """Returns a digest of the checkpoint's index, which holds each tensor's checksum."""
     return files.digest(f"{prefix}.index")[:16]
@@ -64,9 +81,30 @@ def checkpoint_fingerprint(prefix: str) -> str:
 
 def stored_step(prefix: str) -> int | None:
     """Returns the checkpoint's `global_step`, if it has one."""
+    return _remembered("step", prefix, _index, lambda: _read_step(prefix))
+
+
+def _read_step(prefix: str) -> int | None:
     if not tf.compat.v1.train.NewCheckpointReader(prefix).has_tensor("global_step"):
         return None
     return int(dict(read_tensors(prefix, ["global_step"]))["global_step"])
+
+
+def _index(prefix: str) -> list[str]:
+    return [f"{prefix}.index"]
+
+
+def _remembered(
+    question: str, prefix: str, paths_of: Callable[[str], list[str]], ask: Callable[[], Answer]
+) -> Answer:
+    """Returns the answer of `ask`, which depends only on the files in `paths_of(prefix)`."""
+    if not storage.is_local(prefix):
+        return ask()
+    try:
+        digests = {x.removeprefix(prefix): files.remembered_digest(x) for x in paths_of(prefix)}
+    except (OSError, InputError):
+        return ask()  # TensorFlow says what is wrong with the files.
+    return notes.remembered([question, digests], ask)
 
 
 def write_tensors(prefix: str, tensors: Mapping[str, np.ndarray]) -> None:

@@ -3,8 +3,7 @@
 import os
 import re
 
-from seqsmith.data import files
-from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.data import files, storage
 from seqsmith.pipeline.checkpoints.huggingface.folder import is_model_folder
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
 
@@ -44,7 +43,7 @@ def explain_folder(folder: str) -> str:
 def explain_prefix(path: str) -> str:
     """Returns the message for a path that is neither a folder nor the prefix of a checkpoint."""
     folder = os.path.dirname(path)
-    if tf.io.gfile.exists(path):
+    if storage.exists(path):
         for endings, (kind, fix) in _KINDS.items():
             if path.endswith(endings):
                 return f"{path} is {kind}. {fix}"

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.command import Command
 from seqsmith.pipeline.config.parsing import parse_assignments, parse_settings, read_settings_file
@@ -53,12 +52,12 @@ class Arguments:
     def new_output(self) -> str:
         """Returns the path in `--output`, which must be new or an empty folder."""
         path = files.absolute(self.options["output"])
-        if tf.io.gfile.exists(path) and (files.list_names(path) or not tf.io.gfile.isdir(path)):
+        if storage.exists(path) and (files.list_names(path) or not storage.is_folder(path)):
             raise InputError(f"{path} exists, and is never overwritten. Choose another --output.")
         return path
 
     def new_file(self) -> str:
-        if tf.io.gfile.isdir(path := self.new_output()):
+        if storage.is_folder(path := self.new_output()):
             raise InputError(f"{path} is a folder. Name a new file as --output.")
         return path
 

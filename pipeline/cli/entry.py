@@ -1,6 +1,6 @@
 """Parses the command line and runs a command. Results go to stdout, and logs to stderr."""
 
-import importlib.metadata
+import importlib
 import os
 import pkgutil
 import sys
@@ -32,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         _run_program(words[1:])
     _require_text(words)
     if words == ["--version"]:
-        print(importlib.metadata.version("seqsmith"))
+        from importlib import metadata  # Slow to import.
+
+        print(metadata.version("seqsmith"))
         sys.exit(0)
     name = next((n for n in COMMANDS if n.split() == words[: len(n.split())]), None)
     if name is None:
@@ -130,7 +132,7 @@ def _run(command: Command, values: dict[str, Any]) -> int:
     startup.show_our_logs()
     try:
         if command.tensorflow:
-            startup.import_tensorflow(verbose=verbose)
+            startup.set_up_tensorflow(verbose=verbose)
         _print_results(command, values)
     except BrokenPipeError:
         # The reader, such as `head`, closed the pipe. Python's last flush must not fail too.
@@ -163,10 +165,13 @@ def _print_whole_report(error: Exception) -> None:
 def _print_results(command: Command, values: dict[str, Any]) -> None:
     arguments: Any = values
     if command.tensorflow:
-        from seqsmith.pipeline.cli.arguments import Arguments
+        with startup.without_garbage_collection():
+            from seqsmith.pipeline.cli.arguments import Arguments
 
         arguments = Arguments.of(command, values)
         startup.skip_cloud_lookup(f"{dict(arguments.settings)} {arguments.options}")
+        if arguments.settings.get("eval.precision") != "int8":
+            importlib.import_module("tensorflow")  # Before any other thread or native library.
     run = pkgutil.resolve_name(f"seqsmith.pipeline.cli.commands.{command.function}")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -182,16 +187,15 @@ def _explain(error: Exception) -> tuple[int, str] | None:
         return FAILED, str(error)
     if isinstance(error, MemoryError):
         return FAILED, str(error) or _OUT_OF_MEMORY
-    import tensorflow as tf
-
     from seqsmith.data import disk
     from seqsmith.data.errors import InputError
+    from seqsmith.data.lazy_tensorflow import is_imported, tf
 
     if isinstance(error, InputError):
         return BAD_INPUT, str(error)
     if full_disk := disk.as_os_error(error):
         return FAILED, str(full_disk)
-    if not isinstance(error, tf.errors.OpError):
+    if not (is_imported() and isinstance(error, tf.errors.OpError)):
         return None
     lines = [line for line in error.message.splitlines() if line.strip() and line[0] not in " \t"]
     reason = lines[-1] if lines else type(error).__name__

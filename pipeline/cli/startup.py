@@ -2,14 +2,16 @@
 
 import contextlib
 import faulthandler
+import functools
 import gc
 import logging
 import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any, NoReturn
 
 from seqsmith.pipeline.training import command
 from seqsmith.pipeline.training.interruptions import has_abandoned_work
@@ -21,10 +23,10 @@ _ASKS_FOR_TPU = re.compile(r"--?use_tpu(=(true|t|1))?|(--?set=)?runtime\.use_tpu
 
 class _ProgressBarHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + record.getMessage(), file=sys.stderr)
+        # There can be no bar to write around until something has imported tqdm.
+        write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
+        write(label + record.getMessage(), file=sys.stderr)
 
 
 def show_our_logs() -> None:
@@ -34,8 +36,8 @@ def show_our_logs() -> None:
     logger.setLevel(logging.INFO)
 
 
-def import_tensorflow(*, verbose: bool) -> None:
-    """Imports TensorFlow, and exits if it is too old.
+def set_up_tensorflow(*, verbose: bool) -> None:
+    """Arranges how TensorFlow is imported, whenever that happens. If it is too old, that exits.
 
     Its logs are silenced, unless `verbose`. On a TPU its warnings and errors are kept, because the
     machine may be deleted before anyone can run the command again to see them.
@@ -55,13 +57,54 @@ def import_tensorflow(*, verbose: bool) -> None:
     else:
         level = logging.CRITICAL
         _quieten_hub()
-        _import_quietly()
-    import tensorflow as tf
+        _quieten_libraries()
+    if "tensorflow" in sys.modules:
+        _after_import(sys.modules["tensorflow"], level)
+    else:
+        sys.meta_path.insert(0, _TensorFlowFinder(level))
 
+
+class _TensorFlowFinder:
+    """Wraps the import of TensorFlow, which in int8 happens late, from any module, or never."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name == "tensorflow" else None
+        if spec and spec.loader:
+            spec.loader.exec_module = functools.partial(self._execute, spec.loader.exec_module)
+        return spec
+
+    def _execute(self, execute: Callable[[Any], None], tf: Any) -> None:
+        if self._level == logging.CRITICAL:
+            with _quiet_import():
+                execute(tf)
+                tf.config.list_physical_devices()
+            logging.getLogger("absl").setLevel(logging.CRITICAL)
+        else:
+            execute(tf)
+        _after_import(tf, self._level)
+
+
+def _after_import(tf: Any, level: int) -> None:
     # pip only warns when a later install downgrades TensorFlow below the required version.
     if tuple(map(int, tf.__version__.split(".")[:2])) < _OLDEST_TENSORFLOW:
         sys.exit(f"error: TensorFlow {tf.__version__} is too old: pip install 'tensorflow>=2.15.1'")
     tf.get_logger().setLevel(level)
+
+
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Speeds imports up. What they create lives until the exit, so searching it only takes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def is_for_tpu() -> bool:
@@ -76,33 +119,32 @@ def _quieten_hub() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
-def _import_quietly() -> None:
+def _quieten_libraries() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     warnings.simplefilter("ignore")
+    for name in ("matplotlib", "sacrebleu"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+@contextlib.contextmanager
+def _quiet_import() -> Iterator[None]:
     # Keras 3 spends time on importing matplotlib, which it does not need. None blocks that import.
     sys.modules.setdefault("matplotlib", None)  # type: ignore[arg-type]
-    # What the import creates lives until the exit, so searching it for garbage only takes time.
-    gc.disable()
     # TensorFlow's libraries write to file descriptor 2 before any log level applies.
     sys.stderr.flush()
     real_stderr = os.dup(_STDERR)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), _STDERR)
     try:
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()
+        with without_garbage_collection():
+            yield
     finally:
         sys.stderr.flush()
         os.dup2(real_stderr, _STDERR)
         os.close(real_stderr)
-        gc.freeze()
-        gc.enable()
         if sys.modules["matplotlib"] is None:
             del sys.modules["matplotlib"]
-    for name in ("absl", "matplotlib", "sacrebleu"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def skip_cloud_lookup(arguments: str) -> None:

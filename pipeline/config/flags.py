@@ -131,7 +131,7 @@ INFERENCE_FLAGS = {
     "data": Flag("DATA", DATA_HELP),
     **READING,
     "batch_size": Flag("N", "Examples per batch. Default: 16.", "eval.batch_size"),
-    "precision": Flag("NAME", "float32 (default) or bfloat16.", "eval.precision"),
+    "precision": Flag("NAME", "float32 (default), bfloat16 or int8.", "eval.precision"),
     **MODEL,
     **_RUNTIME,
     **GENERAL,

@@ -192,7 +192,10 @@ def section_of(kind: type[SectionType], settings: Mapping[str, Any]) -> SectionT
 
 
 def build_config(settings: Mapping[str, Any]) -> Config:
-    return Config(**{name: section_of(kind, settings) for name, kind in SECTIONS.items()})
+    config = Config(**{name: section_of(kind, settings) for name, kind in SECTIONS.items()})
+    if config.eval.is_int8 and config.runtime.use_tpu:
+        raise InputError("int8 runs on a CPU only. Leave out --use_tpu, or use bfloat16.")
+    return config
 
 
 def settings_of(config: Config) -> Settings:

@@ -54,6 +54,11 @@ class TrainConfig(Section):
     )
 
     def __post_init__(self) -> None:
+        if self.precision == "int8":
+            raise InputError(
+                "Training cannot compute in int8. Train in float32 or bfloat16, and then predict "
+                "or evaluate in int8."
+            )
         super().__post_init__()
         if self.steps is not None and self.epochs is not None:
             raise InputError("Give --train_steps or --train_epochs, not both.")

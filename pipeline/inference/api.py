@@ -5,10 +5,13 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
+from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.python_advice import advice_for_python
+from seqsmith.pipeline.config.sections import EvalConfig
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import open_model
+from seqsmith.pipeline.jobs.precedence import given_settings
 from seqsmith.pipeline.runtimes import gpu
 from seqsmith.pipeline.runtimes.engine import Devices
 
@@ -68,7 +71,8 @@ class Predictor:
         task: TaskChoice = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        gpu.set_up()
+        if not section_of(EvalConfig, given_settings(settings)).is_int8:
+            gpu.set_up()
         devices = Devices(None, is_serving=True)
         self._session = Session(open_model(checkpoint, task, settings), devices)
         # Making the engine loads the weights, after which their files are not needed.

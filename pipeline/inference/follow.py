@@ -33,7 +33,7 @@ def follow(
             seen = later[0]
             try:
                 yield evaluate_one(folder.checkpoint(seen))
-            except (InputError, tf.errors.NotFoundError, ValueError):
+            except (InputError, FileNotFoundError, tf.errors.NotFoundError, ValueError):
                 if seen in folder.steps():
                     raise
                 log.warning("Step %d was rotated away before it could be evaluated.", seen)

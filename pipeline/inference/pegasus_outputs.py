@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row
 from seqsmith.model_fns.metrics.text import TextMetrics, is_repetitive
@@ -39,7 +38,7 @@ def evaluate_and_write(session: Session, data: Data, folder: str, tag: str) -> d
     with files.scratch_folder(folder) as scratch:
         with contextlib.ExitStack() as stack:
             paths = (os.path.join(scratch, kind + ending) for kind in _TEXTS)
-            outputs = [stack.enter_context(tf.io.gfile.GFile(path, "w")) for path in paths]
+            outputs = [stack.enter_context(storage.open_file(path, "w")) for path in paths]
 
             def observe(row: Row, result: dict[str, Any]) -> None:
                 pair = task.pair(row)
@@ -69,7 +68,7 @@ def _back_up_earlier(scratch: str, folder: str) -> None:
         return
     free = next(n for n in itertools.count(1) if not any(f"{x}.{n}" in present for x in names))
     for path in (os.path.join(folder, name) for name in names):
-        tf.io.gfile.rename(path, f"{path}.{free}")
+        storage.replace(path, f"{path}.{free}")
     log.warning("The earlier %s now end in .%d.", ", ".join(names), free)
 
 

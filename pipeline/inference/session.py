@@ -48,10 +48,11 @@ class Session:
     ) -> "Session":
         """Opens a checkpoint on the devices that `settings` choose. `data` may supply defaults."""
         given = given_settings(settings)
-        devices = find_devices(section_of(RuntimeConfig, given))
+        runtime, evaluation = section_of(RuntimeConfig, given), section_of(EvalConfig, given)
+        devices = Devices(None) if evaluation.is_int8 else find_devices(runtime)
         data = section_of(FilesConfig, given).read(data)
         # Opening a model may mean a long download, so a fault of the file is looked for first.
-        require_readable(data, section_of(EvalConfig, given).rows)
+        require_readable(data, evaluation.rows)
         return cls(open_model(checkpoint, task, given, data), devices)
 
     @functools.cached_property
@@ -62,7 +63,9 @@ class Session:
     @contextlib.contextmanager
     def encoded(self, data: Data, purpose: Purpose) -> Iterator[Examples]:
         """Yields the encoded rows, after checking that there is enough memory to run them."""
-        with disk.plain_errors(), scratch_for(in_memory=self._devices.is_serving) as folder:
+        # Only an engine that reads through `tf.data` needs TFRecord files.
+        spooled = self._devices.is_serving or self.model.job.config.eval.is_int8
+        with disk.plain_errors(), scratch_for(spooled=spooled) as folder:
             examples = encode_in_order(self.model.job.task, data, folder, purpose)
             log_summary(examples, data)
             memory.require_room(self.model.job, self._devices, examples, purpose)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.networks.config import PRESETS
@@ -27,6 +28,7 @@ _OF_TARGETS = ("labels", "regression_column", "separator", "threshold")
 def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) -> Job:
     """Returns the job of a run that has not started, and will train on `data`."""
     given = given_settings(settings)
+    refuse_int8(given)
     is_built_in = task is None or (isinstance(task, str) and task in TASKS)
     if not (is_built_in and given.get("distill.teacher")):
         return with_teacher(resolve_job(given, task, named_source(given), data, training=True))
@@ -42,6 +44,14 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     inherited |= {f"heads.{key}": getattr(teacher.config.heads, key) for key in _OF_TARGETS}
     given = given.add(Layer.TEACHER, inherited)
     return _distilled(resolve_job(given, teacher.task_name, source, data, training=True), teacher)
+
+
+def refuse_int8(settings: Mapping[str, Any]) -> None:
+    if settings.get("eval.precision") == "int8":
+        raise InputError(
+            "A training run cannot evaluate in int8. Leave out eval.precision, and afterwards run "
+            "`seqsmith evaluate --precision int8`."
+        )
 
 
 def _distilled(student: Job, teacher: Job) -> Job:

@@ -1,5 +1,6 @@
 """Opens a checkpoint as a complete model, for inference or export."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,12 @@ from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.checkpoints.tensors import read_tensors, stored_step, verify_checkpoint
+from seqsmith.pipeline.checkpoints.tensors import (
+    checkpoint_fingerprint,
+    read_tensors,
+    require_intact,
+    stored_step,
+)
 from seqsmith.pipeline.config.catalog import DEFAULT_TASK
 from seqsmith.pipeline.config.python_advice import advice_for_python
 from seqsmith.pipeline.config.sections import TASKS
@@ -45,6 +51,12 @@ class Model:
         """Returns the model in a checkpoint that the job itself has written."""
         names = {name: name for name in job.task.weights()}
         return cls(job, WarmStart(checkpoint, names, [], [], 1.0), checkpoint, step)
+
+    def fingerprint(self) -> str:
+        """Returns a digest of the weights' values and names, without reading a weight."""
+        names = sorted(self.plan.assignment_map.items())
+        identity = repr([checkpoint_fingerprint(self.plan.checkpoint), names])
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yields each weight in float32, with its name in the model."""
@@ -125,7 +137,7 @@ def open_model(
             f"{name} is a {source.architecture}, whose head Seqsmith does not read. Fine-tune it "
             f"first, or give --task {job.task_name} to use it without that head."
         )
-    verify_checkpoint(plan.checkpoint)
+    require_intact(plan.checkpoint)
     step = stored_step(plan.checkpoint)
     if source.format != "huggingface":
         name = source.location

@@ -13,7 +13,7 @@ from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation import Distillation, DistillConfig
 from seqsmith.model_fns.tasks.wrapper import built_in_of
 from seqsmith.pipeline.checkpoints.families.detect import open_source
-from seqsmith.pipeline.checkpoints.tensors import verify_checkpoint
+from seqsmith.pipeline.checkpoints.tensors import require_intact
 from seqsmith.pipeline.config.sections import WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, TaskChoice, match_weights, source_named_as
 from seqsmith.pipeline.jobs.resolve import resolve_job
@@ -73,7 +73,7 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
     plan = match_weights(weights, source, WarmStartConfig())
     if plan.unused:
         plan.announce(config.teacher)
-    verify_checkpoint(source.checkpoint)
+    require_intact(source.checkpoint)
     size = sum(math.prod(weight.shape) for weight in weights.values())
     log.info("Teacher: %s, %s parameters, all loaded.", source.location, f"{size:,}")
     task = Distillation(job.task, teacher, source.checkpoint, config)

@@ -14,7 +14,7 @@ import numpy as np
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, Purpose
 from seqsmith.data.features import deserialize
-from seqsmith.data.lazy_tensorflow import tf
+from seqsmith.data.lazy_tensorflow import is_imported, tf
 from seqsmith.data.traits import data_traits_of
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes import machine
@@ -72,7 +72,9 @@ def advice_if_exhausted(job: Job, purpose: Purpose) -> Iterator[None]:
     """Raises `MemoryError`, with advice that suits the purpose, if TensorFlow runs out."""
     try:
         yield
-    except tf.errors.ResourceExhaustedError as error:
+    except Exception as error:
+        if not (is_imported() and isinstance(error, tf.errors.ResourceExhaustedError)):
+            raise
         # A full disk has the same type, and a hint that mentions "OOM" too.
         if not _OUT_OF_MEMORY.search(error.message):
             raise
@@ -86,7 +88,8 @@ def advice_if_exhausted(job: Job, purpose: Purpose) -> Iterator[None]:
 
 
 def _room(job: Job) -> machine.HostMemory | None:
-    return machine.memory() if machine.runs_on_cpu(job.config.runtime) else None
+    on_cpu = job.config.eval.is_int8 or machine.runs_on_cpu(job.config.runtime)
+    return machine.memory() if on_cpu else None
 
 
 def _measure_lengths(

@@ -23,6 +23,7 @@ _FLOAT_BYTES = 4
 _STRING_BYTES = 24
 # These are fitted to measured peaks: TensorFlow's own size, and real bytes for each counted byte.
 _PROCESS_BYTES = 700_000_000
+_INT8_PROCESS_BYTES = 100_000_000
 _OVERHEAD = 2
 _OVERHEAD_IF_RECOMPUTED = 4  # Only one layer is counted then, so its temporaries weigh more.
 
@@ -90,6 +91,8 @@ class Step:
         task, optimizer = self.job.task, self.job.config.optimizer
         weights, external = task.weights(), step_traits_of(task).external_weights
         held = _weight_bytes(weights) + (_weight_bytes(external.weights) if external else 0)
+        if self.job.config.eval.is_int8:
+            held //= _FLOAT_BYTES
         if self.purpose in ("train", "evaluate"):
             held += self.batch * carried_bytes(task)
         trained = {}
@@ -114,7 +117,8 @@ class Step:
         held, gradients, batch, activations = replace(self, decoded=self.max_decoded).need()
         activations *= self._model_copies
         overhead = _OVERHEAD_IF_RECOMPUTED if self.recompute else _OVERHEAD
-        return _PROCESS_BYTES + _OVERHEAD * (held + gradients + batch) + overhead * activations
+        process = _INT8_PROCESS_BYTES if self.job.config.eval.is_int8 else _PROCESS_BYTES
+        return process + _OVERHEAD * (held + gradients + batch) + overhead * activations
 
     @property
     def _model_copies(self) -> int:

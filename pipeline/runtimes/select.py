@@ -115,7 +115,7 @@ def make_engine(model: Model, devices: Devices) -> Engine:
     kinds = map(pkgutil.resolve_name, ENGINES)
     kind = next(kind for kind in kinds if kind.suits(model.job, devices))
     runtime = model.job.config.runtime
-    if not (devices.is_serving or machine.runs_on_cpu(runtime)):
+    if not (devices.is_serving or model.job.config.eval.is_int8 or machine.runs_on_cpu(runtime)):
         log.info("Running on %s.", describe_devices(runtime, devices))
     engine: Engine = kind(model.job, devices)
     engine.load(model)

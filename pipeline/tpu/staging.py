@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.formats import records
 from seqsmith.data.settings import Settings
@@ -60,7 +60,7 @@ class Staging:
         return self._bundle.add_inputs({_name(path): _require_file(path) for path in paths})
 
     def _stage_file(self, path: str) -> str:
-        if not files.is_local(path):
+        if not storage.is_local(path):
             return self._note_bucket(path)
         return f"{self._stage_files([path])}/{_name(path)}"
 
@@ -70,7 +70,7 @@ class Staging:
     def config(self, key: str) -> str:
         """Stages a config, and the vocabulary beside it that a PEGASUS or BigBird config names."""
         path = self._given[key]
-        if not files.is_local(path):
+        if not storage.is_local(path):
             return self._note_bucket(path)
         stored = files.read_json_object(files.absolute(path))
         named = str(stored.get("vocab_filename") or stored.get("vocab_model_file") or "")
@@ -105,7 +105,7 @@ class Staging:
 
     def _stage_dataset(self, name_and_split: str) -> None:
         root = os.environ.get("TFDS_DATA_DIR", "")
-        if not files.is_local(root):
+        if not storage.is_local(root):
             self.environment["TFDS_DATA_DIR"] = self._note_bucket(root)
             return
         builder = records.prepared_builder(name_and_split)
@@ -121,7 +121,7 @@ class Staging:
         name = canonical_name(self._given[key])
         if name.startswith(HUB_PREFIX):
             return name
-        if not files.is_local(name):
+        if not storage.is_local(name):
             return self._note_bucket(name)
         source = open_source(name, self._given.get(_CONFIG_KEYS[key]))
         prefix = source.location
@@ -131,7 +131,7 @@ class Staging:
         paths += files.matching_paths(os.path.dirname(prefix), [*_COMPANIONS, *extra_files()])
         # Wherever it was found here, on the TPU it lies beside the checkpoint.
         vocabulary = source.settings.get("vocab.file")
-        if vocabulary and files.is_local(vocabulary):
+        if vocabulary and storage.is_local(vocabulary):
             paths.append(vocabulary)
         return f"{self._stage_files(paths)}/{_name(prefix)}"
 

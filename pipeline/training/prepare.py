@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.data import disk, files, readers
+from seqsmith.data import disk, files, readers, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Examples, encode_cached, log_summary
 from seqsmith.data.readers import Data, FilesConfig
@@ -31,7 +31,7 @@ from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint
 from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig, WarmStartConfig
-from seqsmith.pipeline.jobs.build import new_job
+from seqsmith.pipeline.jobs.build import new_job, refuse_int8
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
@@ -85,6 +85,7 @@ def train(
         MemoryError: If a step runs out of memory.
     """
     given = given_settings(settings)
+    refuse_int8(given)
     in_memory = {}
     for key, path in (("train.model_dir", model_dir), ("warm_start.checkpoint", init_checkpoint)):
         if path is not None:
@@ -209,7 +210,7 @@ def check_choices(job: Job, *, has_eval_data: bool) -> Job:
 def encode_for(job: Job, data: Data, *, training: bool) -> Examples:
     # The hosts of a TPU pod read the examples themselves, and can reach only the bucket.
     model_dir = job.config.train.model_dir or ""
-    shared = job.config.runtime.use_tpu and not files.is_local(model_dir)
+    shared = job.config.runtime.use_tpu and not storage.is_local(model_dir)
     root = os.path.join(model_dir, "cache") if shared else None
     packed = training and job.config.train.pack
     examples = encode_cached(job.task, data, training=training, packed=packed, root=root)

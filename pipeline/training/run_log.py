@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import storage
 from seqsmith.model_fns.step.summaries import summary_writer, write_scalars
 from seqsmith.pipeline.checkpoints.model_dir import INVOCATIONS, METRICS, ModelDir
 from seqsmith.pipeline.training import command
@@ -28,7 +28,7 @@ class RunLog:
     def add_metrics(self, step: int, scalars: Mapping[str, float]) -> None:
         self._pending_metrics.append({"step": step, **scalars})
         # An object store rewrites a whole file to append to it, so we wait for a save there.
-        if files.is_local(self._folder.path):
+        if storage.is_local(self._folder.path):
             self._flush_metrics()
 
     def flush(self) -> None:
@@ -46,7 +46,7 @@ class RunLog:
     def add_training_summary(self, step: int, scalars: Mapping[str, float]) -> None:
         writer = self._writer(self._folder.path)
         write_scalars(writer, step, scalars)
-        if files.is_local(self._folder.path):
+        if storage.is_local(self._folder.path):
             writer.flush()
 
     def add_evaluation_summary(self, step: int, scalars: Mapping[str, float]) -> None:

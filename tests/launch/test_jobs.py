@@ -87,7 +87,7 @@ def test_a_job_is_found_after_its_tpu_from_any_machine(cloud, monkeypatch, tmp_p
     refused(cloud.seqsmith("status", *PLACE, "--name=jbo", "--model_dir", MODEL_DIR), "no TPU jbo")
 
 
-def test_status_does_not_import_tensorflow(cloud):
+def test_status_does_not_set_up_tensorflow(cloud):
     cloud.submit()
     line = [sys.executable, "-X", "importtime", "-m", "seqsmith.pipeline", "tpu", "status", *PLACE]
     done = subprocess.run(line, capture_output=True, text=True, check=True)

@@ -6,11 +6,10 @@ import importlib
 import os
 import re
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
-from seqsmith.model_fns.warm_start import Shapes, checkpoint_shapes
+from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints import unreadable
 from seqsmith.pipeline.checkpoints.additions import find_additions
 from seqsmith.pipeline.checkpoints.companions import Companions
@@ -27,6 +26,7 @@ from seqsmith.pipeline.checkpoints.tensors import (
     read_tensors,
     require_readable_path,
     stored_step,
+    weight_shapes,
 )
 from seqsmith.pipeline.checkpoints.transforms import Rename
 from seqsmith.pipeline.config.parsing import select_sections
@@ -68,7 +68,7 @@ def names_a_source(name: str) -> bool:
     """Returns whether the name is that of a checkpoint of any kind, and not of another file."""
     path = canonical_name(name)
     is_huggingface = name.startswith(huggingface.HUB_PREFIX) or path.endswith(".safetensors")
-    return is_huggingface or tf.io.gfile.isdir(path) or tf.io.gfile.exists(f"{path}.index")
+    return is_huggingface or storage.is_folder(path) or storage.exists(f"{path}.index")
 
 
 def open_source(name: str, model_config: str | None) -> Source:
@@ -77,9 +77,9 @@ def open_source(name: str, model_config: str | None) -> Source:
         check = functools.partial(_identify_folder, model_config=model_config)
         return _open_folder(huggingface.download(name, extra_files(), check), model_config)
     path = canonical_name(name)
-    if path.endswith(".safetensors") and tf.io.gfile.exists(path):
+    if path.endswith(".safetensors") and storage.exists(path):
         return _open_folder(os.path.dirname(path), model_config, os.path.basename(path))
-    if tf.io.gfile.isdir(path) and not tf.io.gfile.exists(f"{path}.index"):
+    if storage.is_folder(path) and not storage.exists(f"{path}.index"):
         if ModelDir(path).has_manifest():
             path = ModelDir(path).checkpoint(ModelDir(path).preferred_step())
         elif found := list_checkpoints(path):
@@ -88,7 +88,7 @@ def open_source(name: str, model_config: str | None) -> Source:
             return _open_folder(path, model_config)
         else:
             raise InputError(unreadable.explain_folder(path))
-    if not tf.io.gfile.exists(f"{path}.index"):
+    if not storage.exists(f"{path}.index"):
         raise InputError(unreadable.explain_prefix(path))
     return _open_prefix(path, model_config)
 
@@ -121,7 +121,7 @@ def _open_folder(folder: str, model_config: str | None, weights: str | None = No
 
 def _open_prefix(prefix: str, model_config: str | None) -> Source:
     require_readable_path(prefix)
-    shapes = checkpoint_shapes(prefix)
+    shapes = weight_shapes(prefix)
     folder = ModelDir(os.path.dirname(prefix))
     if folder.has_manifest():
         if model_config:
@@ -203,7 +203,7 @@ def own_source(prefix: str, manifest: Manifest) -> Source:
     return Source(
         format="seqsmith",
         location=prefix,
-        shapes=checkpoint_shapes(prefix),
+        shapes=weight_shapes(prefix),
         settings=select_sections(manifest.settings, TASK_SECTIONS),
         task=manifest.task,
         owns_vocabulary=True,

@@ -224,6 +224,10 @@ def _embed_padding(embeddings: np.ndarray, scaled: bool) -> np.ndarray:
 
 def _position_settings(store: Store, scaled: bool) -> Settings:
     """Returns the kind of positions and the decoder's start that give the stored tables."""
+    return store.remembered(["positions", scaled], lambda: _match_positions(store, scaled))
+
+
+def _match_positions(store: Store, scaled: bool) -> Settings:
     stored = [store.read(n) for n in sorted(store.shapes) if n.endswith("embed_positions.weight")]
     pad = _embed_padding(store.read(seq2seq.embedding_names(store)[0]), scaled)
     for kind in _SINUSOIDS:

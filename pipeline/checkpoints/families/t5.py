@@ -3,9 +3,8 @@
 import dataclasses
 import os
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.model_fns.networks.config import T5_V1_1, ModelConfig
@@ -160,7 +159,7 @@ class TransformersT5(Format):
 def _require_plain_t5(store: Store, config: Companions) -> None:
     """Refuses the relatives of T5 that have its model_type."""
     path = os.path.join(config.folder, "tokenizer_config.json")
-    options = files.read_json_object(path) if tf.io.gfile.exists(path) else {}
+    options = files.read_json_object(path) if storage.exists(path) else {}
     if "ByT5" in str(options.get("tokenizer_class") or config.get("tokenizer_class")):
         raise InputError(
             f"{store.location} is a ByT5 model, whose vocabulary of bytes Seqsmith does not read. "

@@ -12,7 +12,7 @@ from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Naming, Store
 from seqsmith.pipeline.checkpoints.protocol import Format, Import
-from seqsmith.pipeline.checkpoints.tensors import DamagedCheckpoint
+from seqsmith.pipeline.checkpoints.tensors import DamagedCheckpoint, verify_checkpoint
 from seqsmith.pipeline.checkpoints.transforms import Concat
 from seqsmith.pipeline.config.parsing import parse_settings
 
@@ -147,10 +147,17 @@ def _join_shards(store: Store, name: str) -> Concat:
 
 def _target_space(store: Store) -> int:
     """Returns the problem's target_space_id: the only row that has ever had a gradient."""
-    for slot in ("Adam_1", "Adafactor"):
-        with contextlib.suppress(DamagedCheckpoint):
-            moments = store.read(f"training/{_TARGET_SPACE}/{slot}")
-            return int(np.abs(moments).reshape(TARGET_SPACES, -1).sum(1).argmax())
+
+    def find_row() -> int | None:
+        for slot in ("Adam_1", "Adafactor"):
+            with contextlib.suppress(DamagedCheckpoint):
+                moments = store.read(f"training/{_TARGET_SPACE}/{slot}")
+                return int(np.abs(moments).reshape(TARGET_SPACES, -1).sum(1).argmax())
+        verify_checkpoint(store.location)  # So that damage is not remembered as a lack of slots.
+        return None
+
+    if (row := store.remembered("target space", find_row)) is not None:
+        return row
     log.warning(
         "%s has no slots that show its problem's target_space_id, so 0 is taken. "
         "For another, --set model.target_space=N.",

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import PAD, Vocabulary
@@ -121,7 +119,7 @@ class TransformersEncoder(Format):
             if copy not in stored or stored.setdefault(original, stored[copy]) == stored[copy]:
                 continue
             copies.append(stored[copy])
-            if not np.array_equal(store.read(stored[copy]), store.read(stored[original])):
+            if not store.are_equal(stored[copy], stored[original]):
                 log.warning(
                     f"{store.location}: its config ties {copy} to {original}, but the two differ. "
                     "The second is used for both, so masked-LM results may not be transformers'."

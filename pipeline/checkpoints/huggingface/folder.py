@@ -4,9 +4,8 @@ import logging
 import os
 from collections.abc import Callable, Iterable
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.huggingface import generation, hub, tokenizer_json
 from seqsmith.pipeline.checkpoints.huggingface.hub import HubUnreachable
@@ -84,7 +83,7 @@ def is_model_folder(folder: str) -> bool:
 def read_config(folder: str, model_config: str | None) -> Companions:
     """Returns the config of a whole model. Refuses the folder of an adapter."""
     adapter = os.path.join(folder, _ADAPTER_CONFIG)
-    if tf.io.gfile.exists(adapter):
+    if storage.exists(adapter):
         described = files.read_json_object(adapter)
         kind = str(described.get("peft_type") or "LORA").replace("LORA", "LoRA")
         base = described.get("base_model_name_or_path") or "another model"
@@ -94,6 +93,6 @@ def read_config(folder: str, model_config: str | None) -> Companions:
             "save_pretrained, and give that folder."
         )
     path = model_config or os.path.join(folder, "config.json")
-    if not tf.io.gfile.exists(path):
+    if not storage.exists(path):
         raise InputError(f"{path} does not exist. Name the model's with --model_config.")
     return Companions(folder, path, files.read_json_object(path))

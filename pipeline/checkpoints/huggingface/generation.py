@@ -10,9 +10,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import EOS, PAD
 from seqsmith.model_fns.decoding.config import MAX_LENGTH, DecodeConfig
@@ -90,7 +89,7 @@ def read(
         start_id: Our id of the token that the decoder starts from.
     """
     path = os.path.join(config.folder, FILE)
-    if not tf.io.gfile.exists(path):
+    if not storage.exists(path):
         keys = CONFIG_KEYS.union(_SPECIAL_IDS)
         values = {key: value for key, value in config.values.items() if key in keys}
     else:

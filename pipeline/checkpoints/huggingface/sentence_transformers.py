@@ -5,9 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.pipeline.config.parsing import parse_settings
 
@@ -27,7 +26,7 @@ _NOT_SUPPORTED = ("truncate_dim", "processing_kwargs", "tokenizer_args", "model_
 def embeds_sentences(folder: str) -> bool:
     """Returns whether sentence-transformers saved the folder, with a module that pools."""
     path = os.path.join(folder, _MODULES)
-    return tf.io.gfile.exists(path) and b'.Pooling"' in files.read_bytes(path)
+    return storage.exists(path) and b'.Pooling"' in files.read_bytes(path)
 
 
 def embedding_settings(folder: str, network: Settings) -> Settings:
@@ -73,7 +72,7 @@ def _read_modules(folder: str) -> list[tuple[str, str]]:
 
 def _read_optional(folder: str, name: str) -> dict[str, Any]:
     path = os.path.join(folder, name)
-    return files.read_json_object(path) if tf.io.gfile.exists(path) else {}
+    return files.read_json_object(path) if storage.exists(path) else {}
 
 
 def _pooling(folder: str, config: Mapping[str, Any]) -> str:

@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
@@ -63,14 +61,14 @@ def read(
         next((name for name in names if stack in name), shared) for stack in ("encoder", "decoder")
     )
     tables = {"embeddings/weights": encoder}
-    is_shared = _are_equal(store, encoder, decoder)
+    is_shared = store.are_equal(encoder, decoder)
     if not is_shared:
         tables["decoder/embeddings/weights"] = decoder
     # transformers 5 calls every T5 tied, so only the output table itself can tell.
     output = _OUTPUT_TABLE if _OUTPUT_TABLE in store.shapes else shared
     is_tied = bool(config.get("tie_word_embeddings", True))
     if is_tied or output == _OUTPUT_TABLE:
-        is_tied = is_tied and _are_equal(store, output, decoder)
+        is_tied = is_tied and store.are_equal(output, decoder)
         if not is_tied:
             tables["logits/weights"] = output
     copies = {*names, _OUTPUT_TABLE} - set(tables.values())
@@ -83,10 +81,6 @@ def read(
         ignored=[name for name in store.shapes if name in copies or name.endswith(ignored)],
         owns_vocabulary=True,
     )
-
-
-def _are_equal(store: Store, one: str, other: str) -> bool:
-    return one == other or np.array_equal(store.read(one), store.read(other))
 
 
 def can_export(config: Config, vocabulary: Vocabulary) -> bool:

@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError, warn_once
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabularies.added import AddedToken, assign_ids
 from seqsmith.data.vocabularies.library import Pipeline
 
@@ -90,7 +89,7 @@ class TokenizerFolder:
 
     def find(self, name: str) -> str | None:
         path = os.path.join(self.folder, name)
-        return path if tf.io.gfile.exists(path) else None
+        return path if storage.exists(path) else None
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self.find(name)

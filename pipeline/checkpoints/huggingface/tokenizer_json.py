@@ -11,9 +11,8 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabularies import wordpiece
 from seqsmith.data.vocabularies.added import AddedToken
@@ -186,7 +185,7 @@ def _as_file(folder: TokenizerFolder, name: str, content: bytes) -> str:
         return path
     key = hashlib.sha256(content).hexdigest()[:32]
     path = os.path.join(files.cache_root(), "converted", f"{key}-{name}")
-    if not (tf.io.gfile.exists(path) and files.read_bytes(path) == content):
-        tf.io.gfile.makedirs(os.path.dirname(path))
+    if not (storage.exists(path) and files.read_bytes(path) == content):
+        storage.make_folder(os.path.dirname(path))
         files.write_atomically(path, content)
     return path

@@ -1,12 +1,13 @@
 """Opens the safetensors files of a Hugging Face folder."""
 
+import functools
 import hashlib
 import os
 
 import numpy as np
 import safetensors
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints.conversion import Store
@@ -20,7 +21,7 @@ def weight_files(folder: str, named: str | None = None) -> list[str]:
     names = [name for name in files.list_names(folder) if name.endswith(".safetensors")]
     if "model.safetensors" in names:
         names = ["model.safetensors"]
-    elif tf.io.gfile.exists(os.path.join(folder, INDEX)):
+    elif storage.exists(os.path.join(folder, INDEX)):
         index = files.read_json_object(os.path.join(folder, INDEX))
         names = sorted({os.path.basename(name) for name in index.get("weight_map", {}).values()})
     # The name of one shard stands for all the shards.
@@ -59,22 +60,24 @@ def open_weights(folder: str, named: str | None = None) -> Store:
                 )
             file_of[name] = file
             shapes[name] = stored.get_shape()
-    return Store(
-        folder,
-        shapes,
-        read=lambda name: file_of[name].get_tensor(name).astype(np.float32, copy=False),
-        fingerprints=lambda: [files.remembered_digest(path) for path in paths],
-    )
+
+    def read(name: str) -> np.ndarray:
+        if file_of[name].get_slice(name).get_dtype() == "BF16":
+            import ml_dtypes  # noqa: F401  It comes with TensorFlow, and gives NumPy that type.
+        return file_of[name].get_tensor(name).astype(np.float32, copy=False)
+
+    fingerprints = functools.cache(lambda: [files.remembered_digest(path) for path in paths])
+    return Store(folder, shapes, read, fingerprints)
 
 
 def _local_copy(path: str) -> str:
     """Returns the path of the file on this machine, since safetensors maps it into memory."""
-    if files.is_local(path) or not tf.io.gfile.exists(path):
+    if storage.is_local(path) or not storage.exists(path):
         return path
     stat = tf.io.gfile.stat(path)
     cache = os.path.join(files.cache_root(), "fetched")
     name = hashlib.sha256(f"{path} {stat.length} {stat.mtime_nsec}".encode()).hexdigest()[:32]
-    if not tf.io.gfile.exists(os.path.join(cache, name)):
+    if not storage.exists(os.path.join(cache, name)):
         with files.scratch_folder(cache) as scratch:
             tf.io.gfile.copy(path, os.path.join(scratch, name))
             files.publish(scratch, cache, last=name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.vocabulary import VocabConfig, Vocabulary
@@ -37,7 +37,7 @@ def _open(arguments: Arguments, name: str | None = None) -> Model:
 def _write(output: str, job: Job, step: int | None, weights: _Weights) -> dict[str, Any]:
     """Writes a model directory without optimizer state, and returns the result to print."""
     folder, step = ModelDir(output), step or 0
-    tf.io.gfile.makedirs(output)
+    storage.make_folder(output)
     folder.write_manifest(job.manifest(), job.vocabulary.model if job.vocabulary else None)
     folder.save(step, {**weights, "global_step": np.asarray(step, np.int64)})
     return {"output": output, "step": step, "parameters": sum(x.size for x in weights.values())}
@@ -64,7 +64,7 @@ def strip(arguments: Arguments) -> Results:
     kept = [name for name in stored if name in wanted or "/target_space_embedding/" in name]
     tensors = dict(read_tensors(prefix, kept))
 
-    tf.io.gfile.makedirs(output)
+    storage.make_folder(output)
     vocabulary = source.settings.get("vocab.file")
     if source.task:
         manifest = Manifest(source.task, source.settings, folder.manifest().fingerprints)

@@ -3,9 +3,8 @@
 import logging
 import os
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import read_rows, skip_count
 from seqsmith.data.vocabulary import Vocabulary, build_vocabulary
 from seqsmith.pipeline.cli.arguments import Arguments, Results
@@ -34,7 +33,7 @@ def vocab(arguments: Arguments) -> Results:
         raise InputError(f"--task is {task!r}, but must be one of {', '.join(TASKS)}.")
     data = config.files.read(arguments.options["data"])
     model = build_vocabulary(texts_of(task, data, config), config.vocab)
-    tf.io.gfile.makedirs(os.path.dirname(output))
+    storage.make_folder(os.path.dirname(output))
     files.write_atomically(output, model)
     vocabulary = Vocabulary(model, config.vocab)
     sizes = {"pieces": vocabulary.pieces, "ids": vocabulary.size}
@@ -60,7 +59,7 @@ def distil(arguments: Arguments) -> Results:
     results = (result for result in session.results(data) if "skipped" not in result)
     counts = {"rows": 0, "empty": 0, "cut_off": 0}
     with files.scratch_folder(folder) as scratch:
-        with tf.io.gfile.GFile(os.path.join(scratch, name), "w") as file:
+        with storage.open_file(os.path.join(scratch, name), "w") as file:
             for result, row in zip(results, read_rows(data), strict=True):
                 text, prediction = task.pair(row).input_text(), result["prediction"]
                 file.write(to_json({inputs_column: text, targets_column: prediction}) + "\n")

@@ -2,14 +2,14 @@
 
 import logging
 import os
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.json_lines import to_json
 
@@ -37,8 +37,9 @@ def embed(arguments: Arguments) -> Results:
     array = _as_array(arguments.open_session().results(arguments.options["data"]))
     folder, name = os.path.split(output)
     with files.scratch_folder(folder) as scratch:
-        with tf.io.gfile.GFile(os.path.join(scratch, name), "wb") as file:
-            np.save(file, array)
+        with storage.open_file(os.path.join(scratch, name), "wb") as file:
+            # Given a real file, NumPy would hide the reason for a failed write.
+            np.save(types.SimpleNamespace(write=file.write), array)
         files.publish(scratch, folder, last=name)
     yield {"output": output, "rows": len(array), "width": array.shape[1]}
 
@@ -65,7 +66,7 @@ def _print_or_write(arguments: Arguments, *, score: bool = False) -> Results:
     folder, name = os.path.split(output)
     rows = 0
     with files.scratch_folder(folder) as scratch:
-        with tf.io.gfile.GFile(os.path.join(scratch, name), "w") as file:
+        with storage.open_file(os.path.join(scratch, name), "w") as file:
             for result in results:
                 file.write(to_json(result) + "\n")
                 rows += 1

@@ -2,7 +2,7 @@
 
 import os
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli.arguments import Arguments, Results
@@ -19,10 +19,10 @@ def report(arguments: Arguments) -> Results:
     _require_safe_to_write(path)
     content = render_page(runs).encode(errors="replace")
     try:
-        tf.io.gfile.makedirs(os.path.dirname(path))
+        storage.make_folder(os.path.dirname(path))
         files.write_atomically(path, content)
-    except tf.errors.OpError as error:
-        reason = error.message.rpartition("; ")[2]
+    except (OSError, tf.errors.OpError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error.message.rpartition("; ")[2]
         raise InputError(f"Cannot write {path}: {reason}. Choose another --output.") from None
     summaries = [
         {"model_dir": x.folder.path, "state": x.state, "step": x.step, "best_step": x.best_step}
@@ -32,9 +32,9 @@ def report(arguments: Arguments) -> Results:
 
 
 def _require_safe_to_write(path: str) -> None:
-    if tf.io.gfile.isdir(path):
+    if storage.is_folder(path):
         raise InputError(f"{path} is a folder. Name a file as --output, such as report.html.")
-    if tf.io.gfile.exists(path):
+    if storage.exists(path):
         with files.open_bytes(path) as stream:
             if stream.read(len(_OPENING)) != _OPENING:
                 raise InputError(

@@ -3,19 +3,19 @@
 import os
 from typing import Any
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
-from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.cli import pegasus_flags
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.inference.follow import follow
 from seqsmith.pipeline.inference.pegasus_outputs import evaluate_and_write
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.imports import import_object
-from seqsmith.pipeline.training import prepare
 
 
 def train(arguments: Arguments) -> Results:
+    from seqsmith.pipeline.training import prepare  # It imports TensorFlow.
+
     options, reward = arguments.options, None
     if name := options.get("reward_function"):
         reward = import_object("--reward_function", name)
@@ -35,7 +35,7 @@ def evaluate(arguments: Arguments) -> Results:
     name = options.get("checkpoint") or options["model_dir"]
     folder = options.get("output_dir")
     if not folder and (named := options.get("model_dir")):
-        folder = named if tf.io.gfile.isdir(named) else os.path.dirname(files.absolute(named))
+        folder = named if storage.is_folder(named) else os.path.dirname(files.absolute(named))
 
     def evaluate_one(checkpoint: str) -> dict[str, Any]:
         session = Session.open(checkpoint, data, options.get("task"), settings)

@@ -162,7 +162,7 @@ def serving(folder, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     # The commands run inside the test process, whose logging and TensorFlow are set up already.
     monkeypatch.setattr(startup, "show_our_logs", lambda: None)
-    monkeypatch.setattr(startup, "import_tensorflow", lambda verbose: None)
+    monkeypatch.setattr(startup, "set_up_tensorflow", lambda verbose: None)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
         yield cloud

@@ -92,7 +92,7 @@ def test_usage_errors(words, message, capsys):
 
 
 @pytest.mark.parametrize("words", ["--help", "train --help", "data vocab -h"])
-def test_help_does_not_import_tensorflow(words):
+def test_help_does_not_set_up_tensorflow(words):
     line = [sys.executable, "-X", "importtime", "-m", "seqsmith.pipeline", *words.split()]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert "usage: seqsmith" in done.stdout

@@ -26,7 +26,9 @@ from seqsmith.pipeline.cli import startup
 
 sys.path.insert(0, sys.argv[1])
 with startup.as_command(sys.argv[2:]):
-    startup.import_tensorflow(verbose=False)
+    startup.set_up_tensorflow(verbose=False)
+assert "tensorflow" not in sys.modules
+import tensorflow
 logging.getLogger("tensorflow").warning("a later warning")
 print(os.environ["TF_CPP_MIN_LOG_LEVEL"], os.environ["TF_FORCE_GPU_ALLOW_GROWTH"])
 """

@@ -28,7 +28,7 @@ def on_a_pod(monkeypatch):
     monkeypatch.setenv("TPU_LOAD_LIBRARY", "0")
     monkeypatch.setattr("os._exit", leave_at_once)
     monkeypatch.setattr(startup, "show_our_logs", lambda: None)
-    monkeypatch.setattr(startup, "import_tensorflow", lambda verbose: None)
+    monkeypatch.setattr(startup, "set_up_tensorflow", lambda verbose: None)
     yield
     select._tpu_strategy.cache_clear()
 

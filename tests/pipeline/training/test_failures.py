@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from seqsmith import pipeline
-from seqsmith.data import InputError
+from seqsmith.data import InputError, storage
 from seqsmith.data.readers import FilesConfig
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
 from seqsmith.pipeline.cli import startup
@@ -129,8 +129,8 @@ def test_a_full_disk_is_named_when_another_file_is_written(tmp_path, monkeypatch
         is_full = name in str(path) and mode[0] in "wa"
         return real("/dev/full" if is_full else path, mode)
 
-    real = tf.io.gfile.GFile
-    monkeypatch.setattr(tf.io.gfile, "GFile", open_file)
+    real = storage.open_file
+    monkeypatch.setattr(storage, "open_file", open_file)
     with pytest.raises(OSError, match="No space left on device") as raised:
         fit(tmp_path, Line(), **FAST)
     assert raised.value.errno == errno.ENOSPC
