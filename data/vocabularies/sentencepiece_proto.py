@@ -31,9 +31,7 @@ def charsmap_of(model: bytes) -> bytes:
 
 
 def has_only_pieces(model: bytes) -> bool:
-    fields = UnknownFieldSet(Empty.FromString(model))
-    # The settings follow the pieces, so the search starts at the end.
-    return all(fields[n].field_number == _PIECE for n in reversed(range(len(fields))))
+    return all(x.field_number == _PIECE for x in UnknownFieldSet(Empty.FromString(model)))
 
 
 def _read_field(message: bytes, number: int) -> bytes:

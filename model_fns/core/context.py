@@ -36,6 +36,7 @@ class PassOptions:
     precision: str = "float32"
     recompute: bool = False
     on_tpu: bool = False
+    for_conversion: bool = False
     seed: int = 0
     step: tf.Tensor | int = 0
     first_row: tf.Tensor | int = 0
@@ -227,3 +228,8 @@ def forward_pass(context: Context) -> ForwardPass:
 def on_tpu(context: Context) -> bool:
     """Returns whether the pass runs on a TPU, where every shape must be static."""
     return context._pass.options.on_tpu
+
+
+def for_conversion(context: Context) -> bool:
+    """Returns whether the pass is traced to be converted for another engine, and not to be run."""
+    return context._pass.options.for_conversion

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -62,25 +63,29 @@ def run_static(decoder: Decoder, search: Search, length: int) -> Decoded:
 def run_shrinking(decoder: Decoder, search: Search, length: int) -> Decoded:
     """Decodes while dropping finished rows from the batch and growing the cache as needed."""
 
-    def run_chunk(t: tf.Tensor, results: Decoded, rows: tf.Tensor, *active: Any) -> tuple[Any, ...]:
-        hypotheses, state = active
-        until = tf.minimum(t + _CHUNK_TOKENS - t % _CHUNK_TOKENS, length)
+    def run_and_shrink(
+        t: tf.Tensor, results: Decoded, rows: tf.Tensor, *active: Any
+    ) -> tuple[Any, ...]:
         shrink_at = tf.cast(tf.size(rows), tf.float32) * (1 - _FINISHED_FRACTION_TO_SHRINK)
-        state = decoder.reserve(state, until)
-        t, hypotheses, state = _advance(search, t, hypotheses, state, until, shrink_at)
+
+        def run_chunk(t: tf.Tensor, hypotheses: Any, state: Any) -> tuple[Any, ...]:
+            until = tf.minimum(t + _CHUNK_TOKENS - t % _CHUNK_TOKENS, length)
+            return _advance(search, t, hypotheses, decoder.reserve(state, until), until, shrink_at)
+
+        t, hypotheses, state = tf.while_loop(
+            functools.partial(_goes_on, search, length, shrink_at),
+            run_chunk,
+            (t, *active),
+            shape_invariants=(t.shape, *shapes[1:]),
+        )
         results = tf.nest.map_structure(
             lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
             results,
             search.result(hypotheses),
         )
+        kept = tf.where(search.unfinished(hypotheses) & (t < length))[:, 0]
         active = (rows, hypotheses, state)
-        kept = tf.where(search.unfinished(hypotheses))[:, 0]
-        active = tf.cond(
-            (tf.cast(tf.size(kept), tf.float32) <= shrink_at) & (t < length),
-            lambda: tf.nest.map_structure(lambda x: tf.gather(x, kept), active),
-            lambda: active,
-        )
-        return t, results, *active
+        return t, results, *tf.nest.map_structure(lambda x: tf.gather(x, kept), active)
 
     results = search.result(search.start)
     active = (tf.range(shape_of(results.ids)[0]), search.start, decoder.state)
@@ -89,8 +94,8 @@ def run_shrinking(decoder: Decoder, search: Search, length: int) -> Decoded:
         lambda x: tf.TensorShape([None, *(size or None for size in x.shape[1:])]), active
     )
     return tf.while_loop(
-        lambda t, _, rows, *more: (t < length) & (tf.size(rows) > 0),
-        run_chunk,
+        lambda t, _, rows, *more: tf.size(rows) > 0,
+        run_and_shrink,
         (tf.constant(0), results, *active),
         shape_invariants=(tf.TensorShape([]), Decoded(*(x.shape for x in results)), *shapes),
     )[1]
@@ -102,14 +107,18 @@ def _advance(
     """Decodes up to time `until`, while more than `shrink_at` rows are unfinished."""
     initial = (hypotheses, state)
 
-    def should_continue(t: tf.Tensor, hypotheses: Any, _: Any) -> tf.Tensor:
-        unfinished = tf.reduce_sum(tf.cast(search.unfinished(hypotheses), tf.float32))
-        return (t < until) & (unfinished > shrink_at)
-
     def body(t: tf.Tensor, *active: Any) -> tuple[Any, ...]:
         return t + 1, *tf.nest.map_structure(_set_shape_like, search.advance(t, *active), initial)
 
-    return tf.while_loop(should_continue, body, (t, *initial))
+    goes_on = functools.partial(_goes_on, search, until, shrink_at)
+    return tuple(tf.while_loop(goes_on, body, (t, *initial)))
+
+
+def _goes_on(
+    search: Search, until: Any, shrink_at: Any, t: tf.Tensor, hypotheses: Any, _: Any
+) -> tf.Tensor:
+    unfinished = tf.reduce_sum(tf.cast(search.unfinished(hypotheses), tf.float32))
+    return (t < until) & (unfinished > shrink_at)
 
 
 def _set_shape_like(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:

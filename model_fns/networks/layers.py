@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.fusion import fused
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.token_layout import TokenLayout
@@ -45,6 +46,17 @@ def attention_weights(scores: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias), scores.dtype)
 
 
+def _normalise(
+    x: tf.Tensor, epsilon: float, gamma: tf.Tensor, beta: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Applies LayerNorm, or RMSNorm if there is no `beta`."""
+    y = tf.cast(x, tf.float32)
+    if beta is not None:
+        y -= tf.reduce_mean(y, -1, keepdims=True)
+    y = y * tf.math.rsqrt(tf.reduce_mean(tf.square(y), -1, True) + epsilon) * gamma
+    return tf.cast(y if beta is None else y + beta, x.dtype)
+
+
 class Layers:
     """Applies sublayers with a context's weights, whose names start with the `scope` given.
 
@@ -58,14 +70,16 @@ class Layers:
 
     def norm(self, x: tf.Tensor, scope: str) -> tf.Tensor:
         """Normalises the last axis, in float32."""
-        y = tf.cast(x, tf.float32)
-        if self.config.norm == "layer":
-            y -= tf.reduce_mean(y, -1, keepdims=True)
-        y *= tf.math.rsqrt(tf.reduce_mean(tf.square(y), -1, True) + self.config.norm_epsilon)
-        y *= self.context.weight(f"{scope}/LayerNorm/gamma", exact=True)
-        if self.config.norm == "layer":
-            y += self.context.weight(f"{scope}/LayerNorm/beta", exact=True)
-        return tf.cast(y, x.dtype)
+        kind = self.config.norm
+        names = ("gamma", "beta") if kind == "layer" else ("gamma",)
+        weights = [self.context.weight(f"{scope}/LayerNorm/{name}", exact=True) for name in names]
+        return fused(
+            self.context, f"{kind}_norm", _normalise, x, self.config.norm_epsilon, *weights
+        )
+
+    def activate(self, x: tf.Tensor) -> tf.Tensor:
+        name = self.config.activation
+        return fused(self.context, name, ACTIVATIONS[name], x)
 
     def dropout(self, x: tf.Tensor, site: str, rate: float | None = None) -> tf.Tensor:
         """Applies dropout, at the network's general rate unless `rate` is given."""
@@ -89,7 +103,7 @@ class Layers:
 
     def _feed_forward(self, x: tf.Tensor, scope: str) -> tf.Tensor:
         dense = functools.partial(self.dense, biased=self.config.ffn_bias)
-        hidden = ACTIVATIONS[self.config.activation](dense(x, f"{scope}/dense"))
+        hidden = self.activate(dense(x, f"{scope}/dense"))
         if self.config.gated:
             hidden *= dense(x, f"{scope}/linear")
         hidden = self.dropout(hidden, f"{scope}/hidden", self.config.activation_dropout_rate)

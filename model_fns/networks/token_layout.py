@@ -6,7 +6,7 @@ from typing import Any
 
 from seqsmith.data.lazy_tensorflow import deferred, tf
 from seqsmith.data.rounding import round_up
-from seqsmith.model_fns.core.context import Context, forward_pass, on_tpu
+from seqsmith.model_fns.core.context import Context, for_conversion, forward_pass, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 
 _TOKEN_MULTIPLE = 16
@@ -51,15 +51,15 @@ class UnpaddedLayout(TokenLayout):
     need no bucketing by length, which would change the updates.
     """
 
-    def __init__(self, heads: int, segments: tf.Tensor, *, training: bool) -> None:
+    def __init__(self, context: Context, heads: int, segments: tf.Tensor) -> None:
         super().__init__(heads)
         # Only training needs the custom gradient, and a SavedModel would warn about it.
-        self._gather = _permute if training else lambda x, indices, _: tf.gather(x, indices)
+        self._gather = _permute if context.training else lambda x, indices, _: tf.gather(x, indices)
         self._rows, self._time = shape_of(segments)
         real, padding = (tf.where(compare(segments, 0)) for compare in (tf.not_equal, tf.equal))
-        count = round_up(
-            tf.shape(real)[0] + 1, _TOKEN_MULTIPLE, per_doubling=_TOKEN_COUNTS_PER_DOUBLING
-        )
+        count = tf.shape(real)[0] + 1
+        if not for_conversion(context):
+            count = round_up(count, _TOKEN_MULTIPLE, per_doubling=_TOKEN_COUNTS_PER_DOUBLING)
         indices = tf.concat([real, padding], 0)[:count]
         self._indices = tf.cast(indices, tf.int32)
         # Padding that was dropped reads from the last token, which is also padding.
@@ -100,7 +100,7 @@ class UnpaddedLayout(TokenLayout):
 def choose_layout(context: Context, heads: int, segments: tf.Tensor) -> TokenLayout:
     if on_tpu(context):
         return TokenLayout(heads)
-    return UnpaddedLayout(heads, segments, training=context.training)
+    return UnpaddedLayout(context, heads, segments)
 
 
 @deferred(lambda: tf.custom_gradient)

@@ -22,6 +22,7 @@ class Recipe:
     micro_batch_size: int | None = None
     recompute: bool = False
     on_tpu: bool = False
+    for_conversion: bool = False
 
 
 def require_device(task: Task, recipe: Recipe) -> None:

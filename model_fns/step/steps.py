@@ -264,7 +264,11 @@ def _read_weights(variables: Variables) -> dict[str, tf.Tensor]:
 def _inference_options(batch: Batch, recipe: Recipe) -> PassOptions:
     first_row = batch[EXAMPLE_INDEX][0] if EXAMPLE_INDEX in batch else 0
     return PassOptions(
-        precision=recipe.eval_precision, on_tpu=recipe.on_tpu, seed=recipe.seed, first_row=first_row
+        precision=recipe.eval_precision,
+        on_tpu=recipe.on_tpu,
+        for_conversion=recipe.for_conversion,
+        seed=recipe.seed,
+        first_row=first_row,
     )
 
 

@@ -87,9 +87,7 @@ class Companions:
         note that a training script left, so it is named but does not stop the model from opening.
         """
         unknown = {key for key, value in self.values.items() if value is not None} - self._read
-        patterns = set(harmless)
-        unknown -= patterns
-        for pattern in filter(storage.WILDCARD.search, patterns):
+        for pattern in harmless:
             unknown -= set(fnmatch.filter(unknown, pattern))
         if unknown:
             warn_once(

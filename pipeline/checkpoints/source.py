@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import Shapes
+from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,7 @@ class Source:
         task_defaults: By task, returns further settings that it gives for that task alone.
         original: The same weights under the file's own names, if these are converted.
         convert: Returns the prefix of a copy in the cache, if `location` cannot be read as it is.
+        export: The ONNX model that holds the weights, if they are in one.
     """
 
     format: str
@@ -39,6 +41,7 @@ class Source:
     task_defaults: Mapping[str, Callable[[], Settings]] = field(default_factory=dict)
     original: "Source | None" = None
     convert: Callable[[], str] | None = None
+    export: OnnxExport | None = None
 
     @functools.cached_property
     def checkpoint(self) -> str:

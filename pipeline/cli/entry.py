@@ -167,10 +167,11 @@ def _print_results(command: Command, values: dict[str, Any]) -> None:
     if command.tensorflow:
         with startup.without_garbage_collection():
             from seqsmith.pipeline.cli.arguments import Arguments
+        from seqsmith.pipeline.runtimes.select import needs_tensorflow
 
         arguments = Arguments.of(command, values)
         startup.skip_cloud_lookup(f"{dict(arguments.settings)} {arguments.options}")
-        if arguments.settings.get("eval.precision") != "int8":
+        if needs_tensorflow(arguments.options.get("checkpoint"), arguments.settings):
             importlib.import_module("tensorflow")  # Before any other thread or native library.
     run = pkgutil.resolve_name(f"seqsmith.pipeline.cli.commands.{command.function}")
     if hasattr(sys.stdout, "reconfigure"):

@@ -5,15 +5,14 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import Data
-from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.python_advice import advice_for_python
-from seqsmith.pipeline.config.sections import EvalConfig
 from seqsmith.pipeline.inference.session import Session
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import open_model
 from seqsmith.pipeline.jobs.precedence import given_settings
 from seqsmith.pipeline.runtimes import gpu
 from seqsmith.pipeline.runtimes.engine import Devices
+from seqsmith.pipeline.runtimes.select import needs_tensorflow
 
 
 @advice_for_python()
@@ -71,7 +70,7 @@ class Predictor:
         task: TaskChoice = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        if not section_of(EvalConfig, given_settings(settings)).is_int8:
+        if needs_tensorflow(checkpoint, given_settings(settings)):
             gpu.set_up()
         devices = Devices(None, is_serving=True)
         self._session = Session(open_model(checkpoint, task, settings), devices)

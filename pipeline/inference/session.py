@@ -30,7 +30,7 @@ from seqsmith.pipeline.jobs.teacher import with_teacher
 from seqsmith.pipeline.progress import row_progress
 from seqsmith.pipeline.runtimes import memory
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
-from seqsmith.pipeline.runtimes.select import find_devices, make_engine
+from seqsmith.pipeline.runtimes.select import find_devices, make_engine, needs_tensorflow
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,6 @@ class Session:
     def __init__(self, model: Model, devices: Devices) -> None:
         self.model = model
         self._devices = devices
-        self._most_that_fitted: dict[Purpose, int] = {}
 
     @classmethod
     def open(
@@ -50,7 +49,7 @@ class Session:
         """Opens a checkpoint on the devices that `settings` choose. `data` may supply defaults."""
         given = given_settings(settings)
         runtime, evaluation = section_of(RuntimeConfig, given), section_of(EvalConfig, given)
-        devices = Devices(None) if evaluation.is_int8 else find_devices(runtime)
+        devices = find_devices(runtime) if needs_tensorflow(checkpoint, given) else Devices(None)
         data = section_of(FilesConfig, given).read(data)
         # Opening a model may mean a long download, so a fault of the file is looked for first.
         require_readable(data, evaluation.rows)
@@ -65,22 +64,13 @@ class Session:
     def encoded(self, data: Data, purpose: Purpose) -> Iterator[Examples]:
         """Yields the encoded rows, after checking that there is enough memory to run them."""
         # Only an engine that reads through `tf.data` needs TFRecord files.
-        spooled = self._devices.is_serving or self.model.job.config.eval.is_int8
+        spooled = self._devices.is_serving or self.model.job.runs_on_onnx
         with disk.plain_errors(), scratch_for(spooled=spooled) as folder:
             examples = encode_in_order(self.model.job.task, data, folder, purpose)
             log_summary(examples, data)
-            self._require_room(examples, purpose)
+            memory.require_room(self.model.job, self._devices, examples, purpose)
             with memory.advice_if_exhausted(self.model.job, purpose):
                 yield examples
-
-    def _require_room(self, examples: Examples, purpose: Purpose) -> None:
-        # The check would be a noticeable part of each small call of a `Predictor`.
-        if examples.count <= self._most_that_fitted.get(purpose, 0):
-            return
-        if memory.has_ample_room(self.model.job, self._devices, examples, purpose):
-            self._most_that_fitted[purpose] = examples.count
-        else:
-            memory.require_room(self.model.job, self._devices, examples, purpose)
 
     def evaluate(self, data: Data, observe: RowObserver | None = None) -> dict[str, Any]:
         """Returns the task's metrics, with the distillation losses if there is a teacher."""

@@ -19,6 +19,7 @@ from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.wrapper import built_in_of
 from seqsmith.model_fns.warm_start import WarmStart, plan_warm_start
 from seqsmith.pipeline.checkpoints.model_dir import Manifest
+from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.config.parsing import select_sections, settings_of
 from seqsmith.pipeline.config.sections import TASK_SECTIONS, Config, WarmStartConfig
@@ -52,6 +53,14 @@ class Job:
     @property
     def built_in(self) -> BuiltInTask | None:
         return built_in_of(self.task)
+
+    @property
+    def export(self) -> OnnxExport | None:
+        return self.source.export if self.source else None
+
+    @property
+    def runs_on_onnx(self) -> bool:
+        return self.config.eval.is_int8 or self.export is not None
 
     def text_to_text(self, refusal: str) -> BuiltInTask:
         """Returns the task if it reads and writes text. Otherwise raises `refusal`."""

@@ -15,6 +15,7 @@ from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import (
     checkpoint_fingerprint,
@@ -55,7 +56,9 @@ class Model:
     def fingerprint(self) -> str:
         """Returns a digest of the weights' values and names, without reading a weight."""
         names = sorted(self.plan.assignment_map.items())
-        identity = repr([checkpoint_fingerprint(self.plan.checkpoint), names])
+        export = self.job.export
+        content = export.digests if export else checkpoint_fingerprint(self.plan.checkpoint)
+        identity = repr([content, names])
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -122,8 +125,10 @@ def open_model(
     # Held-out data seldom has the training data's column of example weights.
     if source.settings.get("data.weight_column"):
         given = given.add(Layer.COMMAND, {"data.weight_column": None})
+    if source.export:
+        given = _with_precision_of(source.export, given)
     job = resolve_job(given, task, source, data)
-    plan = job.plan_warm_start()
+    plan = job.plan_warm_start(convert=not source.export)
     assert plan is not None
     if plan.new and job.config.warm_start.new:
         raise InputError(f"warm_start.new would leave {plan.new[0]} untrained. Leave it out.")
@@ -137,8 +142,9 @@ def open_model(
             f"{name} is a {source.architecture}, whose head Seqsmith does not read. Fine-tune it "
             f"first, or give --task {job.task_name} to use it without that head."
         )
-    require_intact(plan.checkpoint)
-    step = stored_step(plan.checkpoint)
+    if not source.export:
+        require_intact(plan.checkpoint)
+    step = source.export.step if source.export else stored_step(plan.checkpoint)
     if source.format != "huggingface":
         name = source.location
     log.info("Using %s, step %d.", name, step or 0)
@@ -146,6 +152,17 @@ def open_model(
         plan.announce(name)
     announce_decoding(job.settings, source)
     return Model(job, plan, name, step)
+
+
+def _with_precision_of(export: OnnxExport, given: LayeredSettings) -> LayeredSettings:
+    """Adds an export's precision. One in float32 can be run in int8 too."""
+    wanted = given.get("eval.precision", export.precision)
+    if wanted not in (export.precision, "int8"):
+        raise InputError(
+            f"{export.folder} was exported in {export.precision}, so it cannot run in {wanted}. "
+            "Leave out --precision, or use the checkpoint that it was made from."
+        )
+    return given.add(Layer.CHECKPOINT, {"eval.precision": export.precision})
 
 
 def _describe_heads(source: Source, job: Job, plan: WarmStart) -> str:

@@ -19,6 +19,11 @@ def runs_on_cpu(runtime: RuntimeConfig) -> bool:
     return runtime.cpu_devices > 1 or not tf.config.get_visible_devices("GPU")
 
 
+def cores() -> int:
+    """Returns how many processors this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def has_nvidia_card(root: pathlib.Path = pathlib.Path("/")) -> bool:
     """Returns whether the PCI bus has one, with or without a driver."""
     return any(

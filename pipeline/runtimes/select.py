@@ -7,13 +7,15 @@ import json
 import logging
 import os
 import pkgutil
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.estimator import has_estimator, load_estimator
+from seqsmith.pipeline.checkpoints.onnx_export import export_folder
 from seqsmith.pipeline.config.sections import RuntimeConfig
-from seqsmith.pipeline.jobs.job import Job
+from seqsmith.pipeline.jobs.job import Job, Path
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes import gpu, machine, tpu
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ENGINES = [
+    "seqsmith.pipeline.runtimes.onnx_engine:OnnxEngine",
     "seqsmith.pipeline.runtimes.traced:TracedEngine",
     "seqsmith.pipeline.runtimes.distribute:DistributeEngine",
     "seqsmith.pipeline.runtimes.estimator:EstimatorEngine",
@@ -34,6 +37,13 @@ ENGINES = [
 class _NeedsDistribute(InputError):
     def __init__(self, reason: str) -> None:
         super().__init__(f"The estimator runtime cannot use {reason}: use --runtime distribute.")
+
+
+def needs_tensorflow(checkpoint: Path | None, settings: Mapping[str, Any]) -> bool:
+    """Returns whether TensorFlow will run a checkpoint. This is known before it is opened."""
+    return settings.get("eval.precision") != "int8" and not (
+        checkpoint and export_folder(checkpoint)
+    )
 
 
 def find_devices(config: RuntimeConfig) -> Devices:
@@ -115,7 +125,7 @@ def make_engine(model: Model, devices: Devices) -> Engine:
     kinds = map(pkgutil.resolve_name, ENGINES)
     kind = next(kind for kind in kinds if kind.suits(model.job, devices))
     runtime = model.job.config.runtime
-    if not (devices.is_serving or model.job.config.eval.is_int8 or machine.runs_on_cpu(runtime)):
+    if not (devices.is_serving or model.job.runs_on_onnx or machine.runs_on_cpu(runtime)):
         log.info("Running on %s.", describe_devices(runtime, devices))
     engine: Engine = kind(model.job, devices)
     engine.load(model)

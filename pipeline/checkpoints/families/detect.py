@@ -18,6 +18,7 @@ from seqsmith.pipeline.checkpoints.huggingface import config_keys, sentence_tran
 from seqsmith.pipeline.checkpoints.huggingface import folder as huggingface
 from seqsmith.pipeline.checkpoints.huggingface.weights import open_weights
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST, Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport, export_folder
 from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import (
@@ -76,6 +77,8 @@ def open_source(name: str, model_config: str | None) -> Source:
     if name.startswith(huggingface.HUB_PREFIX):
         check = functools.partial(_identify_folder, model_config=model_config)
         return _open_folder(huggingface.download(name, extra_files(), check), model_config)
+    if folder := export_folder(name):
+        return _open_export(OnnxExport.open(folder))
     path = canonical_name(name)
     if path.endswith(".safetensors") and storage.exists(path):
         return _open_folder(os.path.dirname(path), model_config, os.path.basename(path))
@@ -117,6 +120,12 @@ def _open_folder(folder: str, model_config: str | None, weights: str | None = No
         read = functools.partial(sentence_transformers.embedding_settings, folder, source.settings)
         return dataclasses.replace(source, task_defaults={"embedding": read})
     return source
+
+
+def _open_export(export: OnnxExport) -> Source:
+    manifest = ModelDir(export.folder).manifest()
+    source = _described_by(manifest, "onnx", export.path, export.shapes)
+    return dataclasses.replace(source, export=export, convert=export.refuse_as_checkpoint)
 
 
 def _open_prefix(prefix: str, model_config: str | None) -> Source:
@@ -200,10 +209,14 @@ def _head_settings(shapes: Shapes) -> Settings:
 
 def own_source(prefix: str, manifest: Manifest) -> Source:
     """Returns the source for a checkpoint in one of our own model directories."""
+    return _described_by(manifest, "seqsmith", prefix, weight_shapes(prefix))
+
+
+def _described_by(manifest: Manifest, format_name: str, location: str, shapes: Shapes) -> Source:
     return Source(
-        format="seqsmith",
-        location=prefix,
-        shapes=weight_shapes(prefix),
+        format=format_name,
+        location=location,
+        shapes=shapes,
         settings=select_sections(manifest.settings, TASK_SECTIONS),
         task=manifest.task,
         owns_vocabulary=True,

@@ -1,0 +1,1 @@
+"""Converts a task's TensorFlow graph to ONNX, in float32 or int8."""

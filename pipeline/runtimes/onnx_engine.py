@@ -1,0 +1,135 @@
+"""Runs a model on ONNX Runtime: any model in int8, and an ONNX export in its own precision."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from seqsmith.data import storage
+from seqsmith.data.examples import Examples
+from seqsmith.data.features import EXAMPLE_INDEX, Feature
+from seqsmith.model_fns.core.task import Prediction
+from seqsmith.pipeline.jobs.job import Job
+from seqsmith.pipeline.jobs.loading import Model
+from seqsmith.pipeline.onnx import cache
+from seqsmith.pipeline.onnx.methods import SUMS, Method, require_convertible
+from seqsmith.pipeline.runtimes import machine
+from seqsmith.pipeline.runtimes.engine import Devices, Engine
+
+log = logging.getLogger(__name__)
+
+Arrays = dict[str, np.ndarray]
+# Small ops gain little from threads, so the cores are first shared among batches. Each batch in
+# flight takes memory of its own.
+_MOST_IN_FLIGHT = 4
+_FATAL_ONLY = 4
+
+
+class OnnxEngine(Engine):
+    """Converts the task's graphs when they are first needed, and runs several batches at once."""
+
+    @classmethod
+    def suits(cls, job: Job, devices: Devices) -> bool:
+        return job.runs_on_onnx
+
+    def load(self, model: Model) -> None:
+        require_convertible(model.job, "Leave out --precision int8.")
+        self._model = model
+        self._file = functools.cache(functools.partial(cache.model_file, model))
+        self._session = functools.cache(self._open)
+        if self.devices.is_serving:
+            self._session("predict", machine.cores())  # So that the first call does not wait.
+
+    def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
+        for outputs in self._each_batch("score" if score else "predict", examples):
+            for row in zip(*outputs.values(), strict=True):
+                yield dict(zip(outputs, row, strict=True))
+
+    def measure(self, examples: Examples, advance: Callable[[int], None]) -> dict[str, float]:
+        sums = np.zeros([])
+        for outputs in self._each_batch("measure", examples):
+            sums = sums + outputs[SUMS].sum(0, np.float64)
+            advance(len(outputs[SUMS]))
+        metrics = _run(self._session("finish", 1), {SUMS: sums.astype(np.float32)})
+        return {name: float(value) for name, value in metrics.items()}
+
+    def _open(self, method: Method, threads: int) -> Any:
+        try:
+            return _open_session(self._file(method), threads)
+        except Exception as error:
+            folder = cache.folder_of(self._model)
+            if "onnxruntime" not in type(error).__module__ or not storage.exists(folder):
+                raise
+        log.warning("The converted model in %s is damaged, so it is made again.", folder)
+        storage.remove(folder)
+        self._file.cache_clear()
+        return _open_session(self._file(method), threads)
+
+    def _each_batch(self, method: Method, examples: Examples) -> Iterator[Arrays]:
+        """Yields the outputs of each batch in order."""
+        import onnxruntime
+
+        cores, batches = machine.cores(), self._batches(examples)
+        first = list(itertools.islice(batches, min(cores, _MOST_IN_FLIGHT)))
+        # A session's threads serve all the calls that are in it, and each caller works too.
+        session = self._session(method, cores - len(first) + 1)
+        if examples.count == 1:
+            yield _run(session, first[0])
+            return
+        options = onnxruntime.RunOptions()
+        waiting: collections.deque[Future[Arrays]] = collections.deque()
+        with ThreadPoolExecutor(len(first)) as pool:
+            try:
+                for batch in itertools.chain(first, batches):
+                    waiting.append(pool.submit(_run, session, batch, options))
+                    if len(waiting) > 2 * len(first):
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
+            finally:
+                options.terminate = True  # After Ctrl-C or an error, no batch is worth finishing.
+
+    def _batches(self, examples: Examples) -> Iterator[Arrays]:
+        rows, start = examples.arrays(), 0
+        while group := list(itertools.islice(rows, self.batch_size)):
+            batch = {name: _stack(name, f, group) for name, f in examples.features.items()}
+            yield batch | {EXAMPLE_INDEX: np.arange(start, start + len(group), dtype=np.int64)}
+            start += len(group)
+
+
+def _stack(name: str, feature: Feature, rows: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+    """Returns one feature of the rows, padded to the longest."""
+    shape = (max(1, *(len(row[name]) for row in rows)),) if feature.padded else feature.shape
+    dtype = np.int64 if feature.dtype == "int32" else np.float32
+    flat = np.zeros([len(rows), math.prod(shape)], dtype)
+    for target, row in zip(flat, rows, strict=True):
+        target[: len(row[name])] = row[name]
+    return flat.reshape(len(rows), *shape)
+
+
+def _open_session(path: str, threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY  # Its errors are raised as well.
+    # The converter has done what its optimizer would, which would only delay the start.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # It would plan the memory for each new shape, and shapes seldom recur.
+    options.enable_mem_pattern = False
+    return onnxruntime.InferenceSession(os.fspath(path), options, ["CPUExecutionProvider"])
+
+
+def _run(session: Any, batch: Arrays, options: Any = None) -> Arrays:
+    names = [output.name for output in session.get_outputs()]
+    inputs = {wanted.name: batch[wanted.name] for wanted in session.get_inputs()}
+    return dict(zip(names, session.run(names, inputs, options), strict=True))
