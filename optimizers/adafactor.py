@@ -4,7 +4,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from seqsmith.optimizers.rule import Rate, Rule, RuleOptimizer, Slots, Update, rate_value, read_step
+from seqsmith.optimizers.rule import (
+    Rate,
+    Rule,
+    RuleOptimizer,
+    Slots,
+    Update,
+    assigning,
+    rate_value,
+    read_step,
+)
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -101,9 +110,7 @@ class AdafactorOptimizer(RuleOptimizer):
         else:
             rate = rate_value(self._learning_rate)
 
-        def update(
-            stored: tf.Tensor, gradient: tf.Tensor, slots: Slots, _: bool
-        ) -> tuple[tf.Tensor, Slots]:
+        def update(stored: tf.Tensor, gradient: tf.Tensor, slots: Slots) -> tuple[tf.Tensor, Slots]:
             encoded = stored.dtype == tf.bfloat16
             if encoded and self._encoding is None:
                 raise ValueError(
@@ -130,7 +137,7 @@ class AdafactorOptimizer(RuleOptimizer):
                 weight = self._encoding.encode(weight, _rounding_noise(step))
             return weight, next_slots
 
-        return update
+        return assigning(update, use_locking=self._use_locking)
 
     def _normalise(
         self, gradient: tf.Tensor, slots: Slots, decay: tf.Tensor

@@ -1,11 +1,11 @@
 """Adam (Kingma and Ba, 2015) in BERT's and TensorFlow's forms, and plain gradient descent."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
-from seqsmith.optimizers.rule import Rate, Rule, RuleOptimizer, Slots, Update, rate_value
+from seqsmith.optimizers.rule import Rate, Rule, RuleOptimizer, Update, assigning, rate_value
 
 
 class AdamWeightDecayOptimizer(RuleOptimizer):
@@ -34,7 +34,7 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
         *,
         bias_correction: bool = False,
     ) -> None:
-        super().__init__(Rule(self._update_at, self._slot_shapes, "adam", self._is_decayed), name)
+        super().__init__(Rule(self._update_at, self._slot_shapes, "adam"), name)
         self.learning_rate = learning_rate
         self.weight_decay_rate = weight_decay_rate
         self.beta_1 = beta_1
@@ -59,18 +59,29 @@ class AdamWeightDecayOptimizer(RuleOptimizer):
         return root / (1.0 - self.beta_1**count), self.epsilon * root
 
     def _update_at(self, step: tf.Tensor) -> Update:
-        scalars = (rate_value(self.learning_rate), *self._step_size_and_epsilon(step))
+        rate = rate_value(self.learning_rate)
+        size, epsilon = self._step_size_and_epsilon(step)
+        kept = 1.0 - rate * self.weight_decay_rate
+        scalars = {"lr": rate * size, "beta1": self.beta_1, "beta2": self.beta_2}
+        # Powers of 0 switch the kernel's own bias correction off.
+        scalars |= {"epsilon": epsilon, "beta1_power": 0.0, "beta2_power": 0.0}
+        scalars = {name: tf.convert_to_tensor(x) for name, x in scalars.items()}
 
         def update(
-            weight: tf.Tensor, gradient: tf.Tensor, slots: Slots, decayed: bool
-        ) -> tuple[tf.Tensor, Slots]:
-            rate, size, epsilon = (tf.cast(scalar, weight.dtype) for scalar in scalars)
-            m = self.beta_1 * slots["m"] + (1.0 - self.beta_1) * gradient
-            v = self.beta_2 * slots["v"] + (1.0 - self.beta_2) * tf.square(gradient)
-            change = (rate * size) * (m / (tf.sqrt(v) + epsilon))
-            if decayed:
-                change += (rate * self.weight_decay_rate) * weight
-            return weight - change, {"m": m, "v": v}
+            variable: tf.Variable, gradient: tf.Tensor, slots: Mapping[str, tf.Variable]
+        ) -> tf.Operation | None:
+            dtype, decay = variable.dtype.base_dtype, []
+            if self._is_decayed(variable.name.removesuffix(":0")):
+                decay.append(variable.assign(variable * tf.cast(kept, dtype), read_value=False))
+            # One kernel updates both moments and the weight in place. Separate ops would spend a
+            # third of a small batch's step on passes over memory.
+            kernel, state = tf.raw_ops.ApplyAdam, {"var": variable, **slots}
+            if hasattr(variable, "handle"):  # TensorFlow 1's reference variables have none.
+                kernel = tf.raw_ops.ResourceApplyAdam
+                state = {name: x.handle for name, x in state.items()}
+            arguments = {name: tf.cast(x, dtype) for name, x in scalars.items()}
+            with tf.control_dependencies(decay):
+                return tf.group(kernel(grad=gradient, **state, **arguments))
 
         return update
 
@@ -96,6 +107,6 @@ class Adam(SteppingAdamWeightDecay):
 def gradient_descent(learning_rate: Rate) -> RuleOptimizer:
     def update_at(step: tf.Tensor) -> Update:
         rate = rate_value(learning_rate)
-        return lambda weight, gradient, *_: (weight - rate * gradient, {})
+        return assigning(lambda weight, gradient, _: (weight - rate * gradient, {}))
 
     return RuleOptimizer(Rule(update_at, slot_shapes=lambda shape: {}), "SGD")

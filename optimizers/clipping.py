@@ -51,9 +51,12 @@ class ClippingOptimizer(RuleOptimizer):
     def norms(self) -> dict[str, tf.Tensor]:
         return self._replica.norms
 
-    def _write(self, variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
-        limits = self._limits.get(id(variable))
-        return super()._write(variable, tf.clip_by_value(value, *limits) if limits else value)
+    def _constrain(self, variable: tf.Variable, update: tf.Operation | None) -> tf.Operation | None:
+        if id(variable) not in self._limits:
+            return update
+        with tf.control_dependencies([update]):
+            clamped = tf.clip_by_value(variable.read_value(), *self._limits[id(variable)])
+            return variable.assign(clamped, read_value=False)
 
     def _prepare_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         before = after = tensor_norms(gradients)

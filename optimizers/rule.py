@@ -1,4 +1,4 @@
-"""Applies a pure update rule through TensorFlow's optimizer interface."""
+"""Applies an update rule through TensorFlow's optimizer interface."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -7,8 +7,10 @@ import tensorflow as tf
 
 Rate: TypeAlias = float | tf.Tensor | Callable[[], Any]
 Slots = Mapping[str, tf.Tensor]
-Update = Callable[[tf.Tensor, tf.Tensor, Slots, bool], tuple[tf.Tensor, Slots]]
-"""(weight, gradient, slots, whether the weight decays) -> (next weight, next slots)."""
+PureUpdate = Callable[[tf.Tensor, tf.Tensor, Slots], tuple[tf.Tensor, Slots]]
+"""(weight, gradient, slots) -> (next weight, next slots)."""
+Update = Callable[[tf.Variable, tf.Tensor, Mapping[str, tf.Variable]], tf.Operation | None]
+"""(variable, gradient, slots) -> the op that changes them, or None if it has run eagerly."""
 
 
 class Rule(NamedTuple):
@@ -17,7 +19,23 @@ class Rule(NamedTuple):
     update_at: Callable[[tf.Tensor], Update]  # Takes the global step, an int64 scalar.
     slot_shapes: Callable[[list[int]], dict[str, list[int]]]  # In the order of creation.
     slot_prefix: str | None = None  # Slots are saved as PREFIX_SLOT, or under the optimizer's name.
-    is_decayed: Callable[[str], bool] | None = None  # Takes the variable's name in a checkpoint.
+
+
+def assigning(compute: PureUpdate, *, use_locking: bool = False) -> Update:
+    """Returns an update that stores the results of `compute` in a variable and its slots."""
+    if not tf.executing_eagerly():
+        # This traces the update once for each shape, not once for each variable.
+        compute = tf.function(compute, autograph=False)
+
+    def update(
+        variable: tf.Variable, gradient: tf.Tensor, slots: Mapping[str, tf.Variable]
+    ) -> tf.Operation | None:
+        values = {name: tf.convert_to_tensor(slot) for name, slot in slots.items()}
+        weight, next_slots = compute(tf.convert_to_tensor(variable), gradient, values)
+        changes = [(variable, weight), *((slots[name], x) for name, x in next_slots.items())]
+        return tf.group([old.assign(new, use_locking, read_value=False) for old, new in changes])
+
+    return update
 
 
 def rate_value(rate: Rate) -> tf.Tensor:
@@ -85,21 +103,10 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
 
         with tf.name_scope(name or self.get_name()):
             update = self._rule.update_at(read_step(global_step))
-            if not tf.executing_eagerly():
-                # This traces the update once for each shape, not once for each variable.
-                update = tf.function(update, autograph=False)
-            is_decayed = self._rule.is_decayed
             writes = []
             for gradient, variable in zip(gradients, variables, strict=True):
                 slots = {s: self.get_slot(variable, s) for s in slot_shapes(self, variable.shape)}
-                weight, next_slots = update(
-                    tf.convert_to_tensor(variable),
-                    gradient,
-                    {slot: tf.convert_to_tensor(value) for slot, value in slots.items()},
-                    is_decayed is not None and is_decayed(variable.name.removesuffix(":0")),
-                )
-                writes.append(self._write(variable, weight))
-                writes += [self._write(slots[slot], value) for slot, value in next_slots.items()]
+                writes.append(self._constrain(variable, update(variable, gradient, slots)))
             if global_step is None or not self._advances_step:
                 return tf.group(writes)
             with tf.control_dependencies([tf.group(writes)]):
@@ -108,9 +115,9 @@ class RuleOptimizer(tf.compat.v1.train.Optimizer):
     def _prepare_gradients(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         return gradients
 
-    def _write(self, variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
-        write = variable.assign(value, use_locking=self._use_locking, read_value=False)
-        return tf.no_op() if write is None else write
+    def _constrain(self, variable: tf.Variable, update: tf.Operation | None) -> tf.Operation | None:
+        """Returns an op that runs `update` and then enforces any limits on the variable."""
+        return update
 
 
 def rule_of(optimizer: RuleOptimizer) -> Rule:

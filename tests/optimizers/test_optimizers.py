@@ -203,6 +203,22 @@ def test_bias_correction_is_explicit(correct, first_move):
     assert int(step) == 0
 
 
+@pytest.mark.parametrize(("resource", "dtype"), [(False, np.float32), (True, np.float64)])
+def test_adam_weight_decay_updates_every_kind_of_variable_within_its_limits(resource, dtype):
+    start, gradient = np.array([[2, -3, 0.5], [0.5, -1, -4]], dtype)
+    with tf.Graph().as_default(), v1.Session() as session:
+        weight = v1.get_variable("w", initializer=start, use_resource=resource)
+        adam = AdamWeightDecayOptimizer(0.1, weight_decay_rate=0.5)
+        update = ClippingOptimizer(adam, limits=[(weight, -2, 2)]).apply_gradients(
+            [(gradient, weight)]
+        )
+        session.run(v1.global_variables_initializer())
+        session.run(update)
+        ours = session.run(weight)
+    direction = 0.1 * gradient / (np.sqrt(0.001 * gradient**2) + 1e-6) + 0.5 * start
+    np.testing.assert_allclose(ours, np.clip(start - 0.1 * direction, -2, 2), rtol=1e-5)
+
+
 def test_adam_equals_tensorflows():
     config, problem = OptimizerConfig(name="adam", epsilon=1e-3), random_problem(1)
     ours = in_graph(applying(lambda: select_rule(config, 0.1)), *problem)[0][-1]
