@@ -195,26 +195,33 @@ class ForwardPass:
         return Context(self.weights, replace(self.options, first_row=first_row))
 
     def run_layer_stack(
-        self, scopes: Sequence[str], function: Callable[..., tf.Tensor], *inputs: tf.Tensor
+        self,
+        scopes: Sequence[str],
+        function: Callable[..., tf.Tensor],
+        *inputs: tf.Tensor,
+        last: Callable[..., tf.Tensor] | None = None,
     ) -> tf.Tensor:
         """Applies `function(context, x, *others)` to x with each scope's weights in turn.
 
         The function sees each scope's weights under the names of the first, and is traced once:
-        building a graph for every layer would be much of the wait for the first step.
+        building a graph for every layer would be much of the wait for the first step. If `last` is
+        given, it takes the function's place for the last scope.
         """
         options, prefix = self.options, f"{scopes[0]}/"
         names = [name.removeprefix(prefix) for name in self.weights if name.startswith(prefix)]
 
-        def run(number: tf.Tensor, *tensors: tf.Tensor) -> tf.Tensor:
+        def run(body: Callable[..., tf.Tensor], number: tf.Tensor, *tensors: Any) -> tf.Tensor:
             weights = {prefix + name: weight for name, weight in zip(names, tensors, strict=False)}
             context = Context(weights, replace(options, layer=number))
-            return function(context, *tensors[len(names) :])
+            return body(context, *tensors[len(names) :])
 
-        trace_once = len(scopes) > 1 and not (options.on_tpu or tf.executing_eagerly())
-        traced = tf.function(run, autograph=False) if trace_once else run
+        shared = functools.partial(run, function)
+        if len(scopes) > 1 and not (options.on_tpu or tf.executing_eagerly()):
+            shared = tf.function(shared, autograph=False)
         x, *others = inputs
         for number, scope in enumerate(scopes):
-            layer = functools.partial(traced, tf.constant(number, tf.int64))
+            body = functools.partial(run, last) if last and scope == scopes[-1] else shared
+            layer = functools.partial(body, tf.constant(number, tf.int64))
             if options.training and options.recompute:
                 layer = tf.recompute_grad(layer)
             x = layer(*(self.weights[f"{scope}/{name}"] for name in names), x, *others)

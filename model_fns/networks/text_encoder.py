@@ -96,7 +96,20 @@ class TextEncoder:
 
     def encode(self, context: Context, batch: Batch) -> tf.Tensor:
         """Returns [batch, time, hidden] in `context.dtype`. Ignore it where `input_mask` is 0."""
-        types = tf.minimum(batch["segment_ids"], max(self._model.token_types - 1, 0))
-        # Padding is read from the mask, since BERT's masking may put id 0 inside a text.
-        tokens = Tokens.padded(batch["input_mask"])._replace(ids=batch["input_ids"], types=types)
-        return Transformer(context, self._model, self._max_input_len).encode(tokens).by_row()
+        network, tokens = _network_and_tokens(self, context, batch)
+        return network.encode(tokens).by_row()
+
+
+def encode_first(encoder: TextEncoder, context: Context, batch: Batch) -> tf.Tensor:
+    """Returns `encoder.encode(context, batch)[:, :1]`, with less work in the last layer."""
+    network, tokens = _network_and_tokens(encoder, context, batch)
+    return network.encode_first(tokens)
+
+
+def _network_and_tokens(
+    encoder: TextEncoder, context: Context, batch: Batch
+) -> tuple[Transformer, Tokens]:
+    types = tf.minimum(batch["segment_ids"], max(encoder._model.token_types - 1, 0))
+    # Padding is read from the mask, since BERT's masking may put id 0 inside a text.
+    tokens = Tokens.padded(batch["input_mask"])._replace(ids=batch["input_ids"], types=types)
+    return Transformer(context, encoder._model, encoder._max_input_len), tokens

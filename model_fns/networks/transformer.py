@@ -9,7 +9,7 @@ import functools
 from typing import Any, NamedTuple
 
 from seqsmith.data.lazy_tensorflow import tf
-from seqsmith.model_fns.core.context import Context, forward_pass
+from seqsmith.model_fns.core.context import Context, forward_pass, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
@@ -79,6 +79,14 @@ class Transformer:
         """Returns the encoder's hidden states, of width D, which are the decoder's memory."""
         return self._run_stack("encoder", inputs)
 
+    def encode_first(self, inputs: Tokens) -> tf.Tensor:
+        """Returns the encoder's hidden state at the first token of each row, [B, 1, D].
+
+        The last layer then needs only keys and values from the other tokens.
+        """
+        first_only = not (self._is_sparse("encoder") or on_tpu(self.context))
+        return self._run_stack("encoder", inputs, first_only=first_only).by_row()[:, :1]
+
     def decode(self, targets: Tokens, memory: Output | None) -> Output:
         """Returns the float32 logits, of width V, of each target token given those before it."""
         return self.logits(self.decoder_states(targets, memory))
@@ -146,7 +154,10 @@ class Transformer:
             bias += tf.transpose(looked_up, [2, 0, 1])
         return bias[None]
 
-    def _run_stack(self, stack: str, tokens: Tokens, memory: Output | None = None) -> Output:
+    def _run_stack(
+        self, stack: str, tokens: Tokens, memory: Output | None = None, *, first_only: bool = False
+    ) -> Output:
+        """Runs a stack. With `first_only`, its output holds only the first token of each row."""
         config, segments = self.config, tokens.segments
         layout = choose_layout(self.context, config.num_heads, segments)
         layers = Layers(self.context, config, layout)
@@ -165,12 +176,19 @@ class Transformer:
             # BigBird's input can be empty, and a fully masked softmax would attend to other inputs.
             has_input = tf.cast(layout.from_batch(tf.reduce_any(visible, [1, 3])), x.dtype)
             layer_inputs += [memory.values, mask_bias(visible), has_input[..., None]]
-        scopes = config.layer_scopes(stack)
+        scopes, last = config.layer_scopes(stack), None
+        if first_only and scopes:
+            segments = tf.cast(tf.equal(Tokens.padded(segments).positions, 0), tf.int32)
+            layout = choose_layout(self.context, config.num_heads, segments)
+            last = functools.partial(self._layer_for_some_tokens, layers.layout, layout)
+            layers = Layers(self.context, config, layout)
         # Each layer of sparse attention has its own pattern, so those layers cannot share a graph.
         groups = [[scope] for scope in scopes] if self._is_sparse(stack) else [scopes]
         for number, group in enumerate(groups):
             layer = functools.partial(self._layer, stack, number, layouts)
-            x = forward_pass(self.context).run_layer_stack(group, layer, x, *layer_inputs)
+            x = forward_pass(self.context).run_layer_stack(
+                group, layer, x, *layer_inputs, last=last
+            )
         self.context.tag(stack, layout.to_batch(x), mask=segments > 0)
         return Output(self.finish_stack(layers, x, stack), layout, segments)
 
@@ -208,6 +226,19 @@ class Transformer:
 
         scope = f"{stack}/layer_{number}"
         return layers.layer(x, scope, self_attention, memory_attention if memory else None)
+
+    def _layer_for_some_tokens(
+        self, every: TokenLayout, some: TokenLayout, context: Context, x: tf.Tensor, bias: tf.Tensor
+    ) -> tf.Tensor:
+        """Applies an encoder layer to x, in the layout `every`, and computes only `some` tokens."""
+        sources, layers = (Layers(context, self.config, layout) for layout in (every, some))
+
+        def self_attention(y: tf.Tensor, scope: str) -> tf.Tensor:
+            source = sources.norm(x, scope) if self.config.norm_place == "pre" else x
+            return layers.attend(y, scope, sources.keys_values(source, scope), bias)
+
+        chosen = some.from_batch(every.to_batch(x))
+        return layers.layer(chosen, "encoder/layer_0", self_attention, None)
 
     def scale_for_logits(self, x: tf.Tensor) -> tf.Tensor:
         return x * self.config.hidden_size**-0.5 if self.config.scale_logits else x

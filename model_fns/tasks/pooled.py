@@ -12,6 +12,7 @@ from seqsmith.data.row import Row
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.networks import heads
+from seqsmith.model_fns.networks.text_encoder import encode_first
 from seqsmith.model_fns.tasks.encoder import EncoderTask
 from seqsmith.model_fns.tasks.labels import HeadsConfig
 
@@ -50,6 +51,8 @@ class PooledTask(EncoderTask):
         pooling = self.heads.pooling or ("mean" if self.vocabulary.cls_id is None else "first")
         if pooling == "decoder":
             states = heads.decoder_states(context, self.model, self.data.max_input_len, batch)
+        elif pooling == "first":
+            states = encode_first(self.network, context, batch)
         else:
             states = self.network.encode(context, batch)
         x = heads.pool(context, states, batch["input_mask"], pooling, self.heads.pooler_activation)

@@ -19,6 +19,7 @@ from seqsmith.data.ordering import by_length, in_order
 from seqsmith.model_fns.core.context import Context, PassOptions, forward_pass
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.token_layout import UnpaddedLayout
+from seqsmith.model_fns.networks.transformer import Tokens, Transformer
 from seqsmith.model_fns.objectives import losses
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Recipe, Trainer, predict_batch
@@ -147,6 +148,27 @@ def test_layers_that_share_a_graph_compute_what_separate_ones_do(tiny, recompute
     shared = differentiated(task, batch, traced=True, recompute=recompute)
     for ours, plain in zip(shared, differentiated(task, batch, traced=False), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("norm_place", "lengths"), [("post", (24, 3, 1)), ("pre", (5, 0, 9)), ("post", (1, 1))], ids=str
+)
+def test_the_first_token_alone_has_the_state_and_gradients_that_it_has_among_all(
+    tiny, norm_place, lengths
+):
+    task, _ = pipeline.load_task(settings=tiny | DEEP | {"model.norm_place": norm_place})
+    weights = {k: x.read_value() for k, x in create_variables(task.weights(), seed=0).items()}
+    tokens = Tokens.padded(uneven(lengths, max(lengths)))
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(weights)
+        network = Transformer(Context(weights, PassOptions(training=True)), task.model)
+        states = network.encode_first(tokens), network.encode(tokens).by_row()[:, :1]
+        states = [tf.boolean_mask(x, np.array(lengths) > 0) for x in states]
+    np.testing.assert_allclose(*states, atol=1e-5)
+    ours, plain = (tape.gradient(x, weights, states[0], "zero") for x in states)
+    for name in weights:
+        gradients = (tf.convert_to_tensor(x[name]) for x in (ours, plain))
+        np.testing.assert_allclose(*gradients, rtol=1e-4, atol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("on_tpu", [False, True])
