@@ -32,11 +32,13 @@ docs: $(VENV)/installed
 	$(BIN)/python docs/write_settings.py
 
 bench: $(VENV)/installed $(PEERS)/installed
+	$(PIP) -e '.[estimator,onnx]'
 	$(BIN)/python benchmarks/speed/run.py --data $(BENCH_DATA) --peers $(PEERS)/bin/python $(BENCH_ARGS)
 
-$(PEERS)/installed:
+$(PEERS)/installed: Makefile
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet torch==2.13.0 transformers ctranslate2 sentencepiece
+	$(PEERS)/bin/python -m pip install --quiet torch==2.13.0 transformers ctranslate2 sentencepiece \
+	  onnx onnxruntime
 	touch $@
 
 $(VENV)/installed: setup.py

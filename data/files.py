@@ -108,7 +108,7 @@ def open_bytes(path: str) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def _open_buffered(path: str) -> Iterator[io.BufferedReader]:
+def _open_buffered(path: str) -> Iterator[Any]:
     denied = PermissionError if is_local(path) else tf.errors.PermissionDeniedError
     try:
         file = io.BufferedReader(

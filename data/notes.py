@@ -42,7 +42,7 @@ def note(question: object, answer: object) -> None:
     # A cache that is full or read-only only costs time.
     with contextlib.suppress(OSError):
         storage.make_folder(os.path.dirname(path))
-        files.write_json(path, {"answer": answer})
+        files.write_atomically(path, json.dumps({"answer": answer}))
 
 
 def _path_of(question: object) -> str:

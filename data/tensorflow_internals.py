@@ -10,7 +10,6 @@ import contextlib
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 from seqsmith.data.lazy_tensorflow import tf
 
@@ -54,7 +53,7 @@ def fake_tpu_metadata(metadata: Any) -> contextlib.AbstractContextManager[Any]:
     """Returns a context in which TPUEstimator gets `metadata` without asking a TPU for it."""
     from tensorflow.python.tpu import tpu_system_metadata as module
 
-    return mock.patch.object(module, "_query_tpu_system_metadata", return_value=metadata)
+    return _patch(module, "_query_tpu_system_metadata", lambda *_, **__: metadata)
 
 
 @contextlib.contextmanager
@@ -101,8 +100,8 @@ def without_recovery() -> Iterator[None]:
     from tensorflow_estimator.python.estimator.tpu import error_handling
 
     with (
-        mock.patch.object(monitored_session, "_PREEMPTION_ERRORS", ()),
-        mock.patch.object(error_handling, "_IGNORED_ERRORS", ()),
+        _patch(monitored_session, "_PREEMPTION_ERRORS", ()),
+        _patch(error_handling, "_IGNORED_ERRORS", ()),
     ):
         yield
 
@@ -112,14 +111,14 @@ def without_sigint_reset() -> contextlib.AbstractContextManager[Any]:
     from tensorflow_estimator.python.estimator.tpu import tpu_estimator
 
     does_nothing = tf.compat.v1.train.SessionRunHook
-    return mock.patch.object(tpu_estimator, "InstallSignalHandlerHook", does_nothing)
+    return _patch(tpu_estimator, "InstallSignalHandlerHook", does_nothing)
 
 
 def default_summary_writer(writer: Any) -> contextlib.AbstractContextManager[Any]:
     """Returns a context like `writer.as_default()`, but without the flush that ends that one."""
     from tensorflow.python.ops import summary_ops_v2
 
-    return mock.patch.object(summary_ops_v2._summary_state, "writer", writer)
+    return _patch(summary_ops_v2._summary_state, "writer", writer)
 
 
 def private_module(name: str) -> Any:
@@ -130,3 +129,9 @@ def private_module(name: str) -> Any:
 def function_graph(op: tf.Operation, attribute: str) -> Any:
     """Returns the traced graph, with `inputs` and `outputs`, of a function that an op names."""
     return op.graph._get_function(op.get_attr(attribute).name).graph
+
+
+def _patch(owner: Any, name: str, value: Any) -> contextlib.AbstractContextManager[Any]:
+    from unittest import mock  # Slow to import, and inference in int8 does not need it.
+
+    return mock.patch.object(owner, name, value)

@@ -99,7 +99,9 @@ class Vocabulary:
 
     def _add_tokens(self) -> None:
         codec = self.codec
-        known = {piece: n + self.shift if n > EOS else n for piece, n in codec.ids.items()}
+        known = codec.ids
+        if self.shift:
+            known = {piece: n + self.shift if n > EOS else n for piece, n in known.items()}
         last = self.first_added - 1
         sentinels = {f"<extra_id_{n}>": last - n for n in range(self.sentinels)}
         reserved = enumerate(PEGASUS_TOKENS[: self.shift], EOS + 1)

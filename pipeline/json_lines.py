@@ -17,6 +17,9 @@ def to_json(record: Mapping[str, Any]) -> str:
             return [null_if_not_finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    line = json.dumps(null_if_not_finite(record), ensure_ascii=False)
+    try:
+        line = json.dumps(dict(record), ensure_ascii=False, allow_nan=False)
+    except (ValueError, TypeError):  # Walking the record is slow, so it is done only if need be.
+        line = json.dumps(null_if_not_finite(record), ensure_ascii=False)
     # Some readers break lines at these characters too.
     return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line)

@@ -1,74 +1,51 @@
-"""The benchmark's model and rows, and how much arithmetic they need."""
+"""Reads the benchmark's rows from the data folder, and writes them as JSON Lines."""
 
 import gzip
 import itertools
 import json
 import pathlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import huggingface_hub
-import sentencepiece
-
-Pair = tuple[str, str]
+MAX_INPUT_LEN, MAX_TARGET_LEN = 256, 48
+"""The tokens that are kept of an abstract, and of its summary."""
 
 
-@dataclass(frozen=True)
-class Workload:
-    """A JSON Lines file, the tokens kept of each side, and each row's two lengths."""
-
-    path: pathlib.Path
-    limits: tuple[int, int]
-    lengths: list[tuple[int, int]]
+class Row(NamedTuple):
+    inputs: str
+    targets: str
 
 
-class Model:
-    """t5-small, as a folder that all three programs read."""
-
-    def __init__(self) -> None:
-        wanted = ["*config.json", "tokenizer.json", "spiece.model", "model.safetensors"]
-        self.folder = pathlib.Path(
-            huggingface_hub.snapshot_download("google-t5/t5-small", allow_patterns=wanted)
-        )
-        self._config = json.loads((self.folder / "config.json").read_text())
-        self._pieces = sentencepiece.SentencePieceProcessor(str(self.folder / "spiece.model"))
-
-    def length(self, text: str, limit: int) -> int:
-        return min(len(self._pieces.encode(text)) + 1, limit)
-
-    def workload(self, path: pathlib.Path, pairs: list[Pair], limits: tuple[int, int]) -> Workload:
-        lengths = [(self.length(a, limits[0]), self.length(b, limits[1])) for a, b in pairs]
-        return Workload(write_pairs(path, pairs), limits, lengths)
-
-    def operations(self, inputs: int, targets: int) -> int:
-        """In the products of one example's forward pass, without padding."""
-        hidden, ffn, layers, vocab = map(
-            self._config.get, ("d_model", "d_ff", "num_layers", "vocab_size")
-        )
-        dense = (inputs + targets) * hidden * (6 * hidden + 2 * ffn)
-        attention = 2 * hidden * (inputs**2 + inputs * targets + targets**2 // 2)
-        return 2 * (layers * (dense + attention) + targets * hidden * vocab)
-
-
-def write_pairs(path: pathlib.Path, pairs: Iterable[Pair]) -> pathlib.Path:
+def write_rows(path: pathlib.Path, rows: Iterable[Row]) -> pathlib.Path:
     with path.open("w") as file:
-        file.writelines(json.dumps({"inputs": a, "targets": b}) + "\n" for a, b in pairs)
+        file.writelines(json.dumps(row._asdict()) + "\n" for row in rows)
     return path
 
 
-def scitldr(data: pathlib.Path, split: str, count: int) -> list[Pair]:
+def scitldr(data: pathlib.Path, split: str, count: int, prefix: str) -> list[Row]:
+    """Returns abstracts, each with its author's summary."""
     with gzip.open(data / f"scitldr/{split}.jsonl.gz") as file:
-        rows = map(json.loads, itertools.islice(file, count))
-        return [("summarize: " + " ".join(row["source"]), row["target"][0]) for row in rows]
+        records = map(json.loads, itertools.islice(file, count))
+        return [Row(prefix + " ".join(x["source"]), x["target"][0]) for x in records]
 
 
-def multi30k(data: pathlib.Path, count: int) -> Iterator[Pair]:
-    """The training set, from its start again if more rows are wanted than it has."""
+def sst2(data: pathlib.Path, split: str, count: int) -> list[Row]:
+    """Returns sentences, each with the label 0 or 1. The file may be compressed."""
+    path = data / f"glue/SST-2/{split}.tsv"
+    content = path.read_bytes() if path.exists() else _unzipped(path.with_suffix(".tsv.gz"))
+    _header, *lines = content.decode().splitlines()
+    return [Row(*line.split("\t")) for line in lines[:count]]
+
+
+def multi30k(data: pathlib.Path, count: int) -> Iterator[Row]:
+    """Yields the training set, from its start again if more rows are wanted than it has."""
     english, german = (
-        gzip.decompress((data / f"multi30k/train.{language}.gz").read_bytes()).splitlines()
-        for language in ("en", "de")
+        _unzipped(data / f"multi30k/train.{language}.gz").splitlines() for language in ("en", "de")
     )
-    for source, target in itertools.islice(
-        itertools.cycle(zip(english, german, strict=True)), count
-    ):
-        yield f"translate English to German: {source.decode()}", target.decode()
+    pairs = itertools.cycle(zip(english, german, strict=True))
+    for source, target in itertools.islice(pairs, count):
+        yield Row(f"translate English to German: {source.decode()}", target.decode())
+
+
+def _unzipped(path: pathlib.Path) -> bytes:
+    return gzip.decompress(path.read_bytes())

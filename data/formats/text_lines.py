@@ -1,11 +1,10 @@
 """Decodes a text file into lines."""
 
 import codecs
+import contextlib
 import io
 import re
 from collections.abc import Iterator
-
-import charset_normalizer
 
 from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.files import open_bytes
@@ -35,11 +34,16 @@ def detect_encoding(path: str) -> str:
         blocks = (stream.read(_BLOCK_BYTES) for _ in range(_MAX_SAMPLED_BLOCKS))
         start = next((x for x in blocks if not x.isascii()), b"") + stream.read(_BLOCK_BYTES)
     sample = next(_SAMPLE.finditer(start))[0]
+    with contextlib.suppress(UnicodeDecodeError):
+        sample.decode("utf-8")
+        return "utf_8"
+    import charset_normalizer  # Slow to import, and most files are UTF-8.
+
     match = charset_normalizer.from_bytes(
         sample,
         cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
         preemptive_behaviour=False,
-        # With no text to score, valid UTF-8 always wins, however odd its characters are.
+        # With no text to score, an encoding that decodes the sample wins, however odd it reads.
         steps=1,
         chunk_size=0,
     ).best()

@@ -2,7 +2,6 @@
 
 import datetime
 import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -33,6 +32,8 @@ def _sheet_records(path: str, width: int) -> Iterator[Record]:
         if filled[1:]:
             warn_once(f"{path}: only the sheet {filled[0]!r} is read, and not {filled[1]!r}.")
         # A writer that cannot calculate stores 0, and sets a flag to ask for a recalculation.
+        import zipfile  # Slow to import, and other formats do not need it.
+
         archive = zipfile.ZipFile(file)
         books = (archive.read(x) for x in archive.namelist() if x.endswith("workbook.xml"))
         no_results = (None, 0) if any(b'fullCalcOnLoad="1"' in x for x in books) else (None,)

@@ -130,14 +130,26 @@ class TokenFinder:
 
     def __init__(self, tokens: Iterable[AddedToken]) -> None:
         self.tokens = sorted(tokens, key=lambda token: -len(token.content))
-        self._patterns = [re.compile(token.pattern()) for token in self.tokens]
-        self.pattern = "|".join(pattern.pattern for pattern in self._patterns)
-        self._any = re.compile(self.pattern or "(?!)")
+        # Compiling the patterns is slow, and most texts hold none of these characters.
+        self._marks = {"" if token.normalized else token.content[:1] for token in self.tokens}
+
+    @functools.cached_property
+    def pattern(self) -> str:
+        return "|".join(token.pattern() for token in self.tokens)
+
+    @functools.cached_property
+    def _any(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)
+
+    @functools.cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        return [re.compile(token.pattern()) for token in self.tokens]
 
     def split(self, text: str) -> Iterator[tuple[str, int | None]]:
         """Yields the text before each token with that token's id, and then the rest with None."""
         start = 0
-        for match in self._any.finditer(text):
+        may_match = any(mark in text for mark in self._marks)
+        for match in self._any.finditer(text) if may_match else ():
             pairs = zip(self.tokens, self._patterns, strict=True)
             found = next(token for token, pattern in pairs if pattern.match(text, match.start()))
             yield text[start : match.start()], found.id

@@ -1,6 +1,8 @@
 """Runs a pipeline of the `tokenizers` library, in the form that tokenizer.json describes it."""
 
 import dataclasses
+import functools
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -46,7 +48,10 @@ class LibraryTokenizer:
             raise InputError(f"The tokenizers library cannot run {name}: {error}") from None
         library_ids = self._tokenizer.get_vocab()
         self._ours = {library_ids[piece]: n for piece, n in ids.items() if piece in library_ids}
-        self._theirs = {ours: theirs for theirs, ours in self._ours.items()}
+
+    @functools.cached_property
+    def _theirs(self) -> dict[int, int]:
+        return {ours: theirs for theirs, ours in self._ours.items()}
 
     def encode(self, text: str) -> list[int]:
         return [self._ours[number] for number in self._tokenizer.encode(text).ids]
@@ -90,6 +95,8 @@ def pieces_of(model: Mapping[str, Any]) -> list[str]:
     vocab = model["vocab"]
     if isinstance(vocab, list):
         return [piece for piece, _ in vocab]
+    if list(vocab.values()) == list(range(len(vocab))) and vocab:
+        return list(vocab)
     by_id = {number: piece for piece, number in vocab.items()}
     if not 0 <= min(by_id) <= max(by_id) < 2 * len(by_id):
         raise ValueError("its ids do not count from 0")
@@ -99,5 +106,8 @@ def pieces_of(model: Mapping[str, Any]) -> list[str]:
 def numbered_pieces(pieces: Iterable[str]) -> dict[str, int]:
     """Returns the `vocab` of a model. The library needs a piece for each id: gaps get fillers."""
     listed = list(pieces)
-    ids = {piece: number for number, piece in enumerate(listed) if piece}
+    ids = dict(zip(listed, itertools.count()))
+    ids.pop("", None)
+    if len(ids) == len(listed):
+        return ids
     return {x if ids.get(x) == n else f" filler {n}": n for n, x in enumerate(listed)}

@@ -1,6 +1,7 @@
 """The base class of every kind of vocabulary: a list of pieces, numbered from 0."""
 
 import abc
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,7 +38,8 @@ class Listed(abc.ABC):
 
     def __init__(self, pieces: list[str], *, pad: str, end: str, unknown: str | None) -> None:
         self._pieces = pieces
-        self.ids = {piece: number for number, piece in enumerate(pieces) if piece}
+        self.ids = dict(zip(pieces, itertools.count()))
+        self.ids.pop("", None)
         self._pad, self._end = self.ids.get(pad, -1), self.ids.get(end, -1)
         self._unknown = self.ids[unknown] if unknown else -1
         self.own_tokens: list[AddedToken] = []

@@ -31,7 +31,9 @@ def charsmap_of(model: bytes) -> bytes:
 
 
 def has_only_pieces(model: bytes) -> bool:
-    return all(x.field_number == _PIECE for x in UnknownFieldSet(Empty.FromString(model)))
+    fields = UnknownFieldSet(Empty.FromString(model))
+    # The settings follow the pieces, so the search starts at the end.
+    return all(fields[n].field_number == _PIECE for n in reversed(range(len(fields))))
 
 
 def _read_field(message: bytes, number: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -63,8 +64,8 @@ class TokenizerFile(Listed):
         tokens = [dataclasses.replace(AddedToken.from_json(x), id=None) for x in stored]
         added = assign_ids(tokens, ids, len(listed))
         self._added = {content for content in added if content not in ids}
-        listed = [*ids, *(content for content in added if content in self._added)]
-        ids = {piece: number for number, piece in enumerate(listed)}
+        ids.update(zip((x for x in added if x in self._added), itertools.count(len(ids))))
+        listed = list(ids)
         if moved := [x for x in stored if ids[x["content"]] != x["id"]]:
             raise ValueError(f"the added token {moved[0]['content']!r} leaves a gap in the ids")
 

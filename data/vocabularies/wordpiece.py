@@ -24,17 +24,18 @@ _CAPITALISED = re.compile(r"(##)?[A-Z][a-z]*")
 
 
 def is_wordpiece_file(content: bytes) -> bool:
-    return bool(re.search(rb"(^|[\r\n])\[UNK\] *($|[\r\n])", content))
+    return b"[UNK]" in content and bool(re.search(rb"(^|[\r\n])\[UNK\] *($|[\r\n])", content))
 
 
 def read_lines(content: bytes, name: str) -> list[str]:
     """Returns the tokens of a vocab.txt."""
     try:
-        # Not `splitlines`: some tokens are characters that it would break at.
-        lines = re.split("\r*\n|\r", content.decode("utf-8-sig").rstrip("\r\n"))
+        text = content.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text. Copy the vocabulary again.") from None
-    return [line.strip(" \t\r") for line in lines]
+    # Not `splitlines`: some tokens are characters that it would break at.
+    lines = re.split("\r*\n|\r", text) if "\r" in text else text.split("\n")
+    return [line.strip(" \t") for line in lines]
 
 
 def has_capitals(pieces: Iterable[str]) -> bool:

@@ -7,28 +7,33 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import regex
-
-from seqsmith.model_fns.metrics.translation import MetricsConfig, TranslationMetrics, add_spaces
+from seqsmith.model_fns.metrics.translation import (
+    MetricsConfig,
+    TranslationMetrics,
+    add_spaces,
+    unicode_pattern,
+)
 
 ROUGE_KINDS = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 _RATES = ("empty_rate", "repetitive_rate", "cut_off_rate")
 TEXT_METRICS: tuple[str, ...] = (*ROUGE_KINDS, "bleu", "chrf", *_RATES)
 
-_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*")
-_SENTENCE_END = regex.compile(r"(?<=[.!?؟।]['\"”’)\]]?)\s+|(?<=[。！？])")
+_WORD = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*"
+_SENTENCE_END = r"(?<=[.!?؟।]['\"”’)\]]?)\s+|(?<=[。！？])"
 _MIN_STEMMED_LENGTH = 4
 _NGRAM_SIZE, _MIN_REPEATS = 3, 3
 
 
 def words(text: str) -> list[str]:
     """Returns lower-case runs of letters and digits, which on ASCII are `rouge-score`'s tokens."""
-    return _WORD.findall(add_spaces(unicodedata.normalize("NFKC", text).casefold()))
+    return unicode_pattern(_WORD).findall(
+        add_spaces(unicodedata.normalize("NFKC", text).casefold())
+    )
 
 
 def sentences(text: str) -> list[str]:
     """Splits a text into sentences, each with the space that follows it."""
-    ends = [0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]
+    ends = [0, *(match.end() for match in unicode_pattern(_SENTENCE_END).finditer(text)), len(text)]
     return [text[start:end] for start, end in itertools.pairwise(ends) if text[start:end].strip()]
 
 
@@ -67,7 +72,9 @@ class TextMetrics:
     def rouge(self, prediction: str, references: Sequence[str]) -> dict[str, Any]:
         """Returns each kind's `precision`, `recall` and `fmeasure` (0-1) for its best reference."""
         # rougeLsum takes each line as a sentence, and equals rougeL on a single line.
-        lines = [_SENTENCE_END.sub("\n", text) for text in (prediction, *references)]
+        lines = [
+            unicode_pattern(_SENTENCE_END).sub("\n", text) for text in (prediction, *references)
+        ]
         return self._rouge.score_multi(lines[1:], lines[0])
 
     def add(self, prediction: str, references: Sequence[str], *, cut_off: bool) -> None:

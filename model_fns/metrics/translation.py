@@ -1,11 +1,11 @@
 """sacreBLEU's corpus BLEU and chrF with their signatures, on the host, in constant memory."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import regex
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Section, setting
@@ -15,7 +15,7 @@ SIGNATURES = ("bleu_signature", "chrf_signature")
 
 # Scripts that put no spaces between words are compared character by character.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_UNSPACED_CHARACTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
+_UNSPACED_CHARACTER = rf"{_UNSPACED}\p{{M}}*"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,17 @@ class MetricsConfig(Section):
     )
 
 
+@functools.cache
+def unicode_pattern(pattern: str) -> Any:
+    """Compiles a regular expression that may name Unicode's classes of characters."""
+    import regex  # Slow to import, and most commands do not need it.
+
+    return regex.compile(pattern)
+
+
 def add_spaces(text: str) -> str:
     """Puts spaces around each character of a script that has none between its words."""
-    return _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
+    return unicode_pattern(_UNSPACED_CHARACTER).sub(r" \g<0> ", text)
 
 
 def make_bleu(config: MetricsConfig) -> Any:

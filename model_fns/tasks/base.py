@@ -186,6 +186,10 @@ class BuiltInTask(TaskWithTraits):
         return []
 
     def data_traits(self) -> DataTraits:
+        return DataTraits(cache_key=self._cache_key, may_reorder=True)
+
+    @functools.cached_property
+    def _cache_key(self) -> str:
         settings = {
             f"{kind.section}.{key}": value
             for name, kind in self.sections().items()
@@ -193,8 +197,7 @@ class BuiltInTask(TaskWithTraits):
         }
         unused = {key for x in self.keys_unused_by_encode for key in fnmatch.filter(settings, x)}
         read = {key: value for key, value in settings.items() if key not in unused}
-        cache_key = f"{type(self).__name__} {self.vocabulary.encoding_key} {read}"
-        return DataTraits(cache_key=cache_key, may_reorder=True)
+        return f"{type(self).__name__} {self.vocabulary.encoding_key} {read}"
 
     def step_traits(self) -> StepTraits:
         return StepTraits(optional_scopes=self.head_scopes)

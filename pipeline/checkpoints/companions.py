@@ -87,7 +87,9 @@ class Companions:
         note that a training script left, so it is named but does not stop the model from opening.
         """
         unknown = {key for key, value in self.values.items() if value is not None} - self._read
-        for pattern in harmless:
+        patterns = set(harmless)
+        unknown -= patterns
+        for pattern in filter(storage.WILDCARD.search, patterns):
             unknown -= set(fnmatch.filter(unknown, pattern))
         if unknown:
             warn_once(

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import numbers
 import os
+import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
-
-import yaml
-from pydantic import BeforeValidator, Field, TypeAdapter
 
 from seqsmith.data.errors import InputError, nearest
 from seqsmith.data.formats.text_lines import read_lines
@@ -20,7 +19,6 @@ from seqsmith.pipeline.config.sections import SECTIONS, Config
 SectionType = TypeVar("SectionType")
 
 _NULLS = ("null", "none", "~", "")
-_YAML_NULLS = ("null", "Null", "NULL", "~")
 _MAX_FILE_CHARACTERS = 1_000_000
 
 
@@ -31,13 +29,41 @@ def _as_number(value: Any) -> Any:
     return float(value) if isinstance(value, str) and not value.isdigit() else value
 
 
-_TYPES: dict[type, tuple[TypeAdapter[Any], str]] = {
-    bool: (TypeAdapter(bool), "true or false"),
-    int: (TypeAdapter(Annotated[int, BeforeValidator(_as_number)]), "a whole number"),
-    float: (TypeAdapter(Annotated[float, BeforeValidator(_as_number)]), "a number"),
-    # A length limit makes pydantic read the text, and so refuse half of a surrogate pair.
-    str: (TypeAdapter(Annotated[str, Field(min_length=0), BeforeValidator(os.fspath)]), "text"),
-}
+@functools.cache
+def _validators() -> dict[type, Any]:
+    from pydantic import BeforeValidator, Field, TypeAdapter
+
+    return {
+        bool: TypeAdapter(bool),
+        int: TypeAdapter(Annotated[int, BeforeValidator(_as_number)]),
+        float: TypeAdapter(Annotated[float, BeforeValidator(_as_number)]),
+        # A length limit makes pydantic read the text, and so refuse half of a surrogate pair.
+        str: TypeAdapter(Annotated[str, Field(min_length=0), BeforeValidator(os.fspath)]),
+    }
+
+
+def _validate(value: Any, kind: type) -> Any:
+    """Returns the value as `kind`. The usual cases do without pydantic, which is slow to import."""
+    if value is None:
+        raise TypeError
+    if type(value) is str:
+        if kind is str:
+            value.encode()  # This refuses half of a surrogate pair.
+            return value
+        if kind is bool and value in ("true", "false"):
+            return value == "true"
+        if kind is int and re.fullmatch("[0-9]{1,18}", value):
+            return int(value)
+        if kind is float and re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?(e-[0-9]+)?", value):
+            return float(value)
+    elif type(value) is kind:
+        return value
+    elif type(value) is int and kind is float and abs(value) < 2**53:
+        return float(value)
+    return _validators()[kind].validate_python(value)
+
+
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 SETTING_TYPES: dict[str, Any] = {
     f"{name}.{key}": kind
     for name, section in SECTIONS.items()
@@ -84,13 +110,12 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         kind = options[0]
     if key in _TEXT_SWITCHES and isinstance(value, bool | str):
         return str(value).lower()
-    adapter, expected = _TYPES[kind]
     try:
-        return adapter.validate_python(value)
+        return _validate(value, kind)
     except (TypeError, ValueError):
         is_scalar = isinstance(value, str | numbers.Real | None)
         shown = repr(value) if is_scalar else type(value).__name__
-        raise InputError(f"{key} is {shown}, but must be {expected}.") from None
+        raise InputError(f"{key} is {shown}, but must be {_EXPECTED[kind]}.") from None
 
 
 def _parse_list(key: str, value: Any) -> list[Any]:
@@ -108,8 +133,8 @@ def _parse_list(key: str, value: Any) -> list[Any]:
 
 
 def _parse_yaml_list(key: str, text: str) -> list[Any]:
-    with contextlib.suppress(yaml.YAMLError, RecursionError):
-        items = yaml.load(text, _TextLoader)
+    with contextlib.suppress(ValueError):
+        items = _load_yaml(text)
         # One bare item could as well be a character class, or a token such as [NEW].
         if len(items) > 1 or text.startswith("['"):
             return list(items)
@@ -117,6 +142,12 @@ def _parse_yaml_list(key: str, text: str) -> list[Any]:
         f"{key} is {text}, whose brackets could make a list or be part of its one item. "
         f"Write {json.dumps([text[1:-1]])} for the list, or {json.dumps([text])} to keep them."
     )
+
+
+def _load_yaml(text: str) -> Any:
+    from seqsmith.pipeline.config import yaml_text  # Slow to import, and seldom needed.
+
+    return yaml_text.load(text)
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:
@@ -131,28 +162,6 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
     return result
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every scalar as text, so that `1e-3`, `no` and `007` mean what their key needs."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, value in node.value:
-            is_unquoted = isinstance(value, yaml.ScalarNode) and not value.style
-            if is_unquoted and value.value in _YAML_NULLS:
-                value.value = ""
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"{key.value} is repeated"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-    def construct_scalar(self, node: Any) -> str:
-        # JSON escapes an emoji as a surrogate pair, which must be joined again.
-        halves = str(super().construct_scalar(node)).encode("utf-16", "surrogatepass")
-        return halves.decode("utf-16", "surrogatepass")
-
-
 def read_settings_file(path: str) -> Settings:
     """Returns the settings in a YAML or JSON file."""
     text = ""
@@ -163,8 +172,8 @@ def read_settings_file(path: str) -> Settings:
     # JSON is valid YAML, except for its tabs.
     text = text.replace("\t", " ") if text.lstrip().startswith("{") else text
     try:
-        content = yaml.load(text, _TextLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        content = _load_yaml(text)
+    except ValueError as error:
         hint = "\nIt holds a no-break space: type a plain one." if "\xa0" in text else ""
         raise InputError(f"{path} is not valid YAML: {error}{hint}") from None
     if not isinstance(content or {}, Mapping):

@@ -41,6 +41,7 @@ class Session:
     def __init__(self, model: Model, devices: Devices) -> None:
         self.model = model
         self._devices = devices
+        self._most_that_fitted: dict[Purpose, int] = {}
 
     @classmethod
     def open(
@@ -68,9 +69,18 @@ class Session:
         with disk.plain_errors(), scratch_for(spooled=spooled) as folder:
             examples = encode_in_order(self.model.job.task, data, folder, purpose)
             log_summary(examples, data)
-            memory.require_room(self.model.job, self._devices, examples, purpose)
+            self._require_room(examples, purpose)
             with memory.advice_if_exhausted(self.model.job, purpose):
                 yield examples
+
+    def _require_room(self, examples: Examples, purpose: Purpose) -> None:
+        # The check would be a noticeable part of each small call of a `Predictor`.
+        if examples.count <= self._most_that_fitted.get(purpose, 0):
+            return
+        if memory.has_ample_room(self.model.job, self._devices, examples, purpose):
+            self._most_that_fitted[purpose] = examples.count
+        else:
+            memory.require_room(self.model.job, self._devices, examples, purpose)
 
     def evaluate(self, data: Data, observe: RowObserver | None = None) -> dict[str, Any]:
         """Returns the task's metrics, with the distillation losses if there is a teacher."""

@@ -37,6 +37,17 @@ def require_room_for_weights(job: Job, devices: Devices) -> None:
             raise _refusal(step, need, room, _advise_smaller(step, need))
 
 
+def has_ample_room(job: Job, devices: Devices, examples: Examples, purpose: Purpose) -> bool:
+    """Returns whether so many examples, or fewer, are likely to fit however long they are."""
+    room = _room(job)
+    return not room or _longest_step(job, devices, examples, purpose).likely_peak() <= room.ram
+
+
+def _longest_step(job: Job, devices: Devices, examples: Examples, purpose: Purpose) -> Step:
+    limits = {k: Length(f.shape[0], f.shape[0]) for k, f in examples.features.items() if f.shape}
+    return replace(Step.of(job, devices, purpose), lengths=limits, examples=examples.count)
+
+
 def require_room(
     job: Job, devices: Devices, examples: Examples, purpose: Purpose, *, step: int = 0
 ) -> None:
@@ -45,8 +56,8 @@ def require_room(
     steps_left = (job.config.train.steps or 0) - step
     if not room or (purpose == "train" and steps_left <= 0):
         return
-    limits = {k: Length(f.shape[0], f.shape[0]) for k, f in examples.features.items() if f.shape}
-    plan = replace(Step.of(job, devices, purpose), lengths=limits, examples=examples.count)
+    plan = _longest_step(job, devices, examples, purpose)
+    limits = dict(plan.lengths)
     if plan.likely_peak() <= room.ram:
         return
     share_seen = 1.0

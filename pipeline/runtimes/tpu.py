@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -75,6 +74,8 @@ def _cannot_open(tpu: str, reason: str) -> InputError:
 
 def _advise_on_build() -> str:
     """Says whether the installed TensorFlow may be why this machine's own TPU is not found."""
+    import importlib.metadata  # Slow to import, and only this advice needs it.
+
     providers = importlib.metadata.packages_distributions().get("tensorflow", [])
     builds = {name.lower().replace("_", "-") for name in providers}
     plain = " ".join(sorted(builds & _PLAIN_BUILDS))

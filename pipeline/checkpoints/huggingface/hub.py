@@ -7,9 +7,10 @@ import contextlib
 import fnmatch
 import logging
 import os
+import pathlib
 from collections.abc import Iterator, Sequence
 
-from seqsmith.data import files
+from seqsmith.data import files, notes
 from seqsmith.data.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 _CONVERTER = "SFconvertbot"
 """The hub's own account, which opens pull requests that add safetensors to a repository."""
 _PICKLES = "pytorch_model*.bin"
+_TRUE = ("1", "ON", "YES", "TRUE")
+_CACHE_VARIABLES = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME")
 
 
 class HubUnreachable(InputError):
@@ -25,6 +28,28 @@ class HubUnreachable(InputError):
 
 def fetch(repository: str, revision: str | None, patterns: Sequence[str]) -> str:
     """Returns the cached folder with the files that match. Its name is the revision's commit."""
+    if os.environ.get("HF_HUB_OFFLINE", "").upper() not in _TRUE:
+        return _download(repository, revision, patterns)
+    # Offline, the library only looks in its cache, and is not worth importing to do so again.
+    places = [os.environ.get(name) for name in _CACHE_VARIABLES]
+    question = ["hub folder", repository, revision, list(patterns), places]
+    with contextlib.suppress(KeyError, OSError):
+        folder, names = notes.recall(question)
+        if files.list_names(folder) == names and _is_current(folder, revision or "main"):
+            return folder
+    folder = _download(repository, revision, patterns)
+    notes.note(question, [folder, files.list_names(folder)])
+    return folder
+
+
+def _is_current(folder: str, revision: str) -> bool:
+    """Returns whether the hub's cache still takes the revision for the commit in this folder."""
+    snapshots, commit = os.path.split(folder)
+    reference = pathlib.Path(snapshots).parent / "refs" / revision
+    return revision == commit or reference.read_text() == commit
+
+
+def _download(repository: str, revision: str | None, patterns: Sequence[str]) -> str:
     import huggingface_hub
 
     with _explained(repository, revision):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from seqsmith.data import files
-from seqsmith.data.errors import InputError, warn_once
+from seqsmith.data.errors import InputError
 from seqsmith.data.vocabularies import sentencepiece_proto, wordpiece
 from seqsmith.data.vocabularies.config import VocabConfig
 from seqsmith.data.vocabularies.library import Pipeline, model_kind, pieces_of, steps_of
@@ -44,7 +44,7 @@ def pipeline_of(folder: TokenizerFolder) -> Pipeline | None:
     if built and folder.pipeline:
         stored, used = (_normalisation(x) for x in (folder.pipeline, built))
         if stored != used:
-            warn_once(
+            folder.warn(
                 f"{folder.find('tokenizer.json')} has another normalizer than its class builds "
                 "from tokenizer_config.json. Seqsmith follows the class, as transformers 5 does. "
                 f"To follow the file, set tokenizer_class to {GENERIC}."
@@ -66,7 +66,7 @@ def _bert(folder: TokenizerFolder) -> Pipeline | None:
     else:
         return None
     if "do_lower_case" not in folder.options and wordpiece.has_capitals(pieces):
-        warn_once(
+        folder.warn(
             f"{folder.folder} does not set do_lower_case, so text is lower-cased as in "
             "transformers, though the vocabulary has capitals. To keep them, "
             "--set vocab.lowercase=false."

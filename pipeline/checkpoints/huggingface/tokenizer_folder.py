@@ -72,10 +72,12 @@ class TokenizerFolder:
         options: tokenizer_config.json, with special_tokens_map.json where transformers reads it.
         pipeline: tokenizer.json, or {} if there is none.
         kind: The tokenizer's class, without its aliases: a key of `_DEFAULT_TOKENS`.
+        warnings: What the user has been warned of.
     """
 
     def __init__(self, folder: str, model_json: Mapping[str, Any]) -> None:
         self.folder = folder
+        self.warnings: list[str] = []
         self.options = self.read_json("tokenizer_config.json")
         self._audit("tokenizer_config.json", self.options, _KNOWN_OPTIONS)
         if "added_tokens_decoder" not in self.options:
@@ -86,6 +88,10 @@ class TokenizerFolder:
         self._audit("tokenizer.json", self.pipeline, _KNOWN_PARTS)
         self.class_name = self.options.get("tokenizer_class") or model_json.get("tokenizer_class")
         self.kind = self._choose_kind(DEFAULT_KINDS.get(str(model_json.get("model_type")), GENERIC))
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        warn_once(message)
 
     def find(self, name: str) -> str | None:
         path = os.path.join(self.folder, name)
@@ -108,7 +114,7 @@ class TokenizerFolder:
         patterns = (*known, *_REFUSED_OPTIONS)
         if unknown := [k for k in values if not any(fnmatch.fnmatchcase(k, x) for x in patterns)]:
             # transformers keeps any argument that it was ever given, so stray keys are common.
-            warn_once(
+            self.warn(
                 f"{os.path.join(self.folder, name)} has keys that transformers' tokenizer does "
                 f"not read, and nor does Seqsmith: {', '.join(unknown)}."
             )
@@ -188,7 +194,7 @@ class TokenizerFolder:
             else:
                 kept.append(token)
         if dropped:
-            warn_once(
+            self.warn(
                 f"The model in {self.folder} has no embeddings for {len(dropped)} added tokens, "
                 f"such as {dropped[0]!r}, so they are read as plain text."
             )

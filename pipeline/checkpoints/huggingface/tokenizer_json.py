@@ -3,6 +3,7 @@
 Where the folder has no file that Seqsmith can use as it is, one is written to the cache.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -11,8 +12,8 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-from seqsmith.data import files, storage
-from seqsmith.data.errors import InputError
+from seqsmith.data import files, notes, storage
+from seqsmith.data.errors import InputError, warn_once
 from seqsmith.data.settings import Settings
 from seqsmith.data.vocabularies import wordpiece
 from seqsmith.data.vocabularies.added import AddedToken
@@ -31,6 +32,8 @@ FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
 )
+# Raise it whenever the same files would give other settings, warnings or ids.
+_READING_VERSION = 1
 # These families number their ids as we do, and so never reorder their tables.
 _LAYOUTS = {"t5": "t5", "mt5": "t5", "pegasus": "pegasus"}
 
@@ -44,8 +47,36 @@ def vocabulary_settings(folder: str, model_json: Mapping[str, Any], rows: int) -
         model_json: The folder's config.json.
         rows: The number of rows in the embedding table. Added tokens beyond it are left out.
     """
+    if not storage.is_local(folder):
+        return _checked_settings(folder, model_json, rows)[0]
+    # Comparing the files takes longer than loading the vocabulary, so the result is noted.
+    digests = [_digest(os.path.join(folder, name)) for name in FILES]
+    question = ["tokenizer", _READING_VERSION, folder, digests, dict(model_json), rows]
+    with contextlib.suppress(KeyError):
+        noted, warnings, digest = notes.recall(question)
+        if digest == _digest(noted.get("vocab.file")):
+            for warning in warnings:
+                warn_once(warning)
+            return {key: tuple(x) if isinstance(x, list) else x for key, x in noted.items()}
+    settings, warnings = _checked_settings(folder, model_json, rows)
+    notes.note(question, [settings, warnings, _digest(settings.get("vocab.file"))])
+    return settings
+
+
+def _digest(path: str | None) -> str | None:
+    """Returns None if there is no such file."""
+    if not (path and storage.exists(path)):
+        return None
+    return files.remembered_digest(path) if storage.is_local(path) else files.digest(path)
+
+
+def _checked_settings(
+    folder: str, model_json: Mapping[str, Any], rows: int
+) -> tuple[Settings, list[str]]:
+    """Returns the settings, and the warnings that reading them gave."""
     try:
-        settings = _read_settings(TokenizerFolder(folder, model_json), model_json, rows)
+        opened = TokenizerFolder(folder, model_json)
+        settings = _read_settings(opened, model_json, rows)
     except InputError:
         raise
     except (*DAMAGE, struct.error) as error:
@@ -59,13 +90,16 @@ def vocabulary_settings(folder: str, model_json: Mapping[str, Any], rows: int) -
             f"{folder}: {model_type} needs pad_token at id 0 and eos_token at id 1, but its "
             "tokenizer has them elsewhere."
         )
-    return settings
+    return settings, opened.warnings
 
 
 def file_ids(settings: Settings, rows: int) -> list[int] | None:
     """Returns the row of the folder's table for each of ours, or None if they are the same."""
     path = settings.get("vocab.file") or ""
-    order = read_pieces(path).file_ids if path.endswith(".json") else None
+    if not path.endswith(".json"):
+        return None
+    question = ["file ids", _READING_VERSION, _digest(path)]
+    order = notes.remembered(question, lambda: read_pieces(path).file_ids)
     if order and len(order) > rows:
         raise InputError(f"The tokenizer has {len(order)} tokens, but the model only {rows}.")
     return order and [*order, *range(len(order), rows)]

@@ -1,6 +1,6 @@
 """Measurements that need TensorFlow in their own process. Each prints one line of JSON.
 
-python probes.py peak | prepare MODEL FILE
+python probes.py peak PRECISION... | prepare MODEL FILE
 """
 
 import json
@@ -18,14 +18,13 @@ from seqsmith.data import make_input_fn
 from seqsmith.pipeline import load_task
 
 
-def peak() -> dict[str, float]:
+def peak(*precisions: str) -> dict[str, float]:
     """Floating-point operations in a second, in the fastest of 20 products of 2048-squares."""
     results = {}
-    for precision in ("float32", "bfloat16"):
+    for precision in precisions:
         x = tf.cast(tf.random.normal([2048, 2048]), precision)
-        results[precision] = (
-            2 * 2048**3 / min(timeit.repeat(lambda x=x: x @ x, number=1, repeat=20))
-        )
+        seconds = min(timeit.repeat(lambda x=x: x @ x, number=1, repeat=20))
+        results[precision] = 2 * 2048**3 / seconds
     return results
 
 

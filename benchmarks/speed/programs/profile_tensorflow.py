@@ -1,11 +1,12 @@
-"""Where a step's time goes, and what it would take with every graph optimiser on.
+"""Prints where a step's time goes, or what it takes with every graph optimiser on.
 
-python by_op.py train|predict MODEL FILE [KEY=VALUE ...]
+python profile_tensorflow.py shares|grappler train|predict TASK MODEL FILE [KEY=VALUE ...]
 """
 
 import collections
 import json
 import os
+import re
 import statistics
 import sys
 import time
@@ -26,7 +27,7 @@ from seqsmith.pipeline.runtimes.grappler import session_config
 from seqsmith.pipeline.training.prepare import finalize_settings
 
 v1 = tf.compat.v1
-_STEPS, _UNSTEADY_STEPS = 8, 2
+_STEPS, _UNSTEADY_STEPS = 4, 1
 
 
 def build(mode: str, job: Job, path: str) -> object:
@@ -46,43 +47,55 @@ def build(mode: str, job: Job, path: str) -> object:
 
 def part_of(node: v1.NodeDef) -> str:
     is_product = "MatMul" in node.timeline_label.partition("(")[0].partition(" = ")[2]
-    if "Adafactor" in node.node_name:
+    if re.search("adafactor|adam", node.node_name, re.IGNORECASE):
         return "the optimizer"
     place = " for each new token" if "while" in node.node_name else ""
     return ("products" if is_product else "other ops") + place
 
 
-def main(mode: str, model: str, path: str, *assignments: str) -> None:
-    given = {"warm_start.checkpoint": model, **parse_assignments(assignments)}
-    job = finalize_settings(new_job(given, None, path), 1)
-    ours, serial = (session_config(job.config.runtime) for _ in range(2))
+def shares(step: object, job: Job) -> dict[str, float]:
+    config = session_config(job.config.runtime)
     # One op at a time, so that their times add up.
-    serial.inter_op_parallelism_threads, serial.use_per_session_threads = 1, True
-    with tf.Graph().as_default():
-        step, start = build(mode, job, path), v1.global_variables_initializer()
-        sessions = [v1.Session(config=config) for config in (ours, v1.ConfigProto(), serial)]
-    seconds = [[], []]
+    config.inter_op_parallelism_threads, config.use_per_session_threads = 1, True
+    session = v1.Session(config=config)
+    session.run(v1.global_variables_initializer())
+    for _ in range(_UNSTEADY_STEPS):
+        session.run(step)
+    spent = collections.Counter()
+    for _ in range(_STEPS - _UNSTEADY_STEPS):
+        trace = v1.RunMetadata()
+        session.run(step, options=v1.RunOptions(trace_level=1), run_metadata=trace)
+        for node in trace.step_stats.dev_stats[0].node_stats:
+            spent[part_of(node)] += node.all_end_rel_micros
+    return {part: micros / spent.total() for part, micros in spent.most_common()}
+
+
+def grappler(step: object, job: Job) -> dict[str, float]:
+    """Compares a session with TensorFlow's default graph optimisers to one with our settings."""
+    configs = (session_config(job.config.runtime), v1.ConfigProto())
+    sessions = [v1.Session(config=config) for config in configs]
+    start = v1.global_variables_initializer()
     for session in sessions:
         session.run(start)
+    seconds = [[], []]
     for _ in range(_STEPS):
-        for session, times in zip(sessions, seconds, strict=False):
+        for session, times in zip(sessions, seconds, strict=True):
             begin = time.perf_counter()
             session.run(step)
             times.append(time.perf_counter() - begin)
-
-    spent = collections.Counter()
-    for number in range(2 * _UNSTEADY_STEPS):
-        trace = v1.RunMetadata()
-        sessions[2].run(step, options=v1.RunOptions(trace_level=1), run_metadata=trace)
-        for node in trace.step_stats.dev_stats[0].node_stats if number >= _UNSTEADY_STEPS else ():
-            spent[part_of(node)] += node.all_end_rel_micros
     ratios = [optimised / plain for plain, optimised in zip(*seconds, strict=True)]
-    shares = {part: round(micros / spent.total(), 2) for part, micros in spent.most_common()}
-    with_grappler = {
-        "first step, seconds more": round(seconds[1][0] - seconds[0][0], 1),
-        "later steps, times as long": round(statistics.median(ratios[_UNSTEADY_STEPS:]), 2),
+    return {
+        "first_step_delay": seconds[1][0] - seconds[0][0],
+        "later_step_ratio": statistics.median(ratios[_UNSTEADY_STEPS:]),
     }
-    print(json.dumps({"shares": shares, "with Grappler": with_grappler}))
+
+
+def main(measure: str, mode: str, task: str, model: str, path: str, *assignments: str) -> None:
+    given = {"warm_start.checkpoint": model, **parse_assignments(assignments)}
+    job = finalize_settings(new_job(given, task, path), 1)
+    with tf.Graph().as_default():
+        step = build(mode, job, path)
+        print(json.dumps({"shares": shares, "grappler": grappler}[measure](step, job)))
 
 
 if __name__ == "__main__":
