@@ -8,6 +8,7 @@ import struct
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.wrappers_pb2 import BytesValue
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
 _PIECE, _NORMALIZER = 1, 3  # Fields of the model.
@@ -31,9 +32,8 @@ def charsmap_of(model: bytes) -> bytes:
 
 
 def has_only_pieces(model: bytes) -> bool:
-    fields = UnknownFieldSet(Empty.FromString(model))
-    # The settings follow the pieces, so the search starts at the end.
-    return all(fields[n].field_number == _PIECE for n in reversed(range(len(fields))))
+    # A `BytesValue` takes the pieces for its own field 1, and keeps the other fields as unknown.
+    return not len(UnknownFieldSet(BytesValue.FromString(model)))
 
 
 def _read_field(message: bytes, number: int) -> bytes:

@@ -16,53 +16,54 @@ from tests.support import PAIRS, ROOT, results
 pytestmark = pytest.mark.newest_tensorflow
 
 INT8 = {"eval.precision": "int8"}
-SLOW = {"tensorflow", "pydantic", "yaml", "regex", "huggingface_hub", "charset_normalizer", "tqdm"}
-# Its engine answers each input with itself, so that no model needs converting.
+SLOW = {"pydantic", "yaml", "regex", "huggingface_hub", "charset_normalizer", "tqdm"}
 PROGRAM = """
-import json, sys
-import numpy as np
+import contextlib, io, json, sys
 from seqsmith import pipeline
 from seqsmith.pipeline.cli import entry
-from seqsmith.pipeline.runtimes import engine, select
 
-class Echo(engine.Engine):
-    suits = classmethod(lambda cls, job, devices: True)
-    load = lambda self, model: model.fingerprint()
-
-    def predict(self, examples, *, score):
-        return ({"ids": x["inputs"], "scores": np.float32(0)} for x in examples.arrays())
-
-select.ENGINES.insert(0, "__main__:Echo")
 checkpoint, commands = json.loads(sys.argv[1])
-predictor = pipeline.Predictor(checkpoint, settings={"eval.precision": "int8"})
-print(json.dumps(predictor.predict(["red cat"])[0]))
+pipeline.Predictor(checkpoint, settings={"eval.precision": "int8"}).predict(["red cat"])
 for words in commands:
     try:
-        entry.main([*words, "--precision", "int8"])
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            entry.main(words)
     except SystemExit as stop:
-        print(stop.code)
-print(json.dumps(list(sys.modules)))
+        lines = [json.loads(line) for line in printed.getvalue().splitlines()]
+        print(json.dumps([stop.code, lines, list(sys.modules)]))
 """
 
 
-def test_commands_and_their_errors_import_nothing_slow(trained, tmp_path):
-    sources = [trained, trained / "model.ckpt-20", tiny_t5.write(tmp_path / "folder")]
-    texts = {"a.jsonl": '{"inputs": "red cat"}\n', "a.csv": "id,inputs\n1,red cat\n"}
-    texts["a.txt"] = "red cat\n"
-    commands = []
-    for source, (name, text) in zip(sources, texts.items(), strict=True):
-        open_model(source, None, None)
-        (tmp_path / name).write_text(text)
-        commands.append(["predict", f"--checkpoint={source}", f"--data={tmp_path / name}"])
-    commands.append(["data", "distil", *commands[0][1:], f"--output={tmp_path}/new.jsonl"])
-    commands.append(["evaluate", *commands[0][1:]])  # The rows have no targets.
-    line = [sys.executable, "-c", PROGRAM, json.dumps([str(trained), commands])]
+def test_commands_and_their_errors_do_not_import_tensorflow(trained, pairs, tmp_path):
+    (tmp_path / "a.csv").write_text("id,inputs\n1,red cat\n")
+    (tmp_path / "a.txt").write_text("red cat\n")
+    folder = tiny_t5.write(tmp_path / "folder")
+
+    def words(command, checkpoint, data):
+        return [
+            *command.split(),
+            f"--checkpoint={checkpoint}",
+            f"--data={data}",
+            "--precision=int8",
+        ]
+
+    warm = [
+        words("predict", trained / "model.ckpt-60", tmp_path / "a.csv"),
+        words("score", folder, pairs),
+        words("evaluate", trained, pairs),
+    ]
+    expected = [results(*command) for command in warm]
+    distil = [*words("data distil", trained, tmp_path / "a.txt"), f"--output={tmp_path}/b.jsonl"]
+    without_targets = words("evaluate", trained, tmp_path / "a.csv")
+    job = json.dumps([str(trained), [*warm, distil, without_targets]])
+    line = [sys.executable, "-c", PROGRAM, job]
     done = subprocess.run(line, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr
-    *printed, modules = map(json.loads, done.stdout.splitlines())
-    assert [x for x in printed if isinstance(x, int)] == [0, 0, 0, 0, 2], done.stderr
-    assert [printed[n]["prediction"] for n in (0, 1, 3)] == ["here red cat"] * 3
-    assert not SLOW & set(modules)
+    statuses, printed, modules = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
+    assert statuses == (0, 0, 0, 0, 2), done.stderr
+    assert list(printed[:3]) == expected
+    assert "tensorflow" not in modules[-1]
+    assert not SLOW & set(modules[1])  # Only the metrics of an evaluation need some of these.
 
 
 def test_a_checkpoint_that_was_whole_before_is_refused_once_it_is_damaged(
