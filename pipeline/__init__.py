@@ -20,6 +20,8 @@ _MODULE_OF = {
 if "tensorflow" not in sys.modules:
     # On some processors TensorFlow turns its fastest CPU kernels off, unless told before import.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Otherwise ONNX Runtime stores an identifier of the machine, and reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@ import os
 from unittest import mock
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.pop("TF_CONFIG", None)

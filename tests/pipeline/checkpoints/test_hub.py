@@ -58,6 +58,20 @@ def test_a_revision_is_a_branch_or_a_commit(hub, tmp_path, monkeypatch):
         assert open_source(f"{NAME}@{revision}", None).location == older.location
 
 
+def test_offline_the_library_is_asked_again_only_when_the_cache_has_changed(hub, monkeypatch):
+    first = open_source(NAME, None).location
+    hub.revisions["main"]["README.md"] = b"A later commit."
+    second = open_source(NAME, None).location
+    go_offline(hub, monkeypatch)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert open_source(NAME, None).location == second != first
+    with monkeypatch.context() as patched:
+        patched.setattr("huggingface_hub.snapshot_download", None)
+        assert open_source(NAME, None).location == second
+    (pathlib.Path(first).parents[1] / "refs/main").write_text(os.path.basename(first))
+    assert open_source(NAME, None).location == first
+
+
 def test_only_the_hubs_own_conversion_of_a_pickle_is_used(hub, monkeypatch):
     converted = hub.revisions["main"].pop(WEIGHTS)
     hub.open_pull_request("stranger", {WEIGHTS: converted[:-4] + bytes(4)})
