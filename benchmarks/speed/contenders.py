@@ -19,17 +19,11 @@ _COMMON_RULES = (
 
 @dataclass(frozen=True)
 class Contender:
-    """One of `programs/with_*.py`, in one setting.
-
-    Attributes:
-        program: Its name in the tables. Ratios compare with the best setting of each peer.
-        builds_graph_each_call: Whether each call includes seconds of start-up.
-    """
+    """One of `programs/with_*.py`, in one setting. `program` is its name in the tables."""
 
     program: str
     setting: str
     command: Command
-    builds_graph_each_call: bool = False
 
     @property
     def name(self) -> str:
@@ -58,7 +52,7 @@ class Case:
     def seqsmith_runtime(self, runtime: str) -> Contender:
         settings = [*self.settings("float32"), f"runtime.name={runtime}"]
         command = self._ours(runtime, self.model.folder, settings)
-        return Contender("Seqsmith", f"float32, {runtime}", command, runtime == "estimator")
+        return Contender("Seqsmith", f"float32, {runtime}", command)
 
     def seqsmith_export(self) -> Contender:
         flags = as_flags(self._model_settings())

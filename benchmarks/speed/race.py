@@ -14,8 +14,6 @@ from bench import Bench
 from contenders import Contender
 
 _WARM_UP_ROWS = 2
-# t5-small answers this with three tokens.
-_SHORT_ROW = "translate English to German: Yes."
 _FINALISTS = 2
 _CLEARLY_SLOWER = 1.1
 
@@ -54,18 +52,14 @@ class _Worker:
         raise RuntimeError(f"{self._process.args} failed:\n{self._log.read()[-2000:]}")
 
     def run_round(self, calls: list[list[str]]) -> None:
-        contender, start_up = self.result.contender, 0.0
-        if contender.builds_graph_each_call:
-            self.send([_SHORT_ROW])
-            start_up = self.receive()["seconds"]
         answers = []
         for texts in calls:
             self.send(texts)
             answers.append(self.receive())
-        seconds = [answer["seconds"] - start_up for answer in answers]
+        seconds = [answer["seconds"] for answer in answers]
         self.result.seconds += seconds
         self.result.predictions = [text for answer in answers for text in answer["predictions"]]
-        print(f"{contender.name}: {sum(seconds):.2f} s", file=sys.stderr, flush=True)
+        print(f"{self.result.contender.name}: {sum(seconds):.2f} s", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

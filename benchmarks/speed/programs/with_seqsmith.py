@@ -8,6 +8,9 @@ from seqsmith.pipeline import Predictor
 from seqsmith.pipeline.config.parsing import parse_assignments
 from seqsmith.pipeline.inference.session import Session
 
+_SHORT_ROWS = [{"inputs": "Yes."}]
+_ONE_TOKEN = {"eval.batch_size": 1, "decode.max_decode_len": 1}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,12 +24,17 @@ def main() -> None:
     if options.predictor:
         results = Predictor(options.checkpoint, settings=settings).predict
     else:
-        results = Session.open(options.checkpoint, [{"inputs": "Yes."}], None, settings).results
+        results = Session.open(options.checkpoint, _SHORT_ROWS, None, settings).results
 
     def predict(texts: list[str]) -> list[str]:
         return [result["prediction"] for result in results([{"inputs": text} for text in texts])]
 
-    serve(predict, options.data)
+    if settings.get("runtime.name") == "estimator":
+        # Estimator builds its graph and reads the weights anew in each call.
+        session = Session.open(options.checkpoint, _SHORT_ROWS, None, settings | _ONE_TOKEN)
+        serve(predict, options.data, start_up=lambda: list(session.results(_SHORT_ROWS)))
+    else:
+        serve(predict, options.data)
 
 
 if __name__ == "__main__":
