@@ -48,7 +48,10 @@ class Model:
         """Counts those of the products in T5's or DistilBERT's forward pass over one example."""
         if self._config["model_type"] == "distilbert":
             hidden, ffn, layers = map(self._config.get, ("dim", "hidden_dim", "n_layers"))
-            return 2 * layers * inputs * hidden * (4 * hidden + 2 * ffn + 2 * inputs)
+            keys_and_values = layers * inputs * 2 * hidden**2
+            # A classifier needs the last layer's output for the first token only.
+            outputs = (layers - 1) * inputs + 1
+            return 2 * (keys_and_values + outputs * 2 * hidden * (hidden + ffn + inputs))
         hidden, ffn, layers, vocab = map(
             self._config.get, ("d_model", "d_ff", "num_layers", "vocab_size")
         )

@@ -13,7 +13,10 @@ from typing import IO, Any
 from bench import Bench
 from contenders import Contender
 
-_WARM_UP_ROWS = 2
+# Warming up takes several batches, since an engine may start more threads for those. The row is one
+# that every model answers in a few tokens.
+_WARM_UP_ROWS = 128
+_SHORT_ROW = "translate English to German: Yes."
 _FINALISTS = 2
 _CLEARLY_SLOWER = 1.1
 
@@ -86,7 +89,7 @@ def race(
     with contextlib.ExitStack() as stack:
         started = [stack.enter_context(_started(contender)) for contender in contenders]
         for worker in started:
-            worker.send(calls[0][:_WARM_UP_ROWS])
+            worker.send([_SHORT_ROW] * min(len(calls[0]), _WARM_UP_ROWS))
         workers = []
         for worker in started:
             with bench.attempt(worker.result.contender.name):

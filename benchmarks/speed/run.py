@@ -53,7 +53,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (options.scratch or pathlib.Path(temporary)).absolute()
         (scratch / "rows").mkdir(parents=True, exist_ok=True)
-        os.environ |= {"SEQSMITH_CACHE_DIR": f"{scratch}/seqsmith/cache", "NO_GCE_CHECK": "true"}
+        os.environ["SEQSMITH_CACHE_DIR"] = f"{scratch}/seqsmith/cache"
+        os.environ |= {"NO_GCE_CHECK": "true", "ORT_DISABLE_TELEMETRY": "1"}
         bench = Bench(options.data, scratch, pythons, options.peers, options.quick, options.rounds)
         for name in options.only:
             print(f"## {name}\n", flush=True)
