@@ -11,6 +11,8 @@ import numpy as np
 
 from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.tensors import list_checkpoints
 
 MODEL = "model.onnx"
 LARGE_WEIGHTS = "model.onnx.data"
@@ -23,6 +25,7 @@ class OnnxExport:
     """An exported model. All but `folder` is stored in export.json.
 
     Attributes:
+        seed: The seed that its graph samples with.
         graph_key: Identifies the settings that are fixed in its graph.
         shapes: The shapes of the original's weights.
         digests: The SHA-256 of the model's files, by name.
@@ -31,6 +34,7 @@ class OnnxExport:
     folder: str
     precision: str
     step: int | None
+    seed: int
     graph_key: str
     shapes: dict[str, list[int]]
     digests: dict[str, str]
@@ -40,6 +44,8 @@ class OnnxExport:
         if not storage.is_local(folder):
             raise InputError(f"ONNX Runtime reads local files only. Copy {folder} to this machine.")
         path = os.path.join(folder, RECORD)
+        if not storage.exists(path):
+            raise InputError(f"{path} is missing. Copy the whole folder, or export it again.")
         try:
             export = cls(folder=folder, **files.read_json_object(path))
             digests = dict(export.digests)
@@ -66,16 +72,22 @@ class OnnxExport:
         for tensor in onnx.load(self.path).graph.initializer:
             yield tensor.name, onnx.numpy_helper.to_array(tensor)
 
-    def refuse_as_checkpoint(self) -> str:
-        raise InputError(
-            f"{self.folder} is an ONNX export, which can only be run. Give the checkpoint, model "
-            "directory or Hugging Face folder that it was made from."
-        )
-
 
 def export_folder(name: str | os.PathLike[str]) -> str | None:
-    """Returns the folder, if `name` is an ONNX export or its model.onnx."""
+    """Returns the folder, if `name` is an ONNX export or its model.onnx. One file may be lost."""
     path = files.absolute(os.fspath(name))
     folder = os.path.dirname(path) if os.path.basename(path) == MODEL else path
-    is_export = all(storage.exists(os.path.join(folder, x)) for x in (RECORD, MODEL))
-    return folder if is_export else None
+    found = [x for x in (RECORD, MODEL) if storage.exists(os.path.join(folder, x))]
+    if len(found) == 1:
+        # Someone may keep a file of either name in a model directory or a Hugging Face folder.
+        return folder if ModelDir(folder).has_manifest() and not list_checkpoints(folder) else None
+    return folder if found else None
+
+
+def refuse_export(name: str | os.PathLike[str]) -> None:
+    """Raises if `name` is an ONNX export, for a command that needs the original."""
+    if folder := export_folder(name):
+        raise InputError(
+            f"{folder} is an ONNX export, which can only be run. Give the checkpoint, model "
+            "directory or Hugging Face folder that it was made from."
+        )

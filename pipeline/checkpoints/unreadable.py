@@ -12,7 +12,7 @@ _SAVE_AGAIN = "Load it in transformers, save it with save_pretrained, and give t
 # Maps the ending of a file's name to what the file is, and to the way out.
 _KINDS = {
     ("saved_model.pb", "saved_model.pbtxt"): ("a SavedModel, which is for serving", _ORIGINAL),
-    (".onnx",): ("an ONNX model, which is for serving", _ORIGINAL),
+    (".onnx",): ("an ONNX model, and no part of an export by Seqsmith", _ORIGINAL),
     (".tflite",): ("a TensorFlow Lite model, which is for serving", _ORIGINAL),
     (".gguf",): ("a GGUF model, which is for serving", _ORIGINAL),
     (".bin", ".pt", ".pth", ".pkl"): ("a pickle, which can run code and is not read", _SAVE_AGAIN),

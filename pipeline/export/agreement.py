@@ -13,15 +13,16 @@ def agreement(originals: Sequence[Result], exported: Sequence[Result]) -> dict[s
     Numbers are probabilities, scores and embeddings. They are compared where the rest is the same,
     since the scores of two different texts say nothing about each other.
     """
+    pairs = [pair for pair in zip(originals, exported, strict=True) if "skipped" not in pair[0]]
     same, differences = 0, []
-    for pair in zip(originals, exported, strict=True):
+    for pair in pairs:
         first, second = (list(_leaves(result)) for result in pair)
         if _without_numbers(first) == _without_numbers(second):
             same += 1
             numbers = zip(first, second, strict=True)
             differences += [abs(a - b) for a, b in numbers if isinstance(a, float)]
     return {
-        "rows": len(originals),
+        "rows": len(pairs),
         "same_predictions": same,
         "mean_difference": statistics.fmean(differences) if differences else None,
         "largest_difference": max(differences, default=None),

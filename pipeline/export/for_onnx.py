@@ -38,6 +38,7 @@ def write_folder(model: Model, folder: str) -> int:
         folder=folder,
         precision=job.config.eval.precision,
         step=model.step,
+        seed=job.config.train.seed,
         graph_key=graph_key(job),
         shapes={name: list(weight.shape) for name, weight in job.task.weights().items()},
         digests={name: files.digest(path) for name, path in paths.items()},

@@ -10,6 +10,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, ModelDir
+from seqsmith.pipeline.checkpoints.onnx_export import refuse_export
 from seqsmith.pipeline.config.parsing import build_config, section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig
 from seqsmith.pipeline.jobs.job import Path
@@ -23,6 +24,7 @@ def follow(
     model_dir: Path, settings: Mapping[str, Any], evaluate_one: Callable[[str], dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
     """Evaluates a run's newest checkpoint and each later one, until the run has ended."""
+    refuse_export(model_dir)
     folder = ModelDir(os.fspath(model_dir))
     limit = section_of(RuntimeConfig, settings).stall_seconds
     log.info("Waiting for checkpoints in %s.", folder.path)

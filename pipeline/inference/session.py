@@ -27,6 +27,7 @@ from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import Model, open_model
 from seqsmith.pipeline.jobs.precedence import given_settings
 from seqsmith.pipeline.jobs.teacher import with_teacher
+from seqsmith.pipeline.onnx.methods import require_convertible
 from seqsmith.pipeline.progress import row_progress
 from seqsmith.pipeline.runtimes import memory
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
@@ -39,6 +40,9 @@ class Session:
     """Evaluates, predicts and scores with one model, on files or on rows in memory."""
 
     def __init__(self, model: Model, devices: Devices) -> None:
+        if model.job.runs_on_onnx:
+            fix = "Use the original checkpoint." if model.job.export else "Leave out --precision."
+            require_convertible(model.job, fix)
         self.model = model
         self._devices = devices
         self._most_that_fitted: dict[Purpose, int] = {}

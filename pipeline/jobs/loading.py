@@ -14,8 +14,9 @@ from seqsmith.data.readers import Data
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.warm_start import WarmStart
+from seqsmith.pipeline.checkpoints.families.detect import open_export
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
-from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport
+from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport, export_folder
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import (
     checkpoint_fingerprint,
@@ -115,7 +116,9 @@ def open_model(
     given = _with_checkpoint(settings, checkpoint).select(
         lambda key: key == "train.seed" or not key.startswith(("train.", "optimizer.", "reward."))
     )
-    name, source = os.fspath(checkpoint), named_source(given)
+    name = os.fspath(checkpoint)
+    exported = export_folder(name) if name else None
+    source = open_export(exported) if exported else named_source(given)
     if source is None:
         raise InputError("Say which model to use, with --checkpoint.")
     if source.task:
@@ -126,7 +129,7 @@ def open_model(
     if source.settings.get("data.weight_column"):
         given = given.add(Layer.COMMAND, {"data.weight_column": None})
     if source.export:
-        given = _with_precision_of(source.export, given)
+        given = _with_settings_of(source.export, given)
     job = resolve_job(given, task, source, data)
     plan = job.plan_warm_start(convert=not source.export)
     assert plan is not None
@@ -154,15 +157,16 @@ def open_model(
     return Model(job, plan, name, step)
 
 
-def _with_precision_of(export: OnnxExport, given: LayeredSettings) -> LayeredSettings:
-    """Adds an export's precision. One in float32 can be run in int8 too."""
+def _with_settings_of(export: OnnxExport, given: LayeredSettings) -> LayeredSettings:
+    """Adds an export's seed and precision. One in float32 can be run in int8 too."""
     wanted = given.get("eval.precision", export.precision)
     if wanted not in (export.precision, "int8"):
         raise InputError(
             f"{export.folder} was exported in {export.precision}, so it cannot run in {wanted}. "
             "Leave out --precision, or use the checkpoint that it was made from."
         )
-    return given.add(Layer.CHECKPOINT, {"eval.precision": export.precision})
+    fixed = {"eval.precision": export.precision, "train.seed": export.seed}
+    return given.add(Layer.CHECKPOINT, fixed)
 
 
 def _describe_heads(source: Source, job: Job, plan: WarmStart) -> str:

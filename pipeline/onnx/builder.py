@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -123,9 +123,12 @@ class Builder:
         self._bodies.pop()
 
     def model(
-        self, inputs: Sequence[Port], outputs: Mapping[str, Port]
+        self, inputs: Sequence[Port], outputs: Mapping[str, Port], kept: Container[str] = ()
     ) -> tuple[onnx.ModelProto, list[str]]:
-        """Returns the model with the inputs that it uses, and the names of the weights it lacks."""
+        """Returns the model, and the names of the weights that it lacks.
+
+        An input that nothing reads is left out, unless its name is among those `kept`.
+        """
         main = self._bodies[0]
         for name, port in outputs.items():
             named = Value(name)
@@ -133,7 +136,7 @@ class Builder:
             main.outputs.append(Port(named, port.dtype, port.shape))
         used: set[Value] = set()
         graph = self._graph(main, 0, used)
-        graph.input.extend(_describe(port) for port in inputs if port.value in used)
+        graph.input.extend(_describe(x) for x in inputs if x.value in used or x.value.name in kept)
         constants = [x for x in self._constants.values() if x in used]
         graph.initializer.extend(numpy_helper.from_array(x.constant, x.name) for x in constants)
         opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]

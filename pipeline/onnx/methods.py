@@ -23,5 +23,14 @@ def require_convertible(job: Job, fix: str) -> None:
     }
     if obstacle := next((name for name, is_met in obstacles.items() if is_met), None):
         raise InputError(f"int8 and ONNX are not available for {obstacle}. {fix}")
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise InputError("int8 and ONNX need ONNX Runtime: pip install 'seqsmith[onnx]'")
+    require_package("onnxruntime")
+    if not job.export:  # An export may run as it is.
+        require_package("onnx")
+
+
+def require_package(name: str) -> None:
+    if not importlib.util.find_spec(name):
+        raise InputError(
+            f"int8 and ONNX need the package {name}. In Seqsmith's folder, run "
+            "pip install '.[onnx]'"
+        )

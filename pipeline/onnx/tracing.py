@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -33,12 +34,17 @@ def convert_graph(job: Job, method: Method) -> tuple[onnx.ModelProto, list[str]]
         outputs = _outputs(job, method, weights, inputs)
 
     graph = Builder()
-    ports = [_port(graph.placeholder(name), x) for name, x in inputs.items()]
+    # A target's length differs from its input's. ONNX Runtime takes axes of one name to be equal.
+    axes = ("batch", "time") if method == "predict" else ()
+    ports = [_port(graph.placeholder(name), x, axes) for name, x in inputs.items()]
     values = [*map(graph.weight, weights), *(port.value for port in ports)]
     translator = Translator(graph, Int8Rules(weights).rules() if job.config.eval.is_int8 else RULES)
     results = translator.run([*weights.values(), *inputs.values()], values, list(outputs.values()))
+    named = zip(outputs.items(), results, strict=True)
+    # Every model of a task takes the same features, even if its network has no use for one.
+    features = [name for name in inputs if name != EXAMPLE_INDEX and method != "finish"]
     return graph.model(
-        ports, dict(zip(outputs, map(_port, results, outputs.values()), strict=True))
+        ports, {name: _port(value, x, axes[:1]) for (name, x), value in named}, features
     )
 
 
@@ -50,15 +56,21 @@ def external_initializer(name: str, array: np.ndarray, location: str) -> onnx.Te
     return tensor
 
 
-def _port(value: Value, x: tf.Tensor) -> Port:
-    return Port(value, onnx_dtype(x.dtype), x.shape.as_list())
+def _port(value: Value, x: tf.Tensor, axes: Sequence[str]) -> Port:
+    """Describes a tensor. `axes` names its first axes, where their size is not fixed."""
+    sizes = itertools.zip_longest(x.shape.as_list(), axes[: x.shape.rank])
+    return Port(
+        value, onnx_dtype(x.dtype), [name if size is None else size for size, name in sizes]
+    )
 
 
 def _outputs(
     job: Job, method: Method, weights: Mapping[str, tf.Tensor], inputs: dict[str, tf.Tensor]
 ) -> Batch:
     """Traces the method, and adds to `inputs` whatever it reads besides a batch."""
-    recipe = dataclasses.replace(job.recipe(), eval_precision="float32", for_conversion=True)
+    recipe = dataclasses.replace(
+        job.recipe(), eval_precision="float32", on_tpu=False, for_conversion=True
+    )
     if method in ("predict", "score"):
         return predict_batch(job.task, weights, inputs, recipe, score=method == "score")
     measures = evaluate_batch(job.task, weights, inputs, recipe, Shard.of_strategy())

@@ -21,6 +21,7 @@ from seqsmith.pipeline.checkpoints.model_dir import (
     SAMPLES,
     ModelDir,
 )
+from seqsmith.pipeline.checkpoints.onnx_export import refuse_export
 from seqsmith.pipeline.config.parsing import build_config
 from seqsmith.pipeline.config.sections import Config
 from seqsmith.pipeline.report.predictions import Predictions, read_predictions
@@ -98,6 +99,7 @@ def _short_name(path: str, paths: Sequence[str]) -> str:
 
 
 def _read_run(folder: ModelDir, name: str) -> Run:
+    refuse_export(folder.path)
     _require_model_dir(folder)
     manifest = folder.manifest()
     # Training writes the samples first, so in this order a live run's evaluation has its samples.

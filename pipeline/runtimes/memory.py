@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 
 _ROWS_MEASURED = 100_000
 _SHORTEST_USEFUL = 16
-_OUT_OF_MEMORY = re.compile(r"OOM when allocating|out of memory|failed to allocate", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"OOM when allocating|out of memory|failed to allocate|bad.alloc", re.IGNORECASE
+)
 
 
 def require_room_for_weights(job: Job, devices: Devices) -> None:
@@ -80,14 +82,15 @@ def require_room(
 
 @contextlib.contextmanager
 def advice_if_exhausted(job: Job, purpose: Purpose) -> Iterator[None]:
-    """Raises `MemoryError`, with advice that suits the purpose, if TensorFlow runs out."""
+    """Raises `MemoryError`, with advice that suits the purpose, if the engine runs out."""
     try:
         yield
     except Exception as error:
-        if not (is_imported() and isinstance(error, tf.errors.ResourceExhaustedError)):
+        is_tensorflows = is_imported() and isinstance(error, tf.errors.ResourceExhaustedError)
+        if not (is_tensorflows or type(error).__module__.startswith("onnxruntime")):
             raise
-        # A full disk has the same type, and a hint that mentions "OOM" too.
-        if not _OUT_OF_MEMORY.search(error.message):
+        # In TensorFlow, a full disk has the same type, and a hint that mentions "OOM" too.
+        if not _OUT_OF_MEMORY.search(getattr(error, "message", str(error))):
             raise
         if purpose == "train":
             advice = "Lower train.micro_batch_size, or set train.recompute to true."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,18 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from seqsmith.data import storage
 from seqsmith.data.examples import Examples
 from seqsmith.data.features import EXAMPLE_INDEX, Feature
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.onnx import cache
-from seqsmith.pipeline.onnx.methods import SUMS, Method, require_convertible
+from seqsmith.pipeline.onnx.methods import SUMS, Method
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
-
-log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 # Small ops gain little from threads, so the cores are first shared among batches. Each batch in
@@ -42,8 +38,6 @@ class OnnxEngine(Engine):
         return job.runs_on_onnx
 
     def load(self, model: Model) -> None:
-        require_convertible(model.job, "Leave out --precision int8.")
-        self._model = model
         self._file = functools.cache(functools.partial(cache.model_file, model))
         self._session = functools.cache(self._open)
         if self.devices.is_serving:
@@ -63,15 +57,6 @@ class OnnxEngine(Engine):
         return {name: float(value) for name, value in metrics.items()}
 
     def _open(self, method: Method, threads: int) -> Any:
-        try:
-            return _open_session(self._file(method), threads)
-        except Exception as error:
-            folder = cache.folder_of(self._model)
-            if "onnxruntime" not in type(error).__module__ or not storage.exists(folder):
-                raise
-        log.warning("The converted model in %s is damaged, so it is made again.", folder)
-        storage.remove(folder)
-        self._file.cache_clear()
         return _open_session(self._file(method), threads)
 
     def _each_batch(self, method: Method, examples: Examples) -> Iterator[Arrays]:

@@ -27,6 +27,7 @@ from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.onnx_export import export_folder
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint
 from seqsmith.pipeline.config.parsing import section_of
@@ -104,6 +105,8 @@ def train(
         given = given.map_value(key, canonical_name)
 
     folder = ModelDir(given["train.model_dir"])
+    if export_folder(folder.path):
+        raise InputError(f"{folder.path} is an ONNX export. Choose another --model_dir.")
     devices = find_devices(section_of(RuntimeConfig, given))
     lock = folder.locked() if devices.is_chief else contextlib.nullcontext()
     with disk.plain_errors(), lock:

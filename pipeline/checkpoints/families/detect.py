@@ -18,7 +18,7 @@ from seqsmith.pipeline.checkpoints.huggingface import config_keys, sentence_tran
 from seqsmith.pipeline.checkpoints.huggingface import folder as huggingface
 from seqsmith.pipeline.checkpoints.huggingface.weights import open_weights
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST, Manifest, ModelDir
-from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport, export_folder
+from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport, refuse_export
 from seqsmith.pipeline.checkpoints.protocol import Format, Import
 from seqsmith.pipeline.checkpoints.source import Source
 from seqsmith.pipeline.checkpoints.tensors import (
@@ -77,8 +77,7 @@ def open_source(name: str, model_config: str | None) -> Source:
     if name.startswith(huggingface.HUB_PREFIX):
         check = functools.partial(_identify_folder, model_config=model_config)
         return _open_folder(huggingface.download(name, extra_files(), check), model_config)
-    if folder := export_folder(name):
-        return _open_export(OnnxExport.open(folder))
+    refuse_export(name)
     path = canonical_name(name)
     if path.endswith(".safetensors") and storage.exists(path):
         return _open_folder(os.path.dirname(path), model_config, os.path.basename(path))
@@ -122,10 +121,12 @@ def _open_folder(folder: str, model_config: str | None, weights: str | None = No
     return source
 
 
-def _open_export(export: OnnxExport) -> Source:
+def open_export(folder: str) -> Source:
+    """Opens an ONNX export. It has no checkpoint, so it can only be run."""
+    export = OnnxExport.open(folder)
     manifest = ModelDir(export.folder).manifest()
     source = _described_by(manifest, "onnx", export.path, export.shapes)
-    return dataclasses.replace(source, export=export, convert=export.refuse_as_checkpoint)
+    return dataclasses.replace(source, export=export)
 
 
 def _open_prefix(prefix: str, model_config: str | None) -> Source:

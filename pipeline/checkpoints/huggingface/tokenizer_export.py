@@ -56,10 +56,10 @@ def export_files(vocabulary: Vocabulary, model_type: str, *, by_words: bool = Fa
 
 
 def serving_files(vocabulary: Vocabulary) -> dict[str, bytes]:
-    """Returns the files from which a client's tokenizer gives the ids that a SavedModel takes."""
+    """Returns the files from which a client's tokenizer gives the ids that an export takes."""
     codec = vocabulary.codec
-    if vocabulary.is_wordpiece:
-        return {"vocab.txt": vocabulary.model}
+    if isinstance(codec, WordPieces):
+        return {"vocab.txt": vocabulary.model} | _wordpiece_pipeline(vocabulary, codec)
     if not isinstance(codec, TokenizerFile):
         return {}
     pipeline, pieces = codec.pipeline(), codec.id_to_piece(range(vocabulary.pieces))
@@ -72,6 +72,16 @@ def serving_files(vocabulary: Vocabulary) -> dict[str, bytes]:
     renumbered = classes.with_template(renumbered, codec.template(), "the model")
     tokens = [*map(as_library_token, vocabulary.added.values()), *_sentinels(vocabulary)]
     return {"tokenizer.json": _serialise(renumbered, tokens)}
+
+
+def _wordpiece_pipeline(vocabulary: Vocabulary, codec: WordPieces) -> dict[str, bytes]:
+    """Returns a tokenizer.json, unless it would give an added token another id than the model's."""
+    new = [name for name, x in vocabulary.added.items() if (x.id or 0) >= vocabulary.first_added]
+    if not all(name in vocabulary.read for name in new):
+        return {}  # The library numbers its added tokens without gaps.
+    pipeline = classes.with_template(codec.pipeline(), bert_template(), "the model")
+    tokens = [as_library_token(token) for token in vocabulary.read.values()]
+    return {"tokenizer.json": _serialise(pipeline, tokens)}
 
 
 def _wordpiece_files(vocabulary: Vocabulary, codec: WordPieces, model_type: str) -> Files:

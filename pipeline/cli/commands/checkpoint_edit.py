@@ -18,6 +18,7 @@ from seqsmith.model_fns.warm_start import checkpoint_shapes
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
 from seqsmith.pipeline.checkpoints.families.detect import extra_files, names_a_source, open_source
 from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
+from seqsmith.pipeline.checkpoints.onnx_export import refuse_export
 from seqsmith.pipeline.checkpoints.remapping import match_tokens, remap_rows
 from seqsmith.pipeline.checkpoints.tensors import list_checkpoints, read_tensors, write_tensors
 from seqsmith.pipeline.cli.arguments import Arguments, Results
@@ -30,8 +31,9 @@ _Weights = Mapping[str, np.ndarray]
 
 
 def _open(arguments: Arguments, name: str | None = None) -> Model:
-    options = arguments.options
-    return open_model(name or options["checkpoint"], options.get("task"), arguments.settings)
+    name = name or arguments.options["checkpoint"]
+    refuse_export(name)
+    return open_model(name, arguments.options.get("task"), arguments.settings)
 
 
 def _write(output: str, job: Job, step: int | None, weights: _Weights) -> dict[str, Any]:
@@ -81,6 +83,7 @@ def strip(arguments: Arguments) -> Results:
 def average(arguments: Arguments) -> Results:
     output, names = arguments.new_output(), arguments.options["checkpoint"]
     if len(names) == 1:
+        refuse_export(names[0])
         found = [prefix for _, prefix in list_checkpoints(files.absolute(names[0]))]
         if len(found) < 2:
             raise InputError(

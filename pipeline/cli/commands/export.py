@@ -7,6 +7,7 @@ from typing import Any
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.readers import first_rows
+from seqsmith.pipeline.checkpoints.onnx_export import refuse_export
 from seqsmith.pipeline.cli.arguments import Arguments, Results
 from seqsmith.pipeline.export import for_onnx, for_transformers
 from seqsmith.pipeline.export.agreement import agreement
@@ -35,9 +36,8 @@ def export(arguments: Arguments) -> Results:
         raise InputError("--precision int8 and --data are for an ONNX model: add --format onnx.")
     if kind == "onnx" and precision == "bfloat16":
         raise InputError("An ONNX model is float32 or int8. Give one of those as --precision.")
+    refuse_export(options["checkpoint"])
     model = open_model(options["checkpoint"], options.get("task"), arguments.settings)
-    if model.job.export:
-        model.job.export.refuse_as_checkpoint()
     result = {"output": output, "format": kind, "checkpoint": model.name, "step": model.step or 0}
     if kind == "huggingface":
         for_transformers.write(model, output)

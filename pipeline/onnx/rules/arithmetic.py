@@ -47,6 +47,9 @@ def _cast(graph: Builder, op: Operation) -> Value:
 
 def _select(graph: Builder, op: Operation) -> Value:
     condition, chosen, other = op.inputs
+    if op.op.type == "Select" and (missing := len(op.shape(1)) - len(op.shape())):
+        # This older op aligns its condition with the first axes, and not with the last.
+        condition = graph.Unsqueeze(condition, list(range(-missing, 0)))
     if op.dtype().kind == "b":  # ONNX Runtime's Where takes no booleans.
         return graph.Or(graph.And(condition, chosen), graph.And(graph.Not(condition), other))
     return graph.Where(condition, chosen, other)

@@ -79,8 +79,10 @@ def _scatter_into_zeros(graph: Builder, op: Operation) -> Value:
 
 
 def _one_hot(graph: Builder, op: Operation) -> Value:
-    indices, _, on, off = op.inputs
-    classes = graph.Range(0, op.inputs[1], 1)
+    indices, depth, on, off = op.inputs
+    if op.attribute("axis") != -1:
+        raise NotImplementedError(f"{op.op.name} puts its classes on another axis than the last.")
+    classes = graph.Range(0, depth, 1)
     return graph.Where(graph.Equal(graph.Unsqueeze(indices, [-1]), classes), on, off)
 
 
