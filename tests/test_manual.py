@@ -16,7 +16,7 @@ pytestmark = pytest.mark.newest_tensorflow
 
 PAGES = [
     *("README", "fine-tuning", "encoders", "language-models", "pretraining", "rewards", "data"),
-    *("data-check", "report", "checkpoints", "distillation", "export", "moving"),
+    *("data-check", "report", "checkpoints", "distillation", "export", "int8", "moving"),
     *("labels", "multi-label", "tagging", "question-answering", "embeddings", "decoding"),
     *("vocabularies", "families"),
 ]
