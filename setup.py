@@ -51,7 +51,7 @@ setup(
         ],
         "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
         # onnx 1.19.0 needs a later ml_dtypes than TensorFlow 2.15 allows, and does not say so.
-        "onnx": ["onnx>=1.17,!=1.19.0", "onnxruntime>=1.23"],
+        "onnx": ["onnx>=1.18,!=1.19.0", "onnxruntime>=1.23"],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": [

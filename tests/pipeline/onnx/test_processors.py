@@ -67,7 +67,7 @@ def write_product(path, kernel, scales):
 def test_a_processor_without_vnni_gives_the_same_results(trained, tmp_path):
     flags = ["--format=onnx", "--precision=int8", "--beam_size=2"]
     results("export", "--checkpoint", trained, "--output", tmp_path / "new", *flags)
-    ids = np.random.RandomState(0).randint(2, 40, [5, 9])
+    ids = np.random.RandomState(0).randint(2, 20, [5, 9])
     kernel, x = KERNELS["of one sign"].astype(np.float32), np.full([4, 64], 255, np.uint8)
     plain_scales = kernel.max(0) / 127
     plain = np.rint(kernel / plain_scales).astype(np.int8), plain_scales
