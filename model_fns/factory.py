@@ -195,6 +195,8 @@ class ModelFn:
             if plan:
                 targets = {stored: variables[name] for stored, name in plan.assignment_map.items()}
                 tf.compat.v1.train.init_from_checkpoint(plan.checkpoint, targets)
+            if self.observer:
+                return _scaffold_for_our_loop(model_dir)
             return tf.compat.v1.train.Scaffold(init_fn=None if is_training else refuse_to_start)
 
         spec = estimator.tpu.TPUEstimatorSpec(mode, scaffold_fn=scaffold_fn, **parts)
@@ -233,6 +235,21 @@ class ModelFn:
             "training_hooks": [hook, OneSessionHook()],
             "host_call": summaries.host_call if summaries else None,
         }
+
+
+def _scaffold_for_our_loop(model_dir: str | None) -> tf.compat.v1.train.Scaffold:
+    """Returns a scaffold without the ops that would only delay the first step.
+
+    No other worker initialises the variables, so there is no need to ask whether they are ready.
+    The training loop saves, so Estimator's saver has work only if there is a checkpoint to restore.
+    """
+    v1 = tf.compat.v1
+    none_missing = tf.constant([], tf.string)
+    is_new = not tf.train.latest_checkpoint(model_dir)
+    saver = v1.train.Saver([v1.train.get_global_step()]) if is_new else None
+    return v1.train.Scaffold(
+        ready_op=none_missing, ready_for_local_init_op=none_missing, saver=saver
+    )
 
 
 def _global_rows(batch: Batch, params: Mapping[str, Any]) -> int:

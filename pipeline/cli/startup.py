@@ -18,6 +18,7 @@ from seqsmith.pipeline.training.interruptions import has_abandoned_work
 
 _OLDEST_TENSORFLOW = (2, 15)
 _STDERR = 2
+_KERAS = "keras.src.optimizers"
 _ASKS_FOR_TPU = re.compile(r"--?use_tpu(=(true|t|1))?|(--?set=)?runtime\.use_tpu=true", re.I)
 
 
@@ -129,8 +130,9 @@ def _quieten_libraries() -> None:
 
 @contextlib.contextmanager
 def _quiet_import() -> Iterator[None]:
-    # Keras 3 spends time on importing matplotlib, which it does not need. None blocks that import.
-    sys.modules.setdefault("matplotlib", None)  # type: ignore[arg-type]
+    # TensorFlow imports Keras if it can, which takes up to a second. None blocks that import, and
+    # `tf.keras` still loads on first use.
+    sys.modules.setdefault(_KERAS, None)  # type: ignore[arg-type]
     # TensorFlow's libraries write to file descriptor 2 before any log level applies.
     sys.stderr.flush()
     real_stderr = os.dup(_STDERR)
@@ -143,8 +145,8 @@ def _quiet_import() -> Iterator[None]:
         sys.stderr.flush()
         os.dup2(real_stderr, _STDERR)
         os.close(real_stderr)
-        if sys.modules["matplotlib"] is None:
-            del sys.modules["matplotlib"]
+        if sys.modules[_KERAS] is None:
+            del sys.modules[_KERAS]
 
 
 def skip_cloud_lookup(arguments: str) -> None:

@@ -31,6 +31,10 @@ def _restrict(config: Any, runtime: RuntimeConfig) -> Any:
     rewrites.arithmetic_optimization = rewrites.OFF
     if runs_on_cpu(runtime):
         rewrites.disable_meta_optimizer = True
+        # The runtime has passes of its own. Level 0 leaves out its folding of constants.
+        options = config.graph_options.optimizer_options
+        options.opt_level = options.L0
+        options.do_common_subexpression_elimination = True
         # A function that is called, not inlined, would be optimised after all.
-        config.graph_options.optimizer_options.do_function_inlining = True
+        options.do_function_inlining = True
     return config
