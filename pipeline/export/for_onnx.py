@@ -39,7 +39,7 @@ def write_folder(model: Model, folder: str) -> int:
         precision=job.config.eval.precision,
         step=model.step,
         seed=job.config.train.seed,
-        graph_key=graph_key(job),
+        graph_key=graph_key(job, "predict"),
         shapes={name: list(weight.shape) for name, weight in job.task.weights().items()},
         digests={name: files.digest(path) for name, path in paths.items()},
     ).write_record()

@@ -22,14 +22,21 @@ from seqsmith.pipeline.onnx.quantization import needed_arrays
 
 log = logging.getLogger(__name__)
 
-_HOST_SETTINGS = ("data.inputs_column", "data.targets_column", "data.prefix", "vocab.file")
+# These change only how rows are read and outputs decoded. A task may find some of them in the data,
+# and an export must then still run as it is.
+_HOST_SETTINGS = (
+    *("data.inputs_column", "data.targets_column", "data.pair_column", "data.prefix", "vocab.file"),
+    *("answers.allow_empty", "answers.empty_margin", "answers.max_len"),
+)
+_LOSS_SETTINGS = ("masking.next_sentence",)
 _RECORD = ".json"
 
 
-def graph_key(job: Job) -> str:
-    """Returns a digest of all that a job's graphs depend on, other than Seqsmith's code."""
+def graph_key(job: Job, method: Method) -> str:
+    """Returns a digest of all that a method's graph depends on, other than Seqsmith's code."""
     manifest = job.manifest()
-    settings = {key: x for key, x in manifest.settings.items() if key not in _HOST_SETTINGS}
+    ignored = _HOST_SETTINGS + (_LOSS_SETTINGS if method == "predict" else ())
+    settings = {key: x for key, x in manifest.settings.items() if key not in ignored}
     return _digest(
         job.task_name, sorted(settings.items()), manifest.fingerprints, job.recipe().seed
     )
@@ -37,7 +44,8 @@ def graph_key(job: Job) -> str:
 
 def model_file(model: Model, method: Method) -> str:
     """Returns the path of a method's ONNX model, which it converts if there is none."""
-    key, precision, export = graph_key(model.job), model.job.config.eval.precision, model.job.export
+    job = model.job
+    key, precision, export = graph_key(job, method), job.config.eval.precision, job.export
     if export and (method, key, precision) == ("predict", export.graph_key, export.precision):
         return export.path
     path = os.path.join(_folder_of(model), f"{method}-{precision}-{key}.onnx")

@@ -1,15 +1,17 @@
 """Every task, family and rule of decoding on ONNX Runtime, with TensorFlow as the oracle."""
 
+from unittest import mock
+
 import onnx
 import pytest
 
 from seqsmith import pipeline
 from seqsmith.model_fns.networks.config import T5_V1_1
 from seqsmith.pipeline.config.catalog import TASK_CLASSES
-from seqsmith.pipeline.onnx import cache
+from seqsmith.pipeline.onnx import cache, tracing
 from tests.pipeline.checkpoints import tiny_models
 from tests.pipeline.onnx.models import EAGER, INT8, ROWS, SMALL, assert_close, on_onnx, write_model
-from tests.support import PAIRS
+from tests.support import PAIRS, results, write_jsonl
 from tests.task_cases import ASKED, DOCUMENTS, LABELLED, MANY_LABELS, TAGGED
 
 SEQ2SEQ = SMALL | {"vocab.sentinels": 3, "data.max_target_len": 8, "decode.max_decode_len": 5}
@@ -179,3 +181,26 @@ def test_int8_is_near_and_the_same_in_any_batch(model_of, name):
         assert_close(outcome(method, checkpoint, rows, INT8), alone, 1e-5)
     exact, rounded = (outcome("evaluate", checkpoint, rows, x)["loss"] for x in (EAGER, INT8))
     assert rounded == pytest.approx(exact, rel=0.03) and rounded != pytest.approx(exact, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", cases(TASKS, ["question_answering"]))
+def test_an_export_predicts_with_its_own_graph_and_can_be_evaluated(model_of, name, tmp_path):
+    checkpoint, rows = model_of(name), TASKS[name][2]
+    flags = [
+        "--format=onnx",
+        "--precision=int8",
+        f"--data={write_jsonl(tmp_path / 'a.jsonl', rows)}",
+    ]
+    results("export", "--checkpoint", checkpoint, "--output", tmp_path / "new", *flags)
+    with mock.patch.object(tracing, "convert_graph", side_effect=AssertionError):
+        unlabelled = [{k: x for k, x in row.items() if "labels" not in k} for row in rows]
+        found = outcome("predict", tmp_path / "new", unlabelled, {})
+    assert found == outcome("predict", checkpoint, unlabelled, INT8)
+    if name in ("next sentence", "masked beside targets"):  # Their losses read other weights.
+        with pytest.raises(InputError, match="which its predictions do not need"):
+            outcome("evaluate", tmp_path / "new", rows, {})
+    else:
+        losses = [
+            outcome("evaluate", x, rows, INT8)["loss"] for x in (checkpoint, tmp_path / "new")
+        ]
+        assert losses[0] == losses[1]
