@@ -67,7 +67,8 @@ class OnnxEngine(Engine):
         first = list(itertools.islice(batches, min(cores, _MOST_IN_FLIGHT)))
         # A session's threads serve all the calls that are in it, and each caller works too.
         session = self._session(method, cores - len(first) + 1)
-        if examples.count == 1:
+        # A thread would add to a served row's latency. Without one, Ctrl-C waits for the row.
+        if examples.count == 1 and self.devices.is_serving:
             yield _run(session, first[0])
             return
         options = onnxruntime.RunOptions()
