@@ -14,6 +14,8 @@ CORES = len(os.sched_getaffinity(0))
 _COMMON_RULES = (
     *("decode.beam_alpha=1", "decode.beam_start=0", "decode.early_stopping=true"),
     "decode.forced_last_id=null",
+    # Removing the space before a full stop would hide a token from the count.
+    "vocab.clean_up_spaces=false",
 )
 
 
