@@ -29,14 +29,15 @@ class PassOptions:
     """Describes how one forward pass runs.
 
     `first_row` is the index of this batch's first row in the global batch. `layer` gives different
-    random draws to layers that are traced once, and so have the same site names.
+    random draws to layers that are traced once, and so have the same site names. `converted_to`
+    is the precision of the engine that the pass is traced for, if that is not TensorFlow.
     """
 
     training: bool = False
     precision: str = "float32"
     recompute: bool = False
     on_tpu: bool = False
-    for_conversion: bool = False
+    converted_to: str | None = None
     seed: int = 0
     step: tf.Tensor | int = 0
     first_row: tf.Tensor | int = 0
@@ -239,4 +240,4 @@ def on_tpu(context: Context) -> bool:
 
 def for_conversion(context: Context) -> bool:
     """Returns whether the pass is traced to be converted for another engine, and not to be run."""
-    return context._pass.options.for_conversion
+    return context._pass.options.converted_to is not None

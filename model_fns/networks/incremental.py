@@ -7,13 +7,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 from seqsmith.data.lazy_tensorflow import tf
-from seqsmith.model_fns.core.context import on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
-from seqsmith.model_fns.networks.layers import KeysValues, Layers, attention_weights
+from seqsmith.model_fns.networks.caches import (
+    GrowingPast,
+    Memory,
+    Past,
+    RoundedMemory,
+    empty_past,
+    memory_cache,
+)
+from seqsmith.model_fns.networks.layers import Layers
 from seqsmith.model_fns.networks.positions import mask_bias
 from seqsmith.model_fns.networks.token_layout import TokenLayout
 from seqsmith.model_fns.networks.transformer import Output, Transformer
@@ -26,9 +32,9 @@ class State(NamedTuple):
     over another's history, only `ancestors` changes, and no key or value is copied.
     """
 
-    memory: list[KeysValues]  # For each layer, or none; keys [B, H, d, S], values [B, H, S, d]
+    memory: list[Memory | RoundedMemory]  # For each layer, or none
     memory_bias: tf.Tensor  # [B, 1, 1, S]
-    past: list[KeysValues]  # For each layer; [B, H, capacity x K, d], of every beam at every time
+    past: list[Past | GrowingPast]  # For each layer
     ancestors: tf.Tensor  # [B, K, T], the beam whose entry in `past` each beam reads at each time
 
 
@@ -63,7 +69,7 @@ class IncrementalDecoder:
         self._scopes = config.layer_scopes("decoder")
         last, keys = tf.constant([length - 1]), tf.range(2 * length - 1)
         self._bias_by_distance = network.position_bias("decoder", last, keys)
-        # With few rows, transpose_b doubles a matmul's time, so transpose this and the keys once.
+        # With few rows, transpose_b doubles a matmul's time, so this is transposed once.
         self._table = tf.transpose(context.weight(network.logits_table()))
         projected = []
         if isinstance(memory, Output):
@@ -73,19 +79,16 @@ class IncrementalDecoder:
         else:
             segments = tf.ones([memory, 1], tf.int32)
         rows = shape_of(segments)[0]
-        empty = tf.zeros([rows, config.num_heads, 0, config.head_width], context.dtype)
         self.state = State(
-            [KeysValues(tf.linalg.matrix_transpose(keys), values) for keys, values in projected],
+            [memory_cache(context, source) for source in projected],
             mask_bias(segments[:, None, None, :] > 0),
-            [KeysValues(empty, empty) for _ in self._scopes],
+            [empty_past(context, rows, config.num_heads, config.head_width) for _ in self._scopes],
             tf.zeros([rows, beams, length], tf.int32) + tf.range(beams)[:, None],
         )
 
     def reserve(self, state: State, tokens: tf.Tensor | int) -> State:
         """Grows the cache to hold `tokens` tokens in all."""
-        extra = tokens * self._beams - shape_of(state.past[0].keys)[2]
-        padding = tf.convert_to_tensor([[0, 0], [0, 0], [0, extra], [0, 0]])
-        return state._replace(past=tf.nest.map_structure(lambda x: tf.pad(x, padding), state.past))
+        return state._replace(past=[past.reserve(tokens * self._beams) for past in state.past])
 
     def follow(self, state: State, t: tf.Tensor, parents: tf.Tensor) -> State:
         """Gives each beam the history, up to time t, of its parent in `parents`, [B, K]."""
@@ -98,18 +101,16 @@ class IncrementalDecoder:
         network, layers, past = self._network, self._layers, []
         x = network.embed(layers, tf.reshape(previous, [-1]), t[None], "decoder")
         bias = self._attention_bias(state, t)
-        write = self._writer(state, t)
         has_input = tf.cast(tf.equal(tf.reduce_max(state.memory_bias, [2, 3]), 0), x.dtype)
         has_input = tf.reshape(tf.tile(has_input, [1, self._beams]), [-1, 1])
 
-        def attend_to_past(cache: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
-            past.append(KeysValues(*map(write, cache, layers.keys_values(y, scope))))
-            return layers.attend(y, scope, past[-1], bias)
+        def attend_to_past(cache: Past | GrowingPast, y: tf.Tensor, scope: str) -> tf.Tensor:
+            past.append(cache.write(network.context, t, layers.keys_values(y, scope)))
+            return layers.attend_with(y, scope, functools.partial(past[-1].attend, bias=bias))
 
-        def attend_to_memory(memory: KeysValues, y: tf.Tensor, scope: str) -> tf.Tensor:
-            return has_input * layers.attend(
-                y, scope, memory, lambda q, k, v: attention_weights(q @ k, state.memory_bias) @ v
-            )
+        def attend_to_memory(memory: Memory | RoundedMemory, y: tf.Tensor, scope: str) -> tf.Tensor:
+            attention = functools.partial(memory.attend, network.context, bias=state.memory_bias)
+            return has_input * layers.attend_with(y, scope, attention)
 
         for scope, cache, memory in itertools.zip_longest(self._scopes, state.past, state.memory):
             self_attention = functools.partial(attend_to_past, cache)
@@ -120,23 +121,11 @@ class IncrementalDecoder:
         return tf.reshape(network.finish_logits(logits), shape), state._replace(past=past)
 
     def _attention_bias(self, state: State, t: tf.Tensor) -> tf.Tensor:
-        """Returns the position, causal and beam bias, [B or 1, H or 1, K, capacity x K]."""
-        time = tf.range(shape_of(state.past[0].keys)[2]) // self._beams
+        """Returns the position, causal and beam bias, [B or 1, H or 1, K, entries of the past]."""
+        time = tf.range(state.past[0].entries(t, self._beams)) // self._beams
         bias = tf.gather(self._bias_by_distance, time + (self._length - 1 - t), axis=3)
         if self._beams == 1:
             return bias
         beam = tf.range(tf.size(time)) % self._beams
         is_own = tf.equal(tf.gather(state.ancestors, time, axis=2), beam)
         return bias + mask_bias(is_own)[:, None]
-
-    def _writer(self, state: State, t: tf.Tensor) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-        """Returns a function that writes time t's keys or values, [B, H, K, d], into the cache."""
-        rows, heads, size, _ = shape_of(state.past[0].keys)
-        if on_tpu(self._network.context):
-            # A scatter is slow on a TPU.
-            is_now = tf.equal(tf.range(size) // self._beams, t)[:, None]
-            return lambda x, new: tf.where(is_now, tf.tile(new, [1, 1, self._length, 1]), x)
-        indices = tf.where(tf.ones([rows, heads, self._beams], tf.bool))
-        indices += tf.cast([0, 0, t * self._beams], tf.int64)
-        indices = tf.reshape(indices, [rows, heads, self._beams, 3])
-        return lambda x, new: tf.tensor_scatter_nd_update(x, indices, new)

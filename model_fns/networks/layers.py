@@ -116,20 +116,28 @@ class Layers:
         self, x: tf.Tensor, scope: str, source: KeysValues, attention: tf.Tensor | Attention
     ) -> tf.Tensor:
         """Applies multi-head attention. `attention` is a function, or a bias, [B, H, T, keys]."""
-        queries = self._heads(x, f"{scope}/q_proj")
-        if self.config.scale_attention:
-            queries *= self.config.head_width**-0.5
-        if callable(attention):
-            output = attention(queries, *source)
-        else:
+
+        def of_queries(queries: tf.Tensor) -> tf.Tensor:
+            if callable(attention):
+                return attention(queries, *source)
             scores = tf.matmul(queries, source.keys, transpose_b=True)
             weights = attention_weights(scores, attention)
             shared = (0, 1) if self.config.dropout_style == "pegasus" else ()
             weights = self.context.dropout(
                 weights, self.config.attention_dropout_rate, f"{scope}/shares", shared_axes=shared
             )
-            output = tf.matmul(weights, source.values)
-        joined = self.layout.join_heads(output)
+            return tf.matmul(weights, source.values)
+
+        return self.attend_with(x, scope, of_queries)
+
+    def attend_with(
+        self, x: tf.Tensor, scope: str, attention: Callable[[tf.Tensor], tf.Tensor]
+    ) -> tf.Tensor:
+        """Applies the projections around a function from queries to outputs, both [B, H, T, d]."""
+        queries = self._heads(x, f"{scope}/q_proj")
+        if self.config.scale_attention:
+            queries *= self.config.head_width**-0.5
+        joined = self.layout.join_heads(attention(queries))
         return self.dense(joined, f"{scope}/output_proj", biased=self.config.attention_bias)
 
     def dense(self, x: tf.Tensor, scope: str, *, biased: bool) -> tf.Tensor:

@@ -22,7 +22,7 @@ class Recipe:
     micro_batch_size: int | None = None
     recompute: bool = False
     on_tpu: bool = False
-    for_conversion: bool = False
+    converted_to: str | None = None
 
 
 def require_device(task: Task, recipe: Recipe) -> None:

@@ -266,7 +266,7 @@ def _inference_options(batch: Batch, recipe: Recipe) -> PassOptions:
     return PassOptions(
         precision=recipe.eval_precision,
         on_tpu=recipe.on_tpu,
-        for_conversion=recipe.for_conversion,
+        converted_to=recipe.converted_to,
         seed=recipe.seed,
         first_row=first_row,
     )

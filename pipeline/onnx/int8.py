@@ -6,6 +6,7 @@ N tokens, I inputs, O outputs.
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,6 @@ from seqsmith.pipeline.onnx.builder import CONTRIB, Builder, Value, element_type
 from seqsmith.pipeline.onnx.operation import Operation, Rule
 from seqsmith.pipeline.onnx.quantization import KERNEL, ROWS, SCALES, is_quantized, is_table
 from seqsmith.pipeline.onnx.rules import RULES
-
-_SMALLEST_RANGE = 1e-20
 
 
 class Int8Rules:
@@ -24,7 +23,12 @@ class Int8Rules:
         self._quantized = set(filter(is_quantized, weights))
 
     def rules(self) -> dict[str, Rule]:
-        return RULES | {"MatMul": self._product, "GatherV2": self._lookup}
+        return RULES | {
+            "GatherV2": self._lookup,
+            "MatMul": self._product,
+            "integer_product": _integer_product,
+            "to_integers": _to_integers,
+        }
 
     def _lookup(self, graph: Builder, op: Operation) -> Value:
         table, ids, _ = op.inputs
@@ -41,27 +45,51 @@ class Int8Rules:
         name = (weight.inputs_of("Transpose") or [weight])[0].name
         if name not in self._quantized or is_transposed != is_table(name):
             return RULES["MatMul"](graph, op)
-        rounded, row_scales, zero = _round_rows(graph, x)
+        rows = _round_rows(graph, x)
         kernel, scales = graph.weight(name + KERNEL), graph.weight(name + SCALES)
-        product = graph.MatMulIntegerToFloat(rounded, kernel, 1.0, scales, zero, domain=CONTRIB)
-        return graph.Mul(product, row_scales)
+        product = graph.MatMulIntegerToFloat(
+            rows.integers, kernel, rows.step, scales, rows.zero, domain=CONTRIB
+        )
+        return graph.Mul(product, rows.ranges)
 
 
-def _round_rows(graph: Builder, x: Value) -> tuple[Value, Value, np.uint8]:
-    """Returns float32 [N, I] as uint8, with each row's scale, [N, 1], and the integer for 0."""
+class _Rows(NamedTuple):
+    """Stands for (integers - zero) x step x ranges, where `ranges` is [..., 1]."""
+
+    integers: Value
+    zero: np.uint8
+    step: float
+    ranges: Value
+
+
+def _round_rows(graph: Builder, x: Value) -> _Rows:
+    """Rounds float32 [..., I] to uint8, each row by its own range."""
     factors = None
     if before_relu := x.inputs_of("Relu"):
-        # Rounding to unsigned integers clips at 0 by itself, and then has a bit more for the rest.
-        x, zero, steps = before_relu[0], np.uint8(0), 255
-        # A product's row scales are positive, so they can be applied after the next product.
+        # Rounding to unsigned integers clips at 0 by itself, and has a bit more for the rest.
+        x, zero, step = before_relu[0], np.uint8(0), 1 / 255
+        # A product's ranges are positive, so they can wait until after the next product.
         if (parts := x.inputs_of("Mul")) and parts[0].inputs_of("MatMulIntegerToFloat"):
             x, factors = parts
-        largest = graph.Max(graph.ReduceMax(x, [1]), _SMALLEST_RANGE)
+        ranges = graph.Relu(graph.ReduceMax(x, [-1]))
     else:
-        zero, steps = np.uint8(128), 127
-        lowest = graph.Neg(graph.ReduceMin(x, [1]))
-        largest = graph.Max(graph.ReduceMax(x, [1]), lowest, _SMALLEST_RANGE)
-    scales = graph.Mul(largest, 1 / steps)
-    flat = graph.Squeeze(scales, [1])
-    rounded = graph.QuantizeLinear(x, flat, graph.Expand(zero, graph.Shape(flat)), axis=0)
-    return rounded, graph.Mul(scales, factors) if factors else scales, zero
+        zero, step = np.uint8(128), 1 / 127
+        ranges = graph.ReduceMax(graph.Abs(x), [-1])
+    # A range of 0 gives arbitrary integers, whose product is then multiplied by that 0.
+    integers = graph.QuantizeLinear(graph.Div(x, ranges), step, zero)
+    return _Rows(integers, zero, step, graph.Mul(ranges, factors) if factors else ranges)
+
+
+def _integer_product(graph: Builder, op: Operation) -> Value:
+    rows = _round_rows(graph, op.inputs[0])
+    product = graph.MatMulInteger(rows.integers, op.inputs[1], rows.zero)
+    scales = graph.Mul(rows.ranges, rows.step)
+    return graph.Mul(graph.Cast(product, to=element_type(np.float32)), scales)
+
+
+def _to_integers(graph: Builder, op: Operation) -> Value:
+    x, scales = op.inputs
+    flat = graph.Reshape(x, [-1, op.shape()[-1]])
+    signed = element_type(np.int8)
+    integers = graph.QuantizeLinear(flat, graph.Reshape(scales, [-1]), axis=0, output_dtype=signed)
+    return graph.Reshape(integers, graph.Shape(x))

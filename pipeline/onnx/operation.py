@@ -51,4 +51,4 @@ Rule = Callable[[Builder, Operation], Value | Sequence[Value]]
 def onnx_dtype(dtype: Any) -> np.dtype:
     """Returns the type that stands for TensorFlow's. ONNX wants int64 for shapes and indices."""
     dtype = tf.as_dtype(dtype)
-    return np.dtype(np.int64 if dtype.is_integer else dtype.as_numpy_dtype)
+    return np.dtype(np.int64 if dtype.is_integer and dtype != tf.int8 else dtype.as_numpy_dtype)

@@ -68,9 +68,7 @@ def _outputs(
     job: Job, method: Method, weights: Mapping[str, tf.Tensor], inputs: dict[str, tf.Tensor]
 ) -> Batch:
     """Traces the method, and adds to `inputs` whatever it reads besides a batch."""
-    recipe = dataclasses.replace(
-        job.recipe(), eval_precision="float32", on_tpu=False, for_conversion=True
-    )
+    recipe = dataclasses.replace(job.recipe(), on_tpu=False, converted_to=job.config.eval.precision)
     if method in ("predict", "score"):
         return predict_batch(job.task, weights, inputs, recipe, score=method == "score")
     measures = evaluate_batch(job.task, weights, inputs, recipe, Shard.of_strategy())
