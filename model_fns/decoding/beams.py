@@ -100,11 +100,13 @@ def beam_search(decoder: Decoder, config: DecodeConfig, frame: Frame, length: in
 
     def advance(t: tf.Tensor, beams: _Beams, state: Any) -> tuple[_Beams, Any]:
         logits, state = decoder.step(state, t, beams.latest)
-        vocab_size = logits.shape[-1]
         token_scores = apply_rules(tf.nn.log_softmax(logits), beams.ids, t, beams.frame, config)
-        extended = tf.reshape(token_scores + beams.log_probs[..., None], [-1, size * vocab_size])
+        # The best of a row are among the best of its beams, which saves a pass over the vocabulary.
+        offers = min(2 * size, logits.shape[-1])
+        offered_scores, offered = tf.math.top_k(token_scores, offers)
+        extended = tf.reshape(offered_scores + beams.log_probs[..., None], [-1, size * offers])
         log_probs, flat = tf.math.top_k(extended, 2 * size)
-        parents, tokens = flat // vocab_size, flat % vocab_size
+        parents, tokens = flat // offers, _gather(tf.reshape(offered, [-1, size * offers]), flat)
         ids = write_token(_gather(beams.ids, parents), t, tokens)
         ended = tf.equal(tokens, EOS)
 

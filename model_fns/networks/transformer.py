@@ -149,8 +149,11 @@ class Transformer:
         if config.positions == "relative":
             buckets = relative_buckets(distance, config, causal=causal)
             table = self.context.weight(f"{stack}/relative_bias", exact=True)
-            # Multiply by one-hot rows, since the gradient of a gather is slow on a TPU.
-            looked_up = project(tf.one_hot(buckets, config.relative_buckets), table)
+            if self.context.training or on_tpu(self.context):
+                # Multiply by one-hot rows, since the gradient of a gather is slow on a TPU.
+                looked_up = project(tf.one_hot(buckets, config.relative_buckets), table)
+            else:
+                looked_up = tf.gather(table, buckets)
             bias += tf.transpose(looked_up, [2, 0, 1])
         return bias[None]
 

@@ -28,6 +28,7 @@ from seqsmith.model_fns.decoding.rules import Frame
 from seqsmith.model_fns.decoding.search import generate_candidates
 from seqsmith.model_fns.metrics.text import TEXT_METRICS, TextMetrics
 from seqsmith.model_fns.metrics.translation import MetricsConfig, make_bleu
+from seqsmith.model_fns.networks.grouping import encode_for_decoding
 from seqsmith.model_fns.networks.heads import masked_lm_weights
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
@@ -197,7 +198,7 @@ class Seq2SeqTask(GeneratingTask):
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:
         network = Transformer(context, self.model, self.data.max_input_len)
-        memory = network.encode(Tokens.padded(batch["inputs"]))
+        memory = encode_for_decoding(network, batch["inputs"])
         length = self.decoding.max_decode_len or self.data.max_target_len
         decoder = IncrementalDecoder(network, memory, beams=self.decoding.width, length=length)
         rows = shape_of(batch["inputs"])[0]

@@ -1,5 +1,7 @@
 """The rule that converts each kind of TensorFlow op. B batch, V vocabulary."""
 
-from seqsmith.pipeline.onnx.rules import arithmetic, fused, indexing, philox, shapes
+from seqsmith.pipeline.onnx.rules import arithmetic, fused, indexing, philox, selection, shapes
 
-RULES = arithmetic.RULES | fused.RULES | indexing.RULES | philox.RULES | shapes.RULES
+RULES = (
+    arithmetic.RULES | fused.RULES | indexing.RULES | philox.RULES | selection.RULES | shapes.RULES
+)

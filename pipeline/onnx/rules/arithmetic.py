@@ -1,7 +1,5 @@
 """Converts elementwise ops, reductions and products."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import tensorflow as tf
 
@@ -82,10 +80,6 @@ def _any(graph: Builder, op: Operation, x: Value) -> Value:
     return graph.Greater(counts, 0)
 
 
-def _top_k(graph: Builder, op: Operation) -> Sequence[Value]:
-    return graph.node("TopK", [op.inputs[0], graph.Reshape(op.inputs[1], [1])], 2)
-
-
 def _cumulative_sum(graph: Builder, op: Operation) -> Value:
     options = {name: op.attribute(name) for name in ("exclusive", "reverse")}
     return graph.CumSum(*op.inputs, **options)
@@ -112,7 +106,6 @@ RULES: dict[str, Rule] = {
     **{name: _reduction(renamed) for name, renamed in _REDUCTIONS.items()},
     "All": lambda graph, op: graph.Not(_any(graph, op, graph.Not(op.inputs[0]))),
     "Any": lambda graph, op: _any(graph, op, op.inputs[0]),
-    "ArgMax": lambda graph, op: graph.ArgMax(op.inputs[0], axis=op.constant(1), keepdims=0),
     "BatchMatMulV2": matrix_product,
     "Cast": _cast,
     "Const": _constant,
@@ -131,5 +124,4 @@ RULES: dict[str, Rule] = {
     "SelectV2": _select,
     "SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
     "Square": lambda graph, op: graph.Mul(op.inputs[0], op.inputs[0]),
-    "TopKV2": _top_k,
 }

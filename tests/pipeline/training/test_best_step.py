@@ -129,7 +129,7 @@ def test_step_0_is_evaluated_once_and_changes_no_update(tmp_path):
 
 
 def test_step_0_needs_evaluation_data(tmp_path):
-    with pytest.raises(InputError, match=r"at_start needs the setting eval\.data"):
+    with pytest.raises(InputError, match="at_start needs `eval_data`"):
         pipeline.train(tmp_path, POINTS, task=Line(), settings={"eval.at_start": True})
 
 
