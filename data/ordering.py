@@ -20,9 +20,9 @@ def by_length(records: Iterable[bytes], batch_size: int) -> Iterator[tuple[int, 
     numbered = enumerate(records)
     while window := list(itertools.islice(numbered, batch_size * _BATCHES_SORTED_TOGETHER)):
         window.sort(key=lambda pair: -len(pair[1]))
-        batches = [window[i : i + batch_size] for i in range(0, len(window), batch_size)]
-        # The batch with the earliest row goes first, so that results start at once.
-        batches.sort(key=lambda batch: (len(batch) < batch_size, min(batch)[0]))
+        # The earliest row goes first, with its batch, so that results start at once.
+        batches = [sorted(window[i : i + batch_size]) for i in range(0, len(window), batch_size)]
+        batches.sort(key=lambda batch: (len(batch) < batch_size, batch[0][0]))
         yield from itertools.chain.from_iterable(batches)
 
 

@@ -113,7 +113,7 @@ class GrowingPast(NamedTuple):
     recent: KeysValues
 
     def reserve(self, entries: tf.Tensor | int) -> GrowingPast:
-        # A loop may change only a length that TensorFlow does not know, so 0 is not written as such.
+        # A loop may change only a length that is unknown in tracing, so this 0 is computed.
         none = 0 * tf.convert_to_tensor(entries)
         nothing = KeysValues(*(x[:, :, :none] for x in self.recent))
         return GrowingPast(_joined(self.settled, self.recent), nothing)

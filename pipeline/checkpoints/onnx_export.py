@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,8 +70,17 @@ class OnnxExport:
         """Yields the graph's initializers by name. The weights are among them."""
         import onnx
 
-        for tensor in onnx.load(self.path).graph.initializer:
-            yield tensor.name, onnx.numpy_helper.to_array(tensor)
+        for _, graph in nested_graphs(onnx.load(self.path).graph):
+            for tensor in graph.initializer:
+                yield tensor.name, onnx.numpy_helper.to_array(tensor)
+
+
+def nested_graphs(graph: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Yields an ONNX graph and the body of each loop in it, after the nodes that lead there."""
+    yield path, graph
+    for index, node in enumerate(graph.node):
+        if node.op_type == "Loop":
+            yield from nested_graphs(node.attribute[0].g, (*path, index))
 
 
 def export_folder(name: str | os.PathLike[str]) -> str | None:

@@ -22,10 +22,10 @@ def write_folder(model: Model, folder: str) -> int:
 
     job = model.job
     assert job.vocabulary is not None
-    converted, names = convert_graph(job, "predict")
+    converted, initializers = convert_graph(job, "predict")
     size = 0
-    for name, array in needed_arrays(model, names):
-        converted.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    for name, array in needed_arrays(model, initializers):
+        initializers[name].CopyFrom(onnx.numpy_helper.from_array(array, name))
         size += array.nbytes
     with disk.plain_errors(folder):
         path, is_large = os.path.join(folder, MODEL), size > _LARGEST_FILE

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
+import os
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +13,8 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+from seqsmith.pipeline.checkpoints.onnx_export import nested_graphs
 
 CONTRIB = "com.microsoft"
 """The domain of ONNX Runtime's own ops."""
@@ -124,8 +128,8 @@ class Builder:
 
     def model(
         self, inputs: Sequence[Port], outputs: Mapping[str, Port], kept: Container[str] = ()
-    ) -> tuple[onnx.ModelProto, list[str]]:
-        """Returns the model, and the names of the weights that it lacks.
+    ) -> tuple[onnx.ModelProto, dict[str, onnx.TensorProto]]:
+        """Returns the model, and by name its initializers that are still to be given a weight.
 
         An input that nothing reads is left out, unless its name is among those `kept`.
         """
@@ -137,13 +141,15 @@ class Builder:
         used: set[Value] = set()
         graph = self._graph(main, 0, used)
         graph.input.extend(_describe(x) for x in inputs if x.value in used or x.value.name in kept)
-        constants = [x for x in self._constants.values() if x in used]
-        graph.initializer.extend(numpy_helper.from_array(x.constant, x.name) for x in constants)
         opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
         model = helper.make_model(
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="seqsmith"
         )
-        return model, [name for name, value in self._weights.items() if value in used]
+        homes = _innermost_graphs(model.graph)
+        for x in filter(used.__contains__, self._constants.values()):
+            homes[x.name].initializer.append(numpy_helper.from_array(x.constant, x.name))
+        names = [name for name, value in self._weights.items() if value in used]
+        return model, {name: homes[name].initializer.add(name=name) for name in names}
 
     def _graph(self, body: Body, depth: int, used: set[Value]) -> onnx.GraphProto:
         """Returns the nodes that a body's outputs need, and adds what those read to `used`."""
@@ -170,6 +176,21 @@ class Builder:
             kept.append(helper.make_node(node.op, reads, writes, writes[0], **attributes))
         ports = ([_describe(port) for port in side] for side in (body.inputs, outputs))
         return helper.make_graph(kept[::-1], f"g{next(self._numbers)}", *ports)
+
+
+def _innermost_graphs(main: onnx.GraphProto) -> dict[str, onnx.GraphProto]:
+    """Returns, for each name that is read, the innermost graph that holds all its readers.
+
+    ONNX Runtime packs a weight once only if it is declared near its product. Otherwise it does so
+    at each turn of a nested loop, which doubles the product's time.
+    """
+    graphs = dict(nested_graphs(main))
+    readers = collections.defaultdict(list)
+    for path, graph in graphs.items():
+        for node in graph.node:
+            for name in node.input:
+                readers[name].append(path)
+    return {name: graphs[os.path.commonprefix(paths)] for name, paths in readers.items()}
 
 
 def element_type(dtype: Any) -> int:

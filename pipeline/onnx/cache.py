@@ -73,13 +73,13 @@ def _convert(model: Model, method: Method, path: str) -> None:
     from seqsmith.pipeline.onnx.tracing import convert_graph, external_initializer
 
     folder = os.path.dirname(path)
-    converted, names = convert_graph(model.job, method)
+    converted, initializers = convert_graph(model.job, method)
     storage.make_folder(folder)
     digests = {}
-    for name, array in needed_arrays(model, names):
+    for name, array in needed_arrays(model, initializers):
         location = _digest(name)
         digests[location] = _store(os.path.join(folder, location), array.tobytes())
-        converted.graph.initializer.append(external_initializer(name, array, location))
+        initializers[name].CopyFrom(external_initializer(name, array, location))
     digests[os.path.basename(path)] = _store(path, converted.SerializeToString())
     files.write_json(path + _RECORD, {"digests": digests, "state": _state(folder, digests)})
 

@@ -76,7 +76,7 @@ def _round_rows(graph: Builder, x: Value) -> _Rows:
         zero, step = np.uint8(128), 1 / 127
         ranges = graph.ReduceMax(graph.Abs(x), [-1])
     # A range of 0 gives arbitrary integers, whose product is then multiplied by that 0.
-    integers = graph.QuantizeLinear(graph.Div(x, ranges), step, zero)
+    integers = graph.QuantizeLinear(graph.Div(x, ranges), step, zero, domain=CONTRIB)
     return _Rows(integers, zero, step, graph.Mul(ranges, factors) if factors else ranges)
 
 
@@ -90,6 +90,7 @@ def _integer_product(graph: Builder, op: Operation) -> Value:
 def _to_integers(graph: Builder, op: Operation) -> Value:
     x, scales = op.inputs
     flat = graph.Reshape(x, [-1, op.shape()[-1]])
-    signed = element_type(np.int8)
-    integers = graph.QuantizeLinear(flat, graph.Reshape(scales, [-1]), axis=0, output_dtype=signed)
+    scales = graph.Reshape(scales, [-1])
+    zeros = graph.Expand(np.int8(0), graph.Shape(scales))
+    integers = graph.QuantizeLinear(flat, scales, zeros, axis=0, domain=CONTRIB)
     return graph.Reshape(integers, graph.Shape(x))

@@ -22,8 +22,8 @@ from seqsmith.pipeline.onnx.rules import RULES
 from seqsmith.pipeline.onnx.translation import Translator
 
 
-def convert_graph(job: Job, method: Method) -> tuple[onnx.ModelProto, list[str]]:
-    """Returns the model without its weights, and the names of the arrays that it needs."""
+def convert_graph(job: Job, method: Method) -> tuple[onnx.ModelProto, dict[str, onnx.TensorProto]]:
+    """Returns the model without its weights, and by name the initializers that need them."""
     placeholder = tf.compat.v1.placeholder
     with tf.Graph().as_default():
         weights = {name: placeholder(tf.float32, w.shape) for name, w in job.task.weights().items()}

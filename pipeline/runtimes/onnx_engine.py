@@ -5,25 +5,23 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from seqsmith.data.examples import Examples
-from seqsmith.data.features import EXAMPLE_INDEX, Feature
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.onnx import cache
+from seqsmith.pipeline.onnx.batching import Arrays, by_tokens, decoding_sizes, stacked
 from seqsmith.pipeline.onnx.methods import SUMS, Method
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
 
-Arrays = dict[str, np.ndarray]
 # Small ops gain little from threads, so the cores are first shared among batches. Each batch in
 # flight takes memory of its own.
 _MOST_IN_FLIGHT = 4
@@ -63,8 +61,10 @@ class OnnxEngine(Engine):
         """Yields the outputs of each batch in order."""
         import onnxruntime
 
-        cores, batches = machine.cores(), self._batches(examples)
-        first = list(itertools.islice(batches, min(cores, _MOST_IN_FLIGHT)))
+        cores = machine.cores()
+        workers = min(cores, _MOST_IN_FLIGHT)
+        batches = self._batches(method, examples, workers)
+        first = list(itertools.islice(batches, workers))
         # A session's threads serve all the calls that are in it, and each caller works too.
         session = self._session(method, cores - len(first) + 1)
         # A thread would add to a served row's latency. Without one, Ctrl-C waits for the row.
@@ -84,22 +84,16 @@ class OnnxEngine(Engine):
             finally:
                 options.terminate = True  # After Ctrl-C or an error, no batch is worth finishing.
 
-    def _batches(self, examples: Examples) -> Iterator[Arrays]:
-        rows, start = examples.arrays(), 0
-        while group := list(itertools.islice(rows, self.batch_size)):
-            batch = {name: _stack(name, f, group) for name, f in examples.features.items()}
-            yield batch | {EXAMPLE_INDEX: np.arange(start, start + len(group), dtype=np.int64)}
-            start += len(group)
-
-
-def _stack(name: str, feature: Feature, rows: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
-    """Returns one feature of the rows, padded to the longest."""
-    shape = (max(1, *(len(row[name]) for row in rows)),) if feature.padded else feature.shape
-    dtype = np.int64 if feature.dtype == "int32" else np.float32
-    flat = np.zeros([len(rows), math.prod(shape)], dtype)
-    for target, row in zip(flat, rows, strict=True):
-        target[: len(row[name])] = row[name]
-    return flat.reshape(len(rows), *shape)
+    def _batches(self, method: Method, examples: Examples, workers: int) -> Iterator[Arrays]:
+        built_in, rows = self.job.built_in, examples.arrays()
+        assert built_in is not None
+        generates = built_in.model.num_decoder_layers and built_in.footprint().generates
+        if generates and method == "predict":
+            sizes = decoding_sizes(
+                examples.count, self.batch_size, workers, streams=not self.devices.is_serving
+            )
+            return stacked((list(itertools.islice(rows, n)) for n in sizes), examples.features)
+        return stacked(by_tokens(rows, self.job.config.eval.batch_size), examples.features)
 
 
 def _open_session(path: str, threads: int) -> Any:

@@ -1,7 +1,7 @@
 """Converts the search for the largest values along the last axis.
 
 ONNX Runtime compares one value at a time in TopK and ArgMax, but many in ReduceMax. So a long axis,
-such as a vocabulary, is cut into blocks, and only the K blocks with the largest maxima are searched.
+such as a vocabulary, is cut into blocks, and only the K with the largest maxima are searched.
 """
 
 import math
