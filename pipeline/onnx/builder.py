@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
-import os
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -185,12 +183,14 @@ def _innermost_graphs(main: onnx.GraphProto) -> dict[str, onnx.GraphProto]:
     at each turn of a nested loop, which doubles the product's time.
     """
     graphs = dict(nested_graphs(main))
-    readers = collections.defaultdict(list)
+    homes: dict[str, tuple[int, ...]] = {}
     for path, graph in graphs.items():
-        for node in graph.node:
-            for name in node.input:
-                readers[name].append(path)
-    return {name: graphs[os.path.commonprefix(paths)] for name, paths in readers.items()}
+        for name in (name for node in graph.node for name in node.input):
+            home = homes.get(name, path)
+            while home != path[: len(home)]:
+                home = home[:-1]
+            homes[name] = home
+    return {name: graphs[path] for name, path in homes.items()}
 
 
 def element_type(dtype: Any) -> int:

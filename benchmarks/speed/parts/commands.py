@@ -16,6 +16,7 @@ def commands(bench: Bench) -> None:
     case = Case(bench, T5, beam_size=1)
     examples = scitldr(bench.data, "dev", bench.size(96), T5.prefix)
     one = write_rows(bench.scratch / "rows/one.jsonl", examples[:1])
+    batch = write_rows(bench.scratch / "rows/batch.jsonl", examples[:16])
     many = write_rows(bench.scratch / "rows/many.jsonl", examples)
     with tempfile.TemporaryDirectory(dir=bench.scratch) as empty_cache:
         ours = [
@@ -25,6 +26,7 @@ def commands(bench: Bench) -> None:
         cold = watch([*ours, "--data", one])
         lines = {"Seqsmith, int8": ours} | {x.name: x.command for x in case.ctranslate2("int8")}
         on_one = _in_turns(lines, one, bench.rounds(5))
+        on_batch = _in_turns(lines, batch, bench.rounds(3))
         on_many = _in_turns(lines, many, bench.rounds(1))
 
     rows = {}
@@ -32,6 +34,8 @@ def commands(bench: Bench) -> None:
         rows[name] = {
             "1 row: first prediction, s": median_and_range([run.times[0] for run in on_one[name]]),
             "1 row: MiB": _memory(on_one[name]),
+            "16 rows: first, s": median_and_range([run.times[0] for run in on_batch[name]]),
+            "16 rows: exit, s": median_and_range([run.seconds for run in on_batch[name]]),
             f"{len(examples)} rows: exit, s": median_and_range([x.seconds for x in on_many[name]]),
             f"{len(examples)} rows: MiB": _memory(on_many[name]),
         }

@@ -16,6 +16,7 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.launch.bundle import Bundle
 from seqsmith.pipeline.checkpoints.huggingface.tokenizer_export import serving_files
+from seqsmith.pipeline.checkpoints.onnx_export import nested_graphs
 from seqsmith.pipeline.export import for_onnx
 from seqsmith.pipeline.export.agreement import agreement
 from seqsmith.pipeline.tpu.staging import Staging
@@ -97,7 +98,8 @@ def nodes_in_loops(graph, depth=0):
 
 def test_int8_holds_no_float_matrix_and_multiplies_integers_in_the_loop(rounded):
     graph = onnx.load(rounded / "model.onnx").graph
-    types = {x.name: x.data_type for x in graph.initializer if len(x.dims) == 2}
+    tensors = [x for _, body in nested_graphs(graph) for x in body.initializer]
+    types = {x.name: x.data_type for x in tensors if len(x.dims) == 2}
     weights = {name for name in types if re.search("kernel|embeddings", name)}
     assert {types[name] for name in weights} == {onnx.TensorProto.INT8}
     products = [x for x in nodes_in_loops(graph) if "MatMul" in x.op_type and weights & {*x.input}]
