@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from seqsmith.data.batches import Feed, ordered_batches, training_batches
 from seqsmith.data.examples import Examples
-from seqsmith.data.features import Batch
+from seqsmith.data.features import EXAMPLE_WEIGHT, Batch
 from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import step_traits_of
@@ -30,6 +30,7 @@ from seqsmith.pipeline.runtimes.base import Runtime, Start
 from seqsmith.pipeline.runtimes.engine import Devices, Engine, rows_of_batch
 from seqsmith.pipeline.runtimes.gpu import full_float32
 from seqsmith.pipeline.runtimes.grappler import function_options
+from seqsmith.pipeline.runtimes.in_flight import batches_in_flight, map_in_flight
 
 
 class DistributeEngine(Engine):
@@ -46,6 +47,7 @@ class DistributeEngine(Engine):
             self.variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
         self._measure_once = _compile(self._measure_batch, job)
         self._predict_once = _compile(self._predict_batch, job)
+        self._predict_given = tf.function(self._predict_on_replica, autograph=False)
         self._measures: Measures  # Set while the step is traced.
 
     @classmethod
@@ -90,14 +92,35 @@ class DistributeEngine(Engine):
         return self.strategy.gather(self.strategy.run(on_replica, (next(batches),)), 0)
 
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
+        has_one_device = self.strategy is tf.distribute.get_strategy()
+        count = batches_in_flight(self, examples, score=score) if has_one_device else 1
+        if count > 1:
+            yield from self._predict_in_flight(examples, count, score=score)
+            return
         step = functools.partial(self._predict_once, score=score)
         for rows, outputs in self._each_batch(examples, step):
             yield from rows_of_batch(outputs, rows)
 
-    def _predict_batch(self, batches: Any, *, score: bool) -> dict[str, tf.Tensor]:
-        def on_replica(batch: Batch) -> dict[str, tf.Tensor]:
-            return predict_batch(self.job.task, self.variables, batch, self._recipe, score=score)
+    def _predict_in_flight(
+        self, examples: Examples, count: int, *, score: bool
+    ) -> Iterator[Prediction]:
+        """Reads the batches in this thread, which keeps their order, and runs them in others."""
+        batches = ordered_batches(examples, Feed(self.batch_size))
+        function = self._predict_given.get_concrete_function(batches.element_spec, score=score)
 
+        def run(batch: Batch) -> list[Prediction]:
+            with function_options(self.job.config.runtime):
+                outputs = function(batch, score=score)
+            return list(rows_of_batch(outputs, np.count_nonzero(batch[EXAMPLE_WEIGHT])))
+
+        for rows in map_in_flight(run, batches, count):
+            yield from rows
+
+    def _predict_on_replica(self, batch: Batch, *, score: bool) -> dict[str, tf.Tensor]:
+        return predict_batch(self.job.task, self.variables, batch, self._recipe, score=score)
+
+    def _predict_batch(self, batches: Any, *, score: bool) -> dict[str, tf.Tensor]:
+        on_replica = functools.partial(self._predict_on_replica, score=score)
         outputs = self.strategy.run(on_replica, (next(batches),))
         return {name: self.strategy.gather(output, 0) for name, output in outputs.items()}
 

@@ -39,10 +39,15 @@ def require_room_for_weights(job: Job, devices: Devices) -> None:
             raise _refusal(step, need, room, _advise_smaller(step, need))
 
 
-def has_ample_room(job: Job, devices: Devices, examples: Examples, purpose: Purpose) -> bool:
-    """Returns whether so many examples, or fewer, are likely to fit however long they are."""
-    room = _room(job)
-    return not room or _longest_step(job, devices, examples, purpose).likely_peak() <= room.ram
+def has_ample_room(
+    job: Job, devices: Devices, examples: Examples, purpose: Purpose, *, batches: int = 1
+) -> bool:
+    """Returns whether so many examples, or fewer, are likely to fit however long they are.
+
+    `batches` says how many batches are computed at once.
+    """
+    room, step = _room(job), _longest_step(job, devices, examples, purpose)
+    return not room or replace(step, batch=batches * step.batch).likely_peak() <= room.ram
 
 
 def _longest_step(job: Job, devices: Devices, examples: Examples, purpose: Purpose) -> Step:

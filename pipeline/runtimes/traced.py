@@ -16,6 +16,7 @@ from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.engine import Devices, Engine, rows_of_batch
 from seqsmith.pipeline.runtimes.gpu import full_float32
 from seqsmith.pipeline.runtimes.grappler import function_options
+from seqsmith.pipeline.runtimes.in_flight import batches_in_flight, map_in_flight
 
 
 class TracedModel:
@@ -67,9 +68,15 @@ class TracedEngine(Engine):
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
         records, function = examples.records(), self._function(score)
         runtime = self.job.config.runtime
-        for start in range(0, examples.count, self.batch_size):
-            part = list(itertools.islice(records, self.batch_size))
+
+        def run(numbered: tuple[int, list[bytes]]) -> list[Prediction]:
+            start, part = numbered
             batch = parse(tf.constant(part), examples.features, static=False)
             with function_options(runtime), full_float32(runtime):
                 outputs = function({**batch, EXAMPLE_INDEX: tf.range(start, start + len(part))})
-            yield from rows_of_batch(outputs, len(part))
+            return list(rows_of_batch(outputs, len(part)))
+
+        starts = range(0, examples.count, self.batch_size)
+        parts = ((start, list(itertools.islice(records, self.batch_size))) for start in starts)
+        for rows in map_in_flight(run, parts, batches_in_flight(self, examples, score=score)):
+            yield from rows

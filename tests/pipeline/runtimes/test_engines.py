@@ -3,6 +3,7 @@
 import dataclasses
 import tempfile
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.data.features import deserialize
 from seqsmith.pipeline.inference.session import Session
-from seqsmith.pipeline.runtimes import select
-from seqsmith.pipeline.runtimes.engine import Engine
+from seqsmith.pipeline.runtimes import in_flight, machine, memory, select
+from seqsmith.pipeline.runtimes.engine import Devices, Engine
 from tests.support import PAIRS, RUNTIMES
 
 pytestmark = pytest.mark.newest_tensorflow
@@ -57,3 +58,43 @@ def test_stopping_early_leaves_no_file_or_thread(trained, runtime, tmp_path, mon
     results.close()
     assert not list(tmp_path.glob("seqsmith-*"))
     assert all(thread.daemon for thread in set(threading.enumerate()) - before)
+
+
+@pytest.mark.parametrize("serving", [False, True])
+def test_two_batches_in_flight_give_the_results_of_one_unless_memory_is_short(
+    trained, serving, monkeypatch
+):
+    settings = {"runtime.name": "distribute", "eval.batch_size": 3, "decode.beam_size": 2}
+    session = Session.open(trained, PAIRS, None, settings)
+    if serving:
+        session = Session(session.model, Devices(None, is_serving=True))
+    with session.encoded(PAIRS, "predict") as examples:
+        step = memory._longest_step(session.model.job, session.engine.devices, examples, "predict")
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    pools = mock.Mock(wraps=in_flight.ThreadPoolExecutor)
+    monkeypatch.setattr(in_flight, "ThreadPoolExecutor", pools)
+    together = list(session.results(PAIRS))
+    assert pools.call_count == 1
+    monkeypatch.setattr(machine, "memory", lambda: machine.HostMemory(int(step.likely_peak()) + 1))
+    assert list(session.results(PAIRS)) == together
+    assert pools.call_count == 1
+
+
+def test_calls_in_flight_keep_their_order_and_end_with_the_first_error():
+    second_has_ended, begun = threading.Event(), []
+
+    def call(number):
+        begun.append(number)
+        if number == 0:
+            assert second_has_ended.wait(60)
+        if number == 2:
+            second_has_ended.set()
+            raise ValueError("the third")
+        return number
+
+    threads = threading.active_count()
+    results = in_flight.map_in_flight(call, range(100), 2)
+    assert [next(results), next(results)] == [0, 1]
+    with pytest.raises(ValueError, match="the third"):
+        next(results)
+    assert len(begun) <= 6 and threading.active_count() <= threads
