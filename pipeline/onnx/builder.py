@@ -151,7 +151,8 @@ class Builder:
 
     def _graph(self, body: Body, depth: int, used: set[Value]) -> onnx.GraphProto:
         """Returns the nodes that a body's outputs need, and adds what those read to `used`."""
-        nodes, outputs = list(body.nodes), []
+        nodes = list(body.nodes)
+        outputs: list[Port] = []
         for port in body.outputs:
             value = port.value
             is_own = value.depth == depth and (value.node or not depth)
@@ -172,8 +173,8 @@ class Builder:
             }
             reads, writes = ([x.name for x in values] for values in (node.inputs, node.outputs))
             kept.append(helper.make_node(node.op, reads, writes, writes[0], **attributes))
-        ports = ([_describe(port) for port in side] for side in (body.inputs, outputs))
-        return helper.make_graph(kept[::-1], f"g{next(self._numbers)}", *ports)
+        takes, gives = ([_describe(port) for port in side] for side in (body.inputs, outputs))
+        return helper.make_graph(kept[::-1], f"g{next(self._numbers)}", takes, gives)
 
 
 def _innermost_graphs(main: onnx.GraphProto) -> dict[str, onnx.GraphProto]:
