@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 from seqsmith import pipeline
-from seqsmith.model_fns.networks.config import T5_V1_1
 from seqsmith.data import InputError
+from seqsmith.model_fns.networks.config import T5_V1_1
 from seqsmith.pipeline.config.catalog import TASK_CLASSES
 from seqsmith.pipeline.onnx import cache, tracing
 from tests.pipeline.checkpoints import tiny_models
