@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
-
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import for_conversion
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.token_layout import TokenLayout
 from seqsmith.model_fns.networks.transformer import Output, Tokens, Transformer
 
-TOKENS_AT_ONCE = int(os.environ.get("G", 256))
+TOKENS_AT_ONCE = 256
 """About how many tokens' activations stay in a core's own cache."""
 
 
@@ -21,7 +19,7 @@ def encode_for_decoding(network: Transformer, ids: tf.Tensor) -> Output:
     encoder is fastest on few, so there it runs in a loop.
     """
     tokens = Tokens.padded(ids)
-    if not for_conversion(network.context) or not TOKENS_AT_ONCE:
+    if not for_conversion(network.context):
         return network.encode(tokens)
     (rows, time), hidden = shape_of(ids), network.config.hidden_size
     size = tf.maximum(TOKENS_AT_ONCE // time, 1)

@@ -191,7 +191,8 @@ def _innermost_graphs(main: onnx.GraphProto) -> dict[str, onnx.GraphProto]:
             while home != path[: len(home)]:
                 home = home[:-1]
             homes[name] = home
-    return {name: graphs[path] for name, path in homes.items()}
+    # One loop away is near enough, and in the main graph the unpacked copy is released.
+    return {name: graphs[path if len(path) > 1 else ()] for name, path in homes.items()}
 
 
 def element_type(dtype: Any) -> int:

@@ -15,6 +15,11 @@ from seqsmith.pipeline.onnx.operation import Operation, Rule
 from seqsmith.pipeline.onnx.quantization import KERNEL, ROWS, SCALES, is_quantized, is_table
 from seqsmith.pipeline.onnx.rules import RULES
 
+_LEAST_GELU = -0.171
+# An encoder's tensors are large, so passes over them count. In the decoder's nested loops they are
+# small, so the number of ops counts.
+_ENCODER_DEPTH = 1
+
 
 class Int8Rules:
     """Replaces the rules of the ops that read one of `weights`."""
@@ -64,7 +69,8 @@ class _Rows(NamedTuple):
 
 def _round_rows(graph: Builder, x: Value) -> _Rows:
     """Rounds float32 [..., I] to uint8, each row by its own range."""
-    factors = None
+    zero, step, factors = np.uint8(128), 1 / 127, None
+    is_small = x.depth > _ENCODER_DEPTH
     if before_relu := x.inputs_of("Relu"):
         # Rounding to unsigned integers clips at 0 by itself, and has a bit more for the rest.
         x, zero, step = before_relu[0], np.uint8(0), 1 / 255
@@ -72,12 +78,25 @@ def _round_rows(graph: Builder, x: Value) -> _Rows:
         if (parts := x.inputs_of("Mul")) and parts[0].inputs_of("MatMulIntegerToFloat"):
             x, factors = parts
         ranges = graph.Relu(graph.ReduceMax(x, [-1]))
-    else:
-        zero, step = np.uint8(128), 1 / 127
+    elif x.inputs_of("Gelu"):
+        ranges = graph.Max(graph.ReduceMax(x, [-1]), -_LEAST_GELU)
+    elif is_small:
         ranges = graph.ReduceMax(graph.Abs(x), [-1])
+    else:
+        ranges = graph.Max(graph.ReduceMax(x, [-1]), graph.Neg(graph.ReduceMin(x, [-1])))
     # A range of 0 gives arbitrary integers, whose product is then multiplied by that 0.
-    integers = graph.QuantizeLinear(graph.Div(x, ranges), step, zero, domain=CONTRIB)
+    if is_small:
+        integers = graph.QuantizeLinear(graph.Div(x, ranges), step, zero, domain=CONTRIB)
+    else:
+        integers = _round_by_row(graph, x, graph.Mul(ranges, step), zero)
     return _Rows(integers, zero, step, graph.Mul(ranges, factors) if factors else ranges)
+
+
+def _round_by_row(graph: Builder, x: Value, steps: Value, zero: np.integer) -> Value:
+    """Returns the integers for [N, I] in one pass, given the size of each row's steps."""
+    steps = graph.Reshape(steps, [-1])
+    zeros = graph.Expand(zero, graph.Shape(steps))
+    return graph.QuantizeLinear(x, steps, zeros, axis=0, domain=CONTRIB)
 
 
 def _integer_product(graph: Builder, op: Operation) -> Value:
@@ -90,7 +109,4 @@ def _integer_product(graph: Builder, op: Operation) -> Value:
 def _to_integers(graph: Builder, op: Operation) -> Value:
     x, scales = op.inputs
     flat = graph.Reshape(x, [-1, op.shape()[-1]])
-    scales = graph.Reshape(scales, [-1])
-    zeros = graph.Expand(np.int8(0), graph.Shape(scales))
-    integers = graph.QuantizeLinear(flat, scales, zeros, axis=0, domain=CONTRIB)
-    return graph.Reshape(integers, graph.Shape(x))
+    return graph.Reshape(_round_by_row(graph, flat, scales, np.int8(0)), graph.Shape(x))
