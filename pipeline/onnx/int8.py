@@ -12,7 +12,16 @@ import numpy as np
 
 from seqsmith.pipeline.onnx.builder import CONTRIB, Builder, Value, element_type
 from seqsmith.pipeline.onnx.operation import Operation, Rule
-from seqsmith.pipeline.onnx.quantization import KERNEL, ROWS, SCALES, is_quantized, is_table
+from seqsmith.pipeline.onnx.quantization import (
+    AFTER,
+    BALANCE,
+    KERNEL,
+    ROW_SCALES,
+    ROWS,
+    SCALES,
+    is_quantized,
+    is_table,
+)
 from seqsmith.pipeline.onnx.rules import RULES
 
 _LEAST_GELU = -0.171
@@ -39,7 +48,7 @@ class Int8Rules:
         table, ids, _ = op.inputs
         if table.name not in self._quantized:
             return RULES["GatherV2"](graph, op)
-        rows, scales = (graph.Gather(graph.weight(table.name + x), ids) for x in (ROWS, SCALES))
+        rows, scales = (graph.Gather(graph.weight(table.name + x), ids) for x in (ROWS, ROW_SCALES))
         return graph.Mul(
             graph.Cast(rows, to=element_type(np.float32)), graph.Unsqueeze(scales, [-1])
         )
@@ -50,12 +59,22 @@ class Int8Rules:
         name = (weight.inputs_of("Transpose") or [weight])[0].name
         if name not in self._quantized or is_transposed != is_table(name):
             return RULES["MatMul"](graph, op)
+        if is_table(name) and (gain := _gain_behind(x)):
+            x, name = graph.Div(x, graph.weight(gain + BALANCE)), name + AFTER + gain
         rows = _round_rows(graph, x)
         kernel, scales = graph.weight(name + KERNEL), graph.weight(name + SCALES)
         product = graph.MatMulIntegerToFloat(
             rows.integers, kernel, rows.step, scales, rows.zero, domain=CONTRIB
         )
         return graph.Mul(product, rows.ranges)
+
+
+def _gain_behind(x: Value) -> str | None:
+    """Returns the name of the gain of the norm that x comes from, at most scaled or reshaped."""
+    while inputs := x.inputs_of("Mul") or x.inputs_of("Reshape"):
+        x = inputs[0]
+    inputs = x.inputs_of("RMSNormalization") or x.inputs_of("LayerNormalization")
+    return inputs[1].name if inputs else None
 
 
 class _Rows(NamedTuple):

@@ -9,8 +9,14 @@ from seqsmith.data.errors import InputError
 from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS
 from seqsmith.pipeline.jobs.loading import Model
 
-KERNEL, ROWS, SCALES = ":int8", ":int8_rows", ":scales"
-"""What follows a weight's name in the names of its arrays. The float32 array has its own name."""
+KERNEL, SCALES = ":int8", ":scales"
+"""What follows a weight's name in the names of the arrays that a product takes."""
+ROWS, ROW_SCALES = ":int8_rows", ":row_scales"
+"""Likewise for a lookup in a table."""
+BALANCE = ":balance"
+"""What follows the name of a norm's gain in that of the factors which `balance` gives."""
+AFTER = "@"
+"""In `TABLE@GAIN`, the table's columns are multiplied by the gain's balance."""
 _LAYER_KERNEL = re.compile(r"(en|de)coder/layer_\d+/.*/kernel")
 _LARGEST = 127
 
@@ -38,10 +44,14 @@ def is_quantized(name: str) -> bool:
     return is_table(name) or bool(_LAYER_KERNEL.fullmatch(name))
 
 
-def int8_arrays(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns a weight as a product takes it, with its scales, and as a lookup takes it."""
-    kernel, scales = quantize(weight.T if is_table(name) else weight)
-    return {name + KERNEL: kernel, name + SCALES: scales, name + ROWS: kernel.T}
+def balance(gain: np.ndarray) -> np.ndarray:
+    """Returns the factors, [hidden], to move from a norm's output into the product after it.
+
+    A few channels of T5's last norm have 60 times the usual gain, and would leave the others two
+    bits. As in SmoothQuant (Xiao et al., 2022), the weights take over half of that range.
+    """
+    usual = np.median(np.abs(gain)) or 1
+    return np.sqrt(np.maximum(np.abs(gain) / usual, 1)).astype(np.float32)
 
 
 def needed_arrays(model: Model, names: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -49,15 +59,26 @@ def needed_arrays(model: Model, names: Collection[str]) -> Iterator[tuple[str, n
     missing, export = set(names), model.job.export
     if not missing:
         return
-    for name, weight in export.arrays() if export else model.weights():
+    read = export.arrays if export else model.weights
+    balances = {}
+    if any(name.endswith(BALANCE) for name in names):
+        balances = {name: balance(x) for name, x in read() if name + BALANCE in missing}
+    for name, weight in read():
         arrays = {name: weight}
-        if missing & {name + KERNEL, name + ROWS}:
-            arrays |= int8_arrays(name, weight)
+        if name in balances:
+            arrays[name + BALANCE] = balances[name]
+        if name + ROWS in missing:
+            columns, arrays[name + ROW_SCALES] = quantize(weight.T)
+            arrays[name + ROWS] = columns.T
+        for stem, factors in [(name, 1), *((name + AFTER + k, x) for k, x in balances.items())]:
+            if stem + KERNEL in missing:
+                kernel = (weight * factors).T if is_table(name) else weight
+                arrays[stem + KERNEL], arrays[stem + SCALES] = quantize(kernel)
         for found in sorted(missing & arrays.keys()):
             missing.remove(found)
             yield found, arrays[found]
     if missing:
         raise InputError(
-            f"{model.name} lacks {min(missing).partition(':')[0]}, which its predictions do not "
+            f"{model.name} lacks {re.split('[:@]', min(missing))[0]}, which its predictions do not "
             "need. Use the checkpoint that it was exported from, with --precision int8 if you like."
         )
