@@ -5,7 +5,7 @@ the whole batch would be faster, but one large token would cost all others their
 N tokens, I inputs, O outputs.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ class Int8Rules:
             "to_integers": _to_integers,
         }
 
-    def _lookup(self, graph: Builder, op: Operation) -> Value:
+    def _lookup(self, graph: Builder, op: Operation) -> Value | Sequence[Value]:
         table, ids, _ = op.inputs
         if table.name not in self._quantized:
             return RULES["GatherV2"](graph, op)
@@ -53,7 +53,7 @@ class Int8Rules:
             graph.Cast(rows, to=element_type(np.float32)), graph.Unsqueeze(scales, [-1])
         )
 
-    def _product(self, graph: Builder, op: Operation) -> Value:
+    def _product(self, graph: Builder, op: Operation) -> Value | Sequence[Value]:
         x, weight = op.inputs
         is_transposed = bool(op.attribute("transpose_b") or weight.inputs_of("Transpose"))
         name = (weight.inputs_of("Transpose") or [weight])[0].name

@@ -1,5 +1,6 @@
 """Finds out what hardware this machine has, and how much memory this process may use."""
 
+import math
 import os
 import pathlib
 import re
@@ -19,9 +20,14 @@ def runs_on_cpu(runtime: RuntimeConfig) -> bool:
     return runtime.cpu_devices > 1 or not tf.config.get_visible_devices("GPU")
 
 
-def cores() -> int:
-    """Returns how many processors this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def cores(root: pathlib.Path = pathlib.Path("/")) -> int:
+    """Returns how many processors this process may run on, within any quota of its cgroup (v2)."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    for group in _control_groups(root):
+        if quota := re.fullmatch(r"(\d+) (\d+)\s*", _read(group / "cpu.max")):
+            count = min(count, math.ceil(int(quota[1]) / int(quota[2])))
+    return count
 
 
 def has_nvidia_card(root: pathlib.Path = pathlib.Path("/")) -> bool:

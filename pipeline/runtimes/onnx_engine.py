@@ -38,8 +38,9 @@ class OnnxEngine(Engine):
     def load(self, model: Model) -> None:
         self._file = functools.cache(functools.partial(cache.model_file, model))
         self._session = functools.cache(self._open)
+        self._cores = machine.cores()
         if self.devices.is_serving:
-            self._session("predict", machine.cores())  # So that the first call does not wait.
+            self._session("predict", self._cores)  # So that the first call does not wait.
 
     def predict(self, examples: Examples, *, score: bool) -> Iterator[Prediction]:
         for outputs in self._each_batch("score" if score else "predict", examples):
@@ -61,12 +62,11 @@ class OnnxEngine(Engine):
         """Yields the outputs of each batch in order."""
         import onnxruntime
 
-        cores = machine.cores()
-        workers = min(cores, _MOST_IN_FLIGHT)
+        workers = min(self._cores, _MOST_IN_FLIGHT)
         batches = self._batches(method, examples, workers)
         first = list(itertools.islice(batches, workers))
         # A session's threads serve all the calls that are in it, and each caller works too.
-        session = self._session(method, cores - len(first) + 1)
+        session = self._session(method, self._cores - len(first) + 1)
         # A thread would add to a served row's latency. Without one, Ctrl-C waits for the row.
         if examples.count == 1 and self.devices.is_serving:
             yield _run(session, first[0])

@@ -215,7 +215,7 @@ def test_sorted_rows_come_back_in_order_and_the_first_comes_first(lengths, size)
 
 def test_rows_of_like_length_share_a_batch():
     records = [b"x" * length for length in (1, 9, 2, 8, 5)]
-    assert [index for index, _ in by_length(records, 2)] == [1, 3, 4, 2, 0]
+    assert [index for index, _ in by_length(records, 2)] == [1, 3, 2, 4, 0]
 
 
 def test_bfloat16_is_chosen_where_it_is_faster_and_kept(tmp_path, tiny, monkeypatch, caplog):

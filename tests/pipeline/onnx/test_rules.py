@@ -89,6 +89,22 @@ def test_random_bits(key, counter, first_row):
     )
 
 
+@pytest.mark.parametrize("size", [2048, 2101])
+@pytest.mark.parametrize("distinct", [1, 3, 500, 10**6])
+def test_a_vocabulary_is_searched_by_blocks_with_ties_in_order(size, distinct):
+    x = -np.random.RandomState(0).randint(distinct, size=[3, 2, size]).astype(np.float32) - 1
+    x[0, 0, -1] = 0  # In the last block, which may be a short one.
+
+    def search(x):
+        x = tf.ensure_shape(x, [None, 2, size])
+        values, indices = tf.math.top_k(x, 4)
+        best = tf.argmax(x, -1, tf.int32)[..., None]
+        return tf.concat([tf.cast(values, tf.int32), indices, best], -1)
+
+    assert "ReduceMax" in [node.op_type for node in convert(search, x).graph.node]
+    assert_as_in_tensorflow(search, x)
+
+
 TIED = np.array([[1, 3, 3, 0, 3, 1], [2, 2, 2, 2, 2, 2]], np.float32)
 CORNERS = {
     "the first of equal maxima": lambda x: tf.argmax(x, -1),

@@ -2,14 +2,18 @@
 
 from unittest import mock
 
+import numpy as np
 import onnx
 import pytest
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
+from seqsmith.model_fns.networks import grouping
 from seqsmith.model_fns.networks.config import T5_V1_1
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.tensors import read_tensors
 from seqsmith.pipeline.config.catalog import TASK_CLASSES
-from seqsmith.pipeline.onnx import cache, tracing
+from seqsmith.pipeline.onnx import cache, quantization, tracing
 from tests.pipeline.checkpoints import tiny_models
 from tests.pipeline.onnx.models import EAGER, INT8, ROWS, SMALL, assert_close, on_onnx, write_model
 from tests.support import PAIRS, results, write_jsonl
@@ -144,12 +148,34 @@ def test_float32_gives_tensorflows_results(model_of, name, method):
 
 
 @pytest.mark.parametrize(
-    "search", cases(SEARCHES, ["beams", "beams with rules", "top-k and top-p"])
+    "search", cases(SEARCHES, ["beams with rules", "top-k and top-p", "past a chunk of the cache"])
 )
 @pytest.mark.parametrize("name", ["t5", "causal_lm"])
 def test_a_search_gives_tensorflows_tokens(model_of, name, search):
     settings = {f"decode.{key}": x for key, x in SEARCHES[search].items()}
     assert_as_in_tensorflow("predict", model_of(name), ROWS, settings)
+
+
+def test_an_encoder_that_runs_in_groups_gives_tensorflows_tokens(model_of, monkeypatch):
+    monkeypatch.setattr(grouping, "TOKENS_AT_ONCE", 30)
+    assert_as_in_tensorflow("predict", model_of("t5"), ROWS, {"decode.max_decode_len": 3})
+
+
+def test_large_gains_before_the_logits_cost_little_precision(tmp_path, monkeypatch):
+    """T5 has such gains, on channels whose weights differ little between tokens."""
+    folder = ModelDir(str(write_model(tmp_path / "model", "seq2seq", TASKS["t5"][1])))
+    weights = dict(read_tensors(folder.checkpoint(1)))
+    weights["decoder/LayerNorm/gamma"][0] = 100
+    weights["embeddings/weights"][:, 0] *= 0.01
+    folder.save(2, weights | {"global_step": np.int64(2)})
+
+    def log_probs(settings):
+        return np.array([x["log_prob"] for x in outcome("score", folder.path, PAIRS, settings)])
+
+    exact, balanced = log_probs(EAGER), log_probs(INT8)
+    monkeypatch.setenv("SEQSMITH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(quantization, "balance", np.ones_like)
+    assert np.abs(balanced - exact).mean() < np.abs(log_probs(INT8) - exact).mean() / 2
 
 
 @pytest.mark.parametrize("pooling", cases(POOLINGS, ["max"]))
