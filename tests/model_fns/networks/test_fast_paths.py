@@ -186,11 +186,11 @@ def test_layers_that_share_a_graph_drop_out_independently(on_tpu):
 
 def test_a_tokens_mask_is_independent_of_others_and_of_the_padding_around_it():
     def masks(lengths, over_time=False, **options):
-        layout = UnpaddedLayout(1, uneven(lengths, 200), training=True)
         ones, context = (
             tf.ones([len(lengths), 200, 300]),
             Context({}, PassOptions(training=True, **options)),
         )
+        layout = UnpaddedLayout(context, 1, uneven(lengths, 200))
         x = layout.dropout(context, layout.from_batch(ones), 0.5, "a", over_time=over_time)
         return layout.to_batch(x).numpy() - 1
 
