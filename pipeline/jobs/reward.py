@@ -4,11 +4,41 @@ import dataclasses
 from typing import cast
 
 from seqsmith.data.errors import InputError
+from seqsmith.data.settings import Settings
 from seqsmith.model_fns.step.recipe import require_device
 from seqsmith.model_fns.tasks.rewards.config import OWN, RewardConfig, RewardFunction
 from seqsmith.model_fns.tasks.rewards.rewarded import Rewarded
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.pipeline.config.parsing import DEFAULTS
 from seqsmith.pipeline.jobs.job import Job
+from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
+
+# A run saves its settings, so a change to these tables affects new runs only. The defaults of
+# `RewardConfig` must stay, since they stand for the keys that an older run has not saved.
+LOSS_DEFAULTS: Settings = {"reward.weight": 1.0, "reward.temperature": 1.0}
+ESTIMATOR_DEFAULTS: Settings = {"reward.baseline": "greedy", "reward.samples": 1}
+ADAFACTOR_DEFAULTS: Settings = {"optimizer.learning_rate": 1e-3}
+
+_ESTIMATOR_KEYS = ("reward.method", "reward.baseline")
+# With any of these, another rate is needed: a model with layers removed has its own, for one.
+_RATE_DEPENDS_ON = (
+    *("optimizer.name", "optimizer.schedule"),
+    *("warm_start.encoder_layers", "warm_start.decoder_layers"),
+)
+
+
+def with_reward_defaults(
+    given: LayeredSettings, function: RewardFunction | None = None
+) -> LayeredSettings:
+    """Returns the settings of a new run, with the defaults for a reward if it has one."""
+    if function is None and not given.get("reward.metric"):
+        return given
+    defaults = dict(LOSS_DEFAULTS)
+    if all(given.get(key, DEFAULTS[key]) == DEFAULTS[key] for key in _RATE_DEPENDS_ON):
+        defaults |= ADAFACTOR_DEFAULTS
+    if not any(key in given for key in _ESTIMATOR_KEYS):
+        defaults |= ESTIMATOR_DEFAULTS
+    return given.add(Layer.TASK, defaults)
 
 
 def with_reward(job: Job, function: RewardFunction | None = None) -> Job:

@@ -36,7 +36,7 @@ from seqsmith.pipeline.jobs.build import new_job, refuse_int8
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
-from seqsmith.pipeline.jobs.reward import with_reward
+from seqsmith.pipeline.jobs.reward import with_reward, with_reward_defaults
 from seqsmith.pipeline.jobs.teacher import with_teacher
 from seqsmith.pipeline.runtimes import machine, memory
 from seqsmith.pipeline.runtimes.engine import Devices
@@ -144,7 +144,7 @@ def _train_in(
     if saved:
         job = _resumed_job(settings, task, own_source(folder.checkpoint(step), saved))
     else:
-        job = new_job(settings, task, train_data)
+        job = new_job(with_reward_defaults(settings, reward), task, train_data)
     job = with_reward(job, reward)
     require_weights(job.task)
     memory.require_room_for_weights(job, devices)

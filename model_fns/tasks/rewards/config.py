@@ -31,12 +31,19 @@ class RewardConfig(Section):
     method: str = setting("reinforce", "The estimator.", choices=("reinforce", "risk", "relax"))
     baseline: str = setting(
         "greedy",
-        "What reinforce subtracts from the reward. hinge is greedy without negative advantages.",
-        choices=("none", "constant", "greedy", "hinge", "value"),
+        "What reinforce subtracts from the reward. hinge is greedy without negative advantages, "
+        "and leave_one_out is the mean reward of the row's other samples.",
+        choices=("none", "constant", "greedy", "hinge", "value", "leave_one_out"),
     )
     constant: float = setting(0.0, "The constant baseline.")
     samples: int | None = setting(
-        None, "Samples per row. Default: 4 for risk, else 1.", least=1, most=64
+        None, "Samples per row. Default: 4 for risk and leave_one_out, else 1.", least=1, most=64
+    )
+    temperature: float = setting(
+        1.0,
+        "Divides the logits, both to draw the samples and to score them.",
+        least=0.01,
+        most=100,
     )
     sampler: str = setting(
         "decoder",
@@ -60,8 +67,9 @@ class RewardConfig(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.method == "risk" and self.samples == 1:
-            raise InputError("Expected risk compares candidates: reward.samples must be 2 or more.")
+        if self.compares_samples and self.samples == 1:
+            name = "Expected risk" if self.method == "risk" else "The leave_one_out baseline"
+            raise InputError(f"{name} compares candidates: reward.samples must be 2 or more.")
         is_read = {
             "baseline": self.method == "reinforce",
             "constant": self.baseline == "constant",
@@ -77,7 +85,15 @@ class RewardConfig(Section):
     @property
     def count(self) -> int:
         """Returns the number of samples for each row."""
-        return self.samples or (4 if self.method == "risk" else 1)
+        return self.samples or (4 if self.compares_samples else 1)
+
+    @property
+    def compares_samples(self) -> bool:
+        return self.method == "risk" or self.baseline == "leave_one_out"
+
+    @property
+    def needs_greedy_output(self) -> bool:
+        return self.method == "reinforce" and self.baseline in ("greedy", "hinge")
 
     @property
     def has_critic(self) -> bool:

@@ -27,6 +27,15 @@ def reinforce(rollouts: Rollouts, advantages: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_sum(tf.stop_gradient(advantages) * rollouts.log_probs, 1)
 
 
+def mean_of_others(rewards: tf.Tensor, copies: int) -> tf.Tensor:
+    """Returns, for each sample, the mean reward of its row's other samples, [N].
+
+    It does not depend on the sample itself, so as a baseline it adds no bias.
+    """
+    by_row = tf.reshape(rewards, [-1, copies])
+    return tf.reshape(tf.reduce_sum(by_row, 1, keepdims=True) - by_row, [-1]) / (copies - 1)
+
+
 def expected_risk(
     rollouts: Rollouts, rewards: tf.Tensor, copies: int, sharpness: float
 ) -> tf.Tensor:

@@ -59,7 +59,7 @@ class Rewarded(Wrapper):
         config, data = self._config, self.inner.data
         copies = config.count
         is_forced = config.sampler == "teacher_forced"
-        rollouts = roll_out(self.inner, context, batch, copies, teacher_forced=is_forced)
+        rollouts = roll_out(self.inner, context, batch, config)
         reference = repeat_rows(padded_to(batch["targets"], data.max_target_len), copies)
 
         def by_row(x: tf.Tensor) -> tf.Tensor:
@@ -103,7 +103,11 @@ class Rewarded(Wrapper):
             return rewards[:, None] - estimators.critic_value(context, rollouts.states)
         if baseline in ("none", "constant"):
             return rewards[:, None] - self._config.constant
-        gains = (rewards - self._reward(rollouts.greedy, reference))[:, None]
+        copies = self._config.count
+        if baseline == "leave_one_out":
+            return (rewards - estimators.mean_of_others(rewards, copies))[:, None]
+        of_greedy = self._reward(rollouts.greedy, reference[::copies])
+        gains = (rewards - repeat_rows(of_greedy, copies))[:, None]
         return tf.nn.relu(gains) if baseline == "hinge" else gains
 
     def data_traits(self) -> DataTraits:

@@ -18,7 +18,9 @@ from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer
 from seqsmith.model_fns.tasks.rewards.rollouts import roll_out
 from seqsmith.model_fns.tasks.rewards.scores import token_rouge
+from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.config.parsing import parse_settings
+from seqsmith.pipeline.jobs import reward as reward_jobs
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.tpu.check import tpu_job
@@ -76,6 +78,7 @@ def log_probs_of(job, weights, outputs, *, forced=False):
     )
     before = Tokens.padded(batch["targets"])._replace(ids=batch["targets"] if forced else ids)
     logits = network.decode(before, network.encode(Tokens.padded(batch["inputs"]))).by_row()
+    logits /= job.config.reward.temperature
     return tf.reduce_sum(tf.gather(tf.nn.log_softmax(logits), ids, batch_dims=2) * real, 1)
 
 
@@ -108,6 +111,7 @@ def estimates(job, weights, rows, steps):
         {"baseline": "none", "samples": 2},
         {"baseline": "constant", "constant": 0.4, "sampler": "teacher_forced"},
         {"baseline": "greedy"},
+        {"baseline": "leave_one_out", "samples": 2, "temperature": 0.6},
         {"baseline": "value"},
         {"baseline": "hinge"},
         {"method": "relax"},
@@ -136,6 +140,59 @@ def test_the_mean_gradient_is_the_exact_one(reward):
     assert np.linalg.norm(drawn.mean(0) - exact) < 2.5 * noise < 0.15 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize("baseline", ["greedy", "leave_one_out"])
+def test_a_baseline_belongs_to_its_own_row(baseline):
+    """Any baseline leaves the mean gradient exact, so that test cannot see a wrong one."""
+    job = job_of(baseline=baseline, samples=3)
+    weights, references = values_of(job), [[6, 7, 1], [2, 3, 1], [4, 5, 1]]
+    batch = {"inputs": tf.constant(references), "targets": tf.constant(references)}
+
+    def context():
+        return Context(weights, PassOptions(training=True))
+
+    def score(ids, row):
+        return SCORER.score(text(references[row]), text(ids))["rouge1"].fmeasure
+
+    def rollouts():
+        return roll_out(job.task.inner, context(), batch, job.config.reward)
+
+    samples = rollouts().ids.numpy()
+    greedy = job.task.predict(Context(weights, PassOptions()), batch)["ids"].numpy()
+    rewards = [score(ids, n // 3) for n, ids in enumerate(samples)]
+    if baseline == "greedy":
+        subtracted = [score(greedy[n // 3], n // 3) for n in range(9)]
+    else:
+        others = [[m for m in range(9) if m != n and m // 3 == n // 3] for n in range(9)]
+        subtracted = np.take(rewards, others).mean(1)
+    assert len(set(subtracted)) > 1
+    advantages = np.float32(rewards) - np.float32(subtracted)
+
+    def direct():
+        return -tf.reduce_sum(advantages[:, None] * rollouts().log_probs) / 3
+
+    def ours():
+        return tf.reduce_sum(job.task.measure(context(), batch)["reward_loss"].total)
+
+    np.testing.assert_allclose(gradient_of(ours, weights), gradient_of(direct, weights), atol=1e-5)
+
+
+def test_changed_defaults_reach_only_new_runs_that_leave_them_open(tiny, tmp_path, monkeypatch):
+    settings = tiny | {"reward.metric": "rouge1", "reward.sampler": "teacher_forced"}
+    settings |= {"runtime.name": "distribute", "runtime.eager": True, "train.steps": 1}
+
+    def train(name, **more):
+        pipeline.train(tmp_path / name, PAIRS, settings=settings | parse_settings(more))
+        saved = ModelDir(str(tmp_path / name)).manifest().settings
+        return saved["reward.baseline"], saved["optimizer.learning_rate"]
+
+    before = train("old")
+    monkeypatch.setattr(reward_jobs, "ESTIMATOR_DEFAULTS", {"reward.baseline": "none"})
+    monkeypatch.setattr(reward_jobs, "ADAFACTOR_DEFAULTS", {"optimizer.learning_rate": 0.125})
+    assert train("old", train={"steps": 2}) == before
+    assert train("new") == ("none", 0.125)
+    assert train("other", reward={"method": "risk"}, optimizer={"name": "sgd"}) == ("greedy", 0.01)
+
+
 def test_expected_risk_is_the_direct_sum_over_distinct_candidates():
     job = job_of(method="risk", samples=24, sharpness=0.5)
     weights, batch = values_of(job), batch_of(1)
@@ -143,7 +200,7 @@ def test_expected_risk_is_the_direct_sum_over_distinct_candidates():
     def context():
         return Context(weights, PassOptions(training=True))
 
-    drawn = roll_out(job.task.inner, context(), batch, 24, teacher_forced=False).ids
+    drawn = roll_out(job.task.inner, context(), batch, job.config.reward).ids
     candidates = sorted({ended(ids) for ids in drawn.numpy().tolist()})
     assert 2 < len(candidates) < 24
 

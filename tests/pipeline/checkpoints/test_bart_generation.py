@@ -10,6 +10,7 @@ from seqsmith import pipeline
 from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.tasks.rewards import rewarded
+from seqsmith.model_fns.tasks.rewards.config import RewardConfig
 from seqsmith.model_fns.tasks.rewards.rollouts import roll_out
 from tests.pipeline.checkpoints.record_bart_generation import CASES, RECORDED
 from tests.pipeline.checkpoints.tiny_models import TEXTS, write_folder
@@ -50,7 +51,7 @@ def test_a_rewards_samples_ignore_the_decoding_rules(summariser, tmp_path):
     def sampled(folder):
         task = pipeline.load_task(folder, settings={"decode.max_decode_len": 6})[0]
         context = Context(create_variables(task.weights(), seed=0), PassOptions())
-        return roll_out(task, context, BATCH, 2, teacher_forced=False).ids.numpy()
+        return roll_out(task, context, BATCH, RewardConfig(samples=2)).ids.numpy()
 
     ids = sampled(summariser)
     assert len(set(ids[:, 0])) > 2
