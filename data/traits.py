@@ -54,6 +54,7 @@ class DataTraits:
         stream: If set, the rows are joined into one corpus, and `measure` gets its blocks in order.
         copies: Returns how many training examples to encode from a row.
         windows: If set, splits each row, and takes the place of the task's `encode` and `decode`.
+        examples: If set, encodes each row in place of `windows` and the task's `encode`.
         cache_key: Changes whenever `encode` might. With None, each run encodes its data again.
         scored_text: Which text is scored, such as `targets`. Scoring fails if it was truncated.
         written_text: If set, encoding warns of its characters that the model could never write.
@@ -64,6 +65,7 @@ class DataTraits:
     stream: Stream | None = None
     copies: Callable[[Row], int] = lambda row: 1
     windows: Callable[[Row, Purpose], RowWindows] | None = None
+    examples: Callable[[Row, Purpose], Sequence[Mapping[str, Any]]] | None = None
     cache_key: str | None = None
     scored_text: str | None = None
     written_text: WrittenText | None = None
@@ -82,6 +84,8 @@ def data_traits_of(task: object) -> DataTraits:
 
 def row_encoder(task: RowEncoder, purpose: Purpose) -> Callable[[Row], Sequence[Mapping[str, Any]]]:
     """Returns a function that gives the features of each of a row's windows, or of all of it."""
+    if examples := data_traits_of(task).examples:
+        return lambda row: examples(row, purpose)
     if windows := data_traits_of(task).windows:
         return lambda row: windows(row, purpose).encode()
     return lambda row: [task.encode(row, targets=purpose != "predict")]

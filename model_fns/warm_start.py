@@ -15,7 +15,7 @@ from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.renaming import apply_renames, common_prefix_length, suggest_rule
-from seqsmith.model_fns.core.weights import CARRIED, Weight, matching_names
+from seqsmith.model_fns.core.weights import CARRIED, TRAINING_ONLY, Weight, matching_names
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _ALMOST_NOTHING = 0.1
 _TRAINING_STATE = re.compile(
     r"(.*/)?(global_step|beta[12]_power)"
     r"|.*/(Adafactor|Adam|AdamWeightDecayOptimizer|adam_[mv])(_\d+)?"
-    rf"|.*_slot_(v|vr|vc|m)|{CARRIED}.*"
+    rf"|.*_slot_(v|vr|vc|m)|{CARRIED}.*|{TRAINING_ONLY}/.*"
 )
 
 

@@ -52,6 +52,31 @@ class MarkedLogits(NamedTuple):
     to_batch: Callable[[tf.Tensor], tf.Tensor]
 
 
+class Estimates(NamedTuple):
+    """Holds a regressor's outputs to distil, [batch], with its loss's weight and coefficient."""
+
+    values: tf.Tensor
+    weight: tf.Tensor | float
+    coefficient: float
+
+
+class StackRecord(NamedTuple):
+    """Holds what an encoder or a decoder computed, for the losses that look inside it.
+
+    Attributes:
+        states: The first layer's input and then each layer's output, in `layout`. Unless the pass
+            `needs_every_token`, the last may hold only the first token of each row.
+        output: The last state after any final norm.
+        layout: A `TokenLayout`.
+        segments: The segment ids of the batch, [batch, time].
+    """
+
+    states: list[tf.Tensor]
+    output: tf.Tensor
+    layout: Any
+    segments: tf.Tensor
+
+
 class Context:
     """Gives a task its weights and its random numbers during one forward pass.
 
@@ -154,7 +179,11 @@ class ForwardPass:
     Attributes:
         tags: The activation statistics that the task has logged.
         logits: The logits that the task has marked for distillation.
+        estimates: What a regressor has marked for distillation.
         carried: The state that the task passes on to the next step.
+        records_stacks: Whether a Transformer stores the latest pass of each stack in `stacks`.
+        needs_every_token: Whether the last layer must compute the tokens that no head reads.
+        given_memory: If set, a seq2seq task takes this for the output of its encoder.
     """
 
     def __init__(self, weights: Mapping[str, tf.Tensor], options: PassOptions) -> None:
@@ -162,7 +191,12 @@ class ForwardPass:
         self.options = options
         self.tags: dict[str, Mean] = {}
         self.logits: list[MarkedLogits] = []
+        self.estimates: Estimates | None = None
         self.carried: dict[str, tf.Tensor] = {}
+        self.records_stacks = False
+        self.needs_every_token = False
+        self.stacks: dict[str, StackRecord] = {}
+        self.given_memory: tf.Tensor | None = None
         self._counter = tf.cast(options.step, tf.int64) * _MAX_DRAWS_PER_SITE + options.layer
         self._mask_pools: dict[Any, tf.Tensor] = {}
 
@@ -180,9 +214,9 @@ class ForwardPass:
             self._mask_pools[key] = mask_pool(*self.random_stream("stock")[:2], rate, dtype)
         return mask_from_pool(self._mask_pools[key], self.random_stream(site), shape, indices)
 
-    def frozen(self, scope: str = "") -> Context:
-        """Returns a context, without dropout or gradients, over the weights under `scope`."""
-        names = [name for name in self.weights if name.startswith(scope)]
+    def frozen(self, scope: str = "", shared: Sequence[str] = ()) -> Context:
+        """Returns a context without dropout or gradients, over `scope`'s weights and `shared`."""
+        names = [*shared, *(name for name in self.weights if name.startswith(scope))]
         weights = {name.removeprefix(scope): tf.stop_gradient(self.weights[name]) for name in names}
         return Context(weights, replace(self.options, training=False))
 
@@ -201,12 +235,14 @@ class ForwardPass:
         function: Callable[..., tf.Tensor],
         *inputs: tf.Tensor,
         last: Callable[..., tf.Tensor] | None = None,
+        outputs: list[tf.Tensor] | None = None,
     ) -> tf.Tensor:
         """Applies `function(context, x, *others)` to x with each scope's weights in turn.
 
         The function sees each scope's weights under the names of the first, and is traced once:
         building a graph for every layer would be much of the wait for the first step. If `last` is
-        given, it takes the function's place for the last scope.
+        given, it takes the function's place for the last scope. Each layer's output is appended to
+        `outputs`, if that is given.
         """
         options, prefix = self.options, f"{scopes[0]}/"
         names = [name.removeprefix(prefix) for name in self.weights if name.startswith(prefix)]
@@ -226,6 +262,8 @@ class ForwardPass:
             if options.training and options.recompute:
                 layer = tf.recompute_grad(layer)
             x = layer(*(self.weights[f"{scope}/{name}"] for name in names), x, *others)
+            if outputs is not None:
+                outputs.append(x)
         return x
 
 

@@ -15,6 +15,8 @@ from seqsmith.data.lazy_tensorflow import tf
 
 CARRIED = "carried_state/"
 """The name prefix, in a batch and in a checkpoint, of state that is carried between steps."""
+TRAINING_ONLY = "training_only"
+"""The scope of weights that a run trains and saves, but that are no part of the finished model."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import functools
 from typing import Any, NamedTuple
 
 from seqsmith.data.lazy_tensorflow import tf
-from seqsmith.model_fns.core.context import Context, forward_pass, on_tpu
+from seqsmith.model_fns.core.context import Context, StackRecord, forward_pass, on_tpu
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.block_sparse import block_sparse_attention
 from seqsmith.model_fns.networks.config import ModelConfig
@@ -84,7 +84,8 @@ class Transformer:
 
         The last layer then needs only keys and values from the other tokens.
         """
-        first_only = not (self._is_sparse("encoder") or on_tpu(self.context))
+        needs_all = on_tpu(self.context) or forward_pass(self.context).needs_every_token
+        first_only = not (needs_all or self._is_sparse("encoder"))
         return self._run_stack("encoder", inputs, first_only=first_only).by_row()[:, :1]
 
     def decode(self, targets: Tokens, memory: Output | None) -> Output:
@@ -187,13 +188,16 @@ class Transformer:
             layers = Layers(self.context, config, layout)
         # Each layer of sparse attention has its own pattern, so those layers cannot share a graph.
         groups = [[scope] for scope in scopes] if self._is_sparse(stack) else [scopes]
+        recorded = forward_pass(self.context)
+        states = [x] if recorded.records_stacks else None
         for number, group in enumerate(groups):
             layer = functools.partial(self._layer, stack, number, layouts)
-            x = forward_pass(self.context).run_layer_stack(
-                group, layer, x, *layer_inputs, last=last
-            )
+            x = recorded.run_layer_stack(group, layer, x, *layer_inputs, last=last, outputs=states)
         self.context.tag(stack, layout.to_batch(x), mask=segments > 0)
-        return Output(self.finish_stack(layers, x, stack), layout, segments)
+        x = self.finish_stack(layers, x, stack)
+        if states is not None:
+            recorded.stacks[stack] = StackRecord(states, x, layouts[0], tokens.segments)
+        return Output(x, layout, segments)
 
     def finish_stack(self, layers: Layers, x: tf.Tensor, stack: str) -> tf.Tensor:
         if self.config.norm_place == "pre":

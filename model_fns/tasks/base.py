@@ -27,7 +27,7 @@ from seqsmith.model_fns.decoding.loop import Decoded
 from seqsmith.model_fns.decoding.rules import NEG_INF
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.objectives.losses import LossConfig
-from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, TextPair
+from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, TextPair, is_blank
 
 _NETWORK_SCOPES = ("embeddings", "encoder", "decoder", "logits")
 _WEIGHT = "loss_weight"
@@ -85,6 +85,7 @@ class BuiltInTask(TaskWithTraits):
         fine_tunes_as: The task that fine-tunes its checkpoints by default, if not this one.
         is_text_to_text: Whether it reads a text and writes one, as seq2seq does.
         truncates: Whether it truncates a long row at `data.max_input_len`.
+        takes_unlabelled_rows: Whether a teacher can train it on what `encode_unlabelled` returns.
     """
 
     vocabulary: Vocabulary
@@ -101,6 +102,7 @@ class BuiltInTask(TaskWithTraits):
     fine_tunes_as: ClassVar[str | None] = None
     is_text_to_text: ClassVar[bool] = False
     truncates: ClassVar[bool] = True
+    takes_unlabelled_rows: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self.model.require_positions("data.max_input_len", self.data.max_input_len)
@@ -177,6 +179,19 @@ class BuiltInTask(TaskWithTraits):
     def verdict(self, row: Row, result: Mapping[str, Any]) -> Verdict | None:
         """Returns a row's true and predicted labels for the report. It is asked as `sample` is."""
         return None
+
+    def lacks_target(self, row: Row) -> bool:
+        """Returns whether the row's target is missing, null or blank."""
+        return is_blank(row, self.data.targets_in(row))
+
+    def encode_unlabelled(self, row: Row) -> Sequence[Mapping[str, Any]]:
+        """Returns the training examples of a row that lacks a target, with placeholders for it."""
+        placeholders: dict[str, Any] = {
+            name: [] if feature.padded else np.zeros(feature.shape)
+            for name, feature in self.features().items()
+            if feature.target
+        }
+        return [{**placeholders, **self.encode(row, targets=False), **self.encode_weight(row)}]
 
     def footprint(self) -> Footprint:
         return Footprint()

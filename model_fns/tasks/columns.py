@@ -1,10 +1,11 @@
 """Which columns a built-in task reads, and how it reads them as text or as token ids."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from seqsmith.data.row import Integers, Row, column_in
+from seqsmith.data.row import Integers, Row, class_names, column_in
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import EOS, PAD, Vocabulary
 from seqsmith.model_fns.decoding.config import MAX_LENGTH
@@ -42,6 +43,17 @@ class DataConfig(Section):
 
     def targets_in(self, row: Row) -> str:
         return column_in(row, self.targets_column, 1)
+
+
+def is_blank(row: Row, column: str) -> bool:
+    """Returns whether a row lacks the column, or holds null, NaN or only spaces in it."""
+    value = row.get(column)
+    if isinstance(value, str | bytes):
+        return not value.strip()
+    if isinstance(value, float):
+        return math.isnan(value)
+    # A file that names its classes numbers them from 0, and marks a row without one as -1.
+    return value is None or (bool(class_names(row, column)) and value == -1)
 
 
 def whole_numbers(row: Row, column: str, below: int) -> list[int]:

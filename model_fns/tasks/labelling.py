@@ -12,7 +12,7 @@ from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.data.readers import Data
 from seqsmith.data.row import Row, column_in
 from seqsmith.data.settings import Settings
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, Estimates, forward_pass
 from seqsmith.model_fns.core.measures import Loss, Mean
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.weights import Weight
@@ -60,7 +60,8 @@ class LabellingTask(PooledTask):
         if "label" in columns and config.heads.one_logit:
             labels = found.get("heads.labels", config.heads.labels)
             found |= one_logit_for_run(config.heads, labels)
-        if "value" in columns:
+        # Where rows may lack a target, the student keeps its teacher's scale.
+        if "value" in columns and not config.distill.allow_unlabelled:
             found |= target_statistics(data, columns["value"], config.heads)
         return found
 
@@ -156,6 +157,8 @@ class LabellingTask(PooledTask):
             factor = self.heads.regression_weight
             means["regression_loss"] = Loss(weight * tf.square(error), weight, coefficient=factor)
             means["mean_absolute_error"] = Mean(tf.abs(error))
+            if logits is None:
+                forward_pass(context).estimates = Estimates(outputs["value"], weight, factor)
         return means
 
     def predict(self, context: Context, batch: Batch) -> Mapping[str, tf.Tensor]:

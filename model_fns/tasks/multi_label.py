@@ -109,6 +109,10 @@ class MultiLabelTask(PooledTask):
         row.count("rows without a label", not any(flags))
         return {"labels": flags}
 
+    def lacks_target(self, row: Row) -> bool:
+        # A blank cell is a target too: it says that no class applies.
+        return self.data.targets_in(row) not in row
+
     def _logits(self, context: Context, batch: Batch) -> tf.Tensor:
         return heads.linear(context, self.pooled(context, batch), _HEAD)
 

@@ -23,6 +23,7 @@ class PooledTask(EncoderTask):
 
     heads: HeadsConfig
 
+    takes_unlabelled_rows = True
     keys_unused_by_encode = (
         *EncoderTask.keys_unused_by_encode,
         *("data.max_target_len", "heads.*_weight", "heads.pool*", "heads.value_*"),
@@ -38,9 +39,13 @@ class PooledTask(EncoderTask):
         if not targets:
             return self.encode_inputs(row)
         weight = self.encode_weight(row)
+        return {**self.encode_inputs(row), **self.encode_targets(row), **weight}
+
+    def encode_weight(self, row: Row) -> dict[str, float]:
+        weight = super().encode_weight(row)
         if min(weight.values(), default=0) < 0:
             raise row.error("its weight is negative, which a weighted mean cannot take.")
-        return {**self.encode_inputs(row), **self.encode_targets(row), **weight}
+        return weight
 
     def encode_targets(self, row: Row) -> Mapping[str, Any]:
         """Returns the target features of a row."""

@@ -48,6 +48,7 @@ class PretrainingTask(Seq2SeqTask):
     pretrain: PretrainConfig
 
     fine_tunes_as = "seq2seq"
+    takes_unlabelled_rows = False
 
     @classmethod
     def texts(cls, row: Row, data: DataConfig) -> Iterator[str]:

@@ -48,6 +48,7 @@ class QuestionAnsweringTask(WindowedTask):
     answers: AnswersConfig
 
     head_weight = "answer/bias"
+    takes_unlabelled_rows = True
     corpus_metrics = ANSWER_METRICS
     usual_columns = {  # noqa: RUF012
         "inputs_column": ("question",),
@@ -115,6 +116,14 @@ class QuestionAnsweringTask(WindowedTask):
 
     def split(self, row: Row, purpose: Purpose) -> RowWindows:
         return _ContextWindows(self, row, purpose)
+
+    def lacks_target(self, row: Row) -> bool:
+        # A blank cell is a target too: it says that the question has no answer.
+        return self.column(row, self.data, "targets_column") not in row
+
+    def encode_unlabelled(self, row: Row) -> Sequence[Mapping[str, Any]]:
+        placeholder = {"answer": [0, 0], **self.encode_weight(row)}
+        return [{**window, **placeholder} for window in self.split(row, "predict").encode()]
 
     def _logits(self, context: Context, batch: Batch) -> tf.Tensor:
         """Returns float32 [batch, 2, time], for the start and for the end."""

@@ -20,7 +20,7 @@ from seqsmith.data.row import Row
 from seqsmith.data.settings import Settings
 from seqsmith.data.traits import DataTraits, WrittenText
 from seqsmith.data.vocabulary import EOS
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import Weight
@@ -32,6 +32,7 @@ from seqsmith.model_fns.networks.grouping import encode_for_decoding
 from seqsmith.model_fns.networks.heads import masked_lm_weights
 from seqsmith.model_fns.networks.incremental import IncrementalDecoder
 from seqsmith.model_fns.networks.layout import transformer_weights
+from seqsmith.model_fns.networks.token_layout import choose_layout
 from seqsmith.model_fns.networks.transformer import START_IDS, Output, Tokens, Transformer
 from seqsmith.model_fns.objectives import masking
 from seqsmith.model_fns.objectives.masking import MaskingConfig
@@ -67,6 +68,7 @@ class Seq2SeqTask(GeneratingTask):
     keys_unused_by_encode = (*GeneratingTask.keys_unused_by_encode, "masking.*", "metrics.*")
     corpus_metrics = TEXT_METRICS
     is_text_to_text = True
+    takes_unlabelled_rows = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -214,9 +216,17 @@ class Seq2SeqTask(GeneratingTask):
                 log.info("  predicted %.300r\n  reference %.300r", text, references[0])
         return metrics.results()
 
+    def memory(self, context: Context, batch: Batch) -> Output:
+        """Returns the encoder's output, which a student may have been given by its teacher."""
+        inputs = _tokens(batch, "inputs")
+        if (given := forward_pass(context).given_memory) is None:
+            return Transformer(context, self.model, self.data.max_input_len).encode(inputs)
+        layout = choose_layout(context, self.model.num_heads, inputs.segments)
+        return Output(given, layout, inputs.segments)
+
     def _logits(self, context: Context, batch: Batch) -> Output:
         network = Transformer(context, self.model, self.data.max_input_len)
-        return network.decode(_tokens(batch, "targets"), network.encode(_tokens(batch, "inputs")))
+        return network.decode(_tokens(batch, "targets"), self.memory(context, batch))
 
 
 def _tokens(batch: Batch, name: str) -> Tokens:

@@ -37,7 +37,7 @@ from seqsmith.model_fns.tasks import tags
 from seqsmith.model_fns.tasks.base import Verdict, count_unknown, loss_weights
 from seqsmith.model_fns.tasks.class_choice import choose_classes
 from seqsmith.model_fns.tasks.classes import name_in_file
-from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target
+from seqsmith.model_fns.tasks.columns import Content, DataConfig, Target, is_blank
 from seqsmith.model_fns.tasks.labels import HeadsConfig, heads_keys_except
 from seqsmith.model_fns.tasks.windows import WindowedTask
 
@@ -53,6 +53,7 @@ class TaggingTask(WindowedTask):
     heads: HeadsConfig
 
     head_weight = "tagger/bias"
+    takes_unlabelled_rows = True
     usual_columns = {  # noqa: RUF012
         "inputs_column": ("words", "tokens", "text"),
         "targets_column": ("tags", "ner_tags", "labels"),
@@ -140,6 +141,12 @@ class TaggingTask(WindowedTask):
 
     def split(self, row: Row, purpose: Purpose) -> RowWindows:
         return _TextWindows(self, row, purpose)
+
+    def lacks_target(self, row: Row) -> bool:
+        return is_blank(row, self.column(row, self.data, "targets_column"))
+
+    def encode_unlabelled(self, row: Row) -> Sequence[Mapping[str, Any]]:
+        return _TextWindows(self, row, "predict").encode_with_placeholders()
 
     def references(self, row: Row, purpose: Purpose = "evaluate") -> list[str]:
         """Returns the row's own tags by name. Only an evaluation takes any that the model lacks."""
@@ -241,12 +248,21 @@ class _TextWindows(RowWindows):
         if self._purpose == "predict":
             return examples
         references = task.references(row, self._purpose)
-        targets = [[0] * len(example["input_ids"]) for example in examples]
-        for (window, position), tag in zip(self._places, references, strict=True):
-            targets[window][position] = task.tag_ids.get(tag, 0)
         lacking = sum(tag not in task.tag_ids for tag in references)
         row.count("tags that the model lacks", lacking, of=len(references))
-        weight = task.encode_weight(row)
+        return self._with_tags(examples, [task.tag_ids.get(tag, 0) for tag in references])
+
+    def encode_with_placeholders(self) -> Sequence[Mapping[str, Any]]:
+        """Gives every word the first tag, which marks the tokens that a teacher is asked about."""
+        return self._with_tags(self.encode(), [1] * len(self._places))
+
+    def _with_tags(
+        self, examples: Sequence[Mapping[str, Any]], tag_ids: Sequence[int]
+    ) -> Sequence[Mapping[str, Any]]:
+        targets = [[0] * len(example["input_ids"]) for example in examples]
+        for (window, position), tag_id in zip(self._places, tag_ids, strict=True):
+            targets[window][position] = tag_id
+        weight = self._task.encode_weight(self._row)
         return [{**x, "tags": ids, **weight} for x, ids in zip(examples, targets, strict=True)]
 
     def join(self, outputs: Sequence[Prediction]) -> dict[str, Any]:

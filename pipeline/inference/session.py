@@ -26,7 +26,7 @@ from seqsmith.pipeline.inference.outputs import RowObserver, compute_metrics, re
 from seqsmith.pipeline.jobs.job import Path, TaskChoice
 from seqsmith.pipeline.jobs.loading import Model, open_model
 from seqsmith.pipeline.jobs.precedence import given_settings
-from seqsmith.pipeline.jobs.teacher import with_teacher
+from seqsmith.pipeline.jobs.teacher import with_teacher_to_evaluate
 from seqsmith.pipeline.onnx.methods import require_convertible
 from seqsmith.pipeline.progress import row_progress
 from seqsmith.pipeline.runtimes import memory
@@ -88,7 +88,7 @@ class Session:
 
     def evaluate(self, data: Data, observe: RowObserver | None = None) -> dict[str, Any]:
         """Returns the task's metrics, with the distillation losses if there is a teacher."""
-        model = dataclasses.replace(self.model, job=with_teacher(self.model.job))
+        model = dataclasses.replace(self.model, job=with_teacher_to_evaluate(self.model.job))
         session = Session(model, self._devices)
         data = first_rows(model.job.config.files.read(data), model.job.config.eval.rows)
         with session.encoded(data, "evaluate") as examples:

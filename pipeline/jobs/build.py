@@ -23,25 +23,30 @@ _WIDTHS = (
     *("lm.network", "lm.span", "lm.attention"),
 )
 _OF_TARGETS = ("labels", "regression_column", "separator", "threshold")
+_OF_SCALE = ("value_mean", "value_scale")
 
 
 def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) -> Job:
     """Returns the job of a run that has not started, and will train on `data`."""
     given = given_settings(settings)
     refuse_int8(given)
+    config = section_of(DistillConfig, given)
+    if config.extras() and not config.teacher:
+        raise InputError(f"distill.{next(iter(config.extras()))} needs a --teacher_checkpoint.")
     is_built_in = task is None or (isinstance(task, str) and task in TASKS)
     if not (is_built_in and given.get("distill.teacher")):
         return with_teacher(resolve_job(given, task, named_source(given), data, training=True))
     source = named_source(given)
     if source is None:
         return _student_from_teacher(given, task, data)
-    teacher = open_teacher(section_of(DistillConfig, given), {**source.settings, **given}, task)
+    teacher = open_teacher(config, {**source.settings, **given}, task)
     assert teacher.source is not None
     # Teacher and student share each batch, so it must be encoded as the teacher's data was.
     inherited = select_sections(teacher.source.settings, ["data", "decode"]) | {
         "data.weight_column": None
     }
-    inherited |= {f"heads.{key}": getattr(teacher.config.heads, key) for key in _OF_TARGETS}
+    keys = (*_OF_TARGETS, *_OF_SCALE) if config.allow_unlabelled else _OF_TARGETS
+    inherited |= {f"heads.{key}": getattr(teacher.config.heads, key) for key in keys}
     given = given.add(Layer.TEACHER, inherited)
     return _distilled(resolve_job(given, teacher.task_name, source, data, training=True), teacher)
 

@@ -17,6 +17,7 @@ from seqsmith.pipeline.checkpoints.tensors import require_intact
 from seqsmith.pipeline.config.sections import WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, TaskChoice, match_weights, source_named_as
 from seqsmith.pipeline.jobs.resolve import resolve_job
+from seqsmith.pipeline.jobs.shared_encoder import with_shared_encoder
 from seqsmith.pipeline.jobs.task_settings import make_task
 from seqsmith.pipeline.jobs.trained_heads import same_classes
 
@@ -77,7 +78,15 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
     size = sum(math.prod(weight.shape) for weight in weights.values())
     log.info("Teacher: %s, %s parameters, all loaded.", source.location, f"{size:,}")
     task = Distillation(job.task, teacher, source.checkpoint, config)
-    return dataclasses.replace(job, task=task, teacher=built_in_of(teacher))
+    job = dataclasses.replace(job, task=task, teacher=built_in_of(teacher))
+    if config.share_encoder:
+        return with_shared_encoder(job, task.shared_names, source.checkpoint)
+    return job
+
+
+def with_teacher_to_evaluate(job: Job) -> Job:
+    """Returns `with_teacher`'s job for a finished student, which has only the loss on outputs."""
+    return with_teacher(job.with_sections(distill=job.config.distill.without_extras()))
 
 
 def _as_teacher_of(student: Job, opened: Job) -> Task:

@@ -21,7 +21,7 @@ from seqsmith.model_fns.core.weights import frozen_names
 from seqsmith.model_fns.step.steps import require_weights
 from seqsmith.model_fns.tasks.base import ZERO_WEIGHT_ROWS
 from seqsmith.model_fns.tasks.rewards.config import RewardFunction
-from seqsmith.model_fns.warm_start import REPORT, plan_warm_start, require_same_source
+from seqsmith.model_fns.warm_start import REPORT, all_shapes, plan_warm_start, require_same_source
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
@@ -166,7 +166,8 @@ def _train_in(
         manifest.fingerprints["distill.teacher"] = checkpoint_fingerprint(teacher.checkpoint)
     if saved:
         resuming.require_compatible(saved, manifest, folder)
-        plan_warm_start(job.task.weights(), folder.checkpoint(step))
+        checkpoint = folder.checkpoint(step)
+        plan_warm_start(job.task.weights(), checkpoint, stored=all_shapes(checkpoint))
         resuming.inherit_provenance(saved, manifest)
         log.info("Resuming %s at step %d.", folder.path, step)
 

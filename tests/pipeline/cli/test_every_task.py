@@ -67,7 +67,7 @@ WITHOUT_TASK = {"glue", "run", "tpu submit", "tpu status", "tpu logs", "tpu list
 TEXT_WRITERS = {"seq2seq", "gap_sentences", "span_corruption"}
 REFUSED = {
     "train": {"embedding"},
-    "train with a teacher": {"embedding", "regression"},
+    "train with a teacher": {"embedding"},
     "evaluate": {"embedding"},
     "evaluate to files": JOBS.keys() - {"seq2seq", "gap_sentences"},
     "score": {"embedding"},

@@ -19,19 +19,22 @@ from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer
-from seqsmith.model_fns.warm_start import plan_warm_start
+from seqsmith.model_fns.warm_start import all_shapes, plan_warm_start
 from seqsmith.pipeline.checkpoints.tensors import write_tensors
 from seqsmith.pipeline.runtimes import select
 from seqsmith.pipeline.tpu.check import tpu_job
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
-from tests.support import PAIRS, assert_same_tensors, write_jsonl
+from tests.support import PAIRS, assert_same_tensors, tensors, write_jsonl
 from tests.task_cases import CASES
 
 V3 = parse_accelerator("v3-8")
+EVERY_LOSS = {f"distill.{name}_weight": 1 for name in ("hidden", "relation", "on_policy")}
+EVERY_LOSS |= {"distill.on_policy_share": 0.7, "distill.allow_unlabelled": True}
+EVERY_LOSS |= {"model.hidden_size": 8, "model.num_decoder_layers": 1, "train.precision": "bfloat16"}
 
 
-@pytest.fixture(params=["seq2seq", "bigbird", "packed distillation", "own", *CASES])
+@pytest.fixture(params=["seq2seq", "bigbird", "packed distillation", "every loss", "own", *CASES])
 def job(request, tiny, trained, tmp_path):
     """Every kind of task, set up for 8 cores."""
     if request.param in CASES:
@@ -43,6 +46,7 @@ def job(request, tiny, trained, tmp_path):
         "seq2seq": (tiny | {"decode.beam_size": 2, "train.precision": "bfloat16"}, None),
         "bigbird": (tiny | {"warm_start.preset": "bigbird-tiny", "data.max_input_len": 640}, None),
         "packed distillation": (student | {"train.pack": True}, None),
+        "every loss": (EVERY_LOSS | {"distill.teacher": str(trained)}, None),
         "own": ({}, "tests.support:NoisyLine"),
     }[request.param]
     return tpu_job(settings | {"train.batch_size": 16}, task, V3)[0]
@@ -57,7 +61,8 @@ def nodes(graph):
 def test_the_training_graph_sums_over_cores_reports_and_warm_starts(job, tmp_path):
     weights, prefix = job.task.weights(), str(tmp_path / "source")
     write_tensors(prefix, {name: np.ones(w.shape, np.float32) for name, w in weights.items()})
-    graph = estimator_graph(job, "train", plan_warm_start(weights, prefix))
+    plan = plan_warm_start(weights, prefix, stored=all_shapes(prefix))
+    graph = estimator_graph(job, "train", plan)
     kinds = collections.Counter(node.op for node in nodes(graph))
     trained = graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
     # One for each gradient; then the losses' weights, the measures and the tokens; any state.
@@ -92,7 +97,9 @@ def test_inference_graphs_feed_each_core_static_batches(job, mode):
         assert shape[0] == 2
 
 
-@pytest.mark.parametrize("job", ["bigbird", "packed distillation", *CASES], indirect=True)
+@pytest.mark.parametrize(
+    "job", ["bigbird", "packed distillation", "every loss", *CASES], indirect=True
+)
 def test_steps_lower_through_xla_with_static_shapes(job):
     for mode in ["train"] if job.task_name == "seq2seq" else ["train", "predict"]:
         assert b"dot" in lower(job, mode, 2)
@@ -153,6 +160,32 @@ def test_eight_uneven_shards_make_the_update_of_one_batch(tiny, monkeypatch, nam
     shards = Cores(monkeypatch).run(
         lambda n: train(slice(2 * n, 2 * n + 2), Shard.of_tpu_estimator())
     )
+    for key, value in whole.items():
+        np.testing.assert_allclose(shards[5][key], value, atol=1e-5, rtol=1e-4, err_msg=key)
+
+
+def test_eight_shards_draw_the_samples_and_make_the_update_of_one_batch(trained, monkeypatch):
+    settings = EVERY_LOSS | {"distill.teacher": str(trained), "train.precision": "float32"}
+    settings |= {"distill.on_policy_share": 0.9, "model.dropout": 0.1, "optimizer.name": "sgd"}
+    job = tpu_job(settings | {"decode.max_decode_len": 3}, None, V3)[0]
+    rows = [row if n % 3 else {"inputs": row["inputs"]} for n, row in enumerate(PAIRS)]
+    examples = encode_cached(job.task, rows, training=True)
+    (batch,) = training_batches(examples, Feed(8, static=True), seed=0, step=0).take(1)
+    teacher = {
+        f"teacher/{name}": tf.Variable(value, trainable=False)
+        for name, value in tensors(trained / "model.ckpt-60").items()
+        if name in job.teacher.weights()
+    }
+
+    def train(rows, shard):
+        variables = create_variables(job.task.weights(), seed=0) | teacher
+        trainer = Trainer(job.task, variables, tf.Variable(0, dtype=tf.int64), job.recipe())
+        scalars = trainer.train({k: x[rows] for k, x in batch.items()}, shard).scalars
+        return {k: x.numpy() for k, x in (trainer.saved_variables() | scalars).items()}
+
+    whole = train(slice(None), Shard.of_strategy())
+    assert whole["on_policy_loss"] > 0
+    shards = Cores(monkeypatch).run(lambda n: train(slice(n, n + 1), Shard.of_tpu_estimator()))
     for key, value in whole.items():
         np.testing.assert_allclose(shards[5][key], value, atol=1e-5, rtol=1e-4, err_msg=key)
 
