@@ -145,7 +145,9 @@ class Builder:
         )
         homes = _innermost_graphs(model.graph)
         for x in filter(used.__contains__, self._constants.values()):
-            homes[x.name].initializer.append(numpy_helper.from_array(x.constant, x.name))
+            homes[x.name].initializer.append(
+                numpy_helper.from_array(np.asarray(x.constant), x.name)
+            )
         names = [name for name, value in self._weights.items() if value in used]
         return model, {name: homes[name].initializer.add(name=name) for name in names}
 

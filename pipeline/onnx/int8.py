@@ -61,7 +61,7 @@ class Int8Rules:
             return RULES["MatMul"](graph, op)
         if is_table(name) and (gain := _gain_behind(x)):
             x, name = graph.Div(x, graph.weight(gain + BALANCE)), name + AFTER + gain
-        rows = _round_rows(graph, x)
+        rows = _round_rows(graph, x, is_small=x.depth > _ENCODER_DEPTH)
         kernel, scales = graph.weight(name + KERNEL), graph.weight(name + SCALES)
         product = graph.MatMulIntegerToFloat(
             rows.integers, kernel, rows.step, scales, rows.zero, domain=CONTRIB
@@ -86,10 +86,9 @@ class _Rows(NamedTuple):
     ranges: Value
 
 
-def _round_rows(graph: Builder, x: Value) -> _Rows:
-    """Rounds float32 [..., I] to uint8, each row by its own range."""
+def _round_rows(graph: Builder, x: Value, *, is_small: bool) -> _Rows:
+    """Rounds float32 [N, I], or any [..., I] that is small, to uint8, each row by its own range."""
     zero, step, factors = np.uint8(128), 1 / 127, None
-    is_small = x.depth > _ENCODER_DEPTH
     if before_relu := x.inputs_of("Relu"):
         # Rounding to unsigned integers clips at 0 by itself, and has a bit more for the rest.
         x, zero, step = before_relu[0], np.uint8(0), 1 / 255
@@ -119,7 +118,7 @@ def _round_by_row(graph: Builder, x: Value, steps: Value, zero: np.integer) -> V
 
 
 def _integer_product(graph: Builder, op: Operation) -> Value:
-    rows = _round_rows(graph, op.inputs[0])
+    rows = _round_rows(graph, op.inputs[0], is_small=True)
     product = graph.MatMulInteger(rows.integers, op.inputs[1], rows.zero)
     scales = graph.Mul(rows.ranges, rows.step)
     return graph.Mul(graph.Cast(product, to=element_type(np.float32)), scales)
