@@ -1,4 +1,4 @@
-"""Lets TensorFlow predict two batches at once on a CPU.
+"""Lets an engine run several batches at once on a CPU.
 
 The ops of one decoding step are small and follow one another, so one batch leaves cores idle.
 """
@@ -20,7 +20,7 @@ _IN_FLIGHT = 2
 
 
 def batches_in_flight(engine: Engine, examples: Examples, *, score: bool) -> int:
-    """Returns how many batches to run at once. It is 1 unless more are likely to fit in memory."""
+    """Returns how many batches TensorFlow runs at once: 1, unless more are likely to fit."""
     job, runtime = engine.job, engine.job.config.runtime
     # A user's own task may not be safe in threads, and its need for memory is unknown.
     if job.built_in is None or runtime.eager or examples.count <= engine.batch_size:
@@ -33,13 +33,18 @@ def batches_in_flight(engine: Engine, examples: Examples, *, score: bool) -> int
 
 
 def map_in_flight(
-    function: Callable[[Input], Result], inputs: Iterable[Input], count: int
+    function: Callable[[Input], Result],
+    inputs: Iterable[Input],
+    count: int,
+    *,
+    interrupt: Callable[[], None] | None = None,
 ) -> Iterator[Result]:
     """Yields the function's results in order, from up to `count` calls at once.
 
-    After an error, Ctrl-C or an early close, it waits only for the calls that have begun.
+    After an error, Ctrl-C or an early close, it waits only for the calls that have begun. It first
+    calls `interrupt`, which should make those return soon.
     """
-    if count == 1:
+    if count == 1 and not interrupt:
         yield from map(function, inputs)
         return
     pool = ThreadPoolExecutor(count)
@@ -53,4 +58,6 @@ def map_in_flight(
         while waiting:
             yield waiting.popleft().result()
     finally:
+        if interrupt:
+            interrupt()
         pool.shutdown(cancel_futures=True)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from seqsmith.pipeline.onnx.batching import Arrays, by_tokens, decoding_sizes, s
 from seqsmith.pipeline.onnx.methods import SUMS, Method
 from seqsmith.pipeline.runtimes import machine
 from seqsmith.pipeline.runtimes.engine import Devices, Engine
+from seqsmith.pipeline.runtimes.in_flight import map_in_flight
 
 # Small ops gain little from threads, so the cores are first shared among batches. Each batch in
 # flight takes memory of its own.
@@ -65,24 +64,20 @@ class OnnxEngine(Engine):
         workers = min(self._cores, _MOST_IN_FLIGHT)
         batches = self._batches(method, examples, workers)
         first = list(itertools.islice(batches, workers))
-        # A session's threads serve all the calls that are in it, and each caller works too.
-        session = self._session(method, self._cores - len(first) + 1)
+        # A session's threads serve all the calls that are in it, and each caller works too. Each
+        # session holds its own copy of the weights, so there are only two kinds.
+        session = self._session(method, self._cores - (workers - 1 if first[1:] else 0))
         # A thread would add to a served row's latency. Without one, Ctrl-C waits for the row.
         if examples.count == 1 and self.devices.is_serving:
             yield _run(session, first[0])
             return
         options = onnxruntime.RunOptions()
-        waiting: collections.deque[Future[Arrays]] = collections.deque()
-        with ThreadPoolExecutor(len(first)) as pool:
-            try:
-                for batch in itertools.chain(first, batches):
-                    waiting.append(pool.submit(_run, session, batch, options))
-                    if len(waiting) > 2 * len(first):
-                        yield waiting.popleft().result()
-                while waiting:
-                    yield waiting.popleft().result()
-            finally:
-                options.terminate = True  # After Ctrl-C or an error, no batch is worth finishing.
+        yield from map_in_flight(
+            lambda batch: _run(session, batch, options),
+            itertools.chain(first, batches),
+            workers,
+            interrupt=lambda: setattr(options, "terminate", True),
+        )
 
     def _batches(self, method: Method, examples: Examples, workers: int) -> Iterator[Arrays]:
         built_in, rows = self.job.built_in, examples.arrays()
