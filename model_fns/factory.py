@@ -31,6 +31,7 @@ from seqsmith.model_fns.step.steps import (
     require_weights,
 )
 from seqsmith.model_fns.step.summaries import ChunkHook, Observer, StepSummaries
+from seqsmith.model_fns.step.variables import create_training_variables
 from seqsmith.model_fns.warm_start import (
     WarmStart,
     plan_warm_start,
@@ -151,11 +152,13 @@ class ModelFn:
         weights = self.task.weights()
         is_training = mode == estimator.ModeKeys.TRAIN
         plan = self.warm_start(model_dir) if is_training and model_dir else None
-        warm_started = plan.assignment_map.values() if plan else ()
-        loaded = warm_started if is_training else weights
-        variables = create_variables(
-            weights, seed=recipe.seed, freeze=recipe.optimizer.freeze, loaded=loaded
-        )
+        if is_training:
+            loaded = plan.assignment_map.values() if plan else ()
+            variables = create_training_variables(weights, recipe, loaded=loaded)
+        else:
+            variables = create_variables(
+                weights, seed=recipe.seed, freeze=recipe.optimizer.freeze, loaded=weights
+            )
         external = None
         if mode == estimator.ModeKeys.PREDICT:
             score = bool(params.get("score"))
@@ -192,7 +195,7 @@ class ModelFn:
                 # Local variables are initialised in every session, on a resume too.
                 targets = {name: variables[external.scope + name] for name in external.weights}
                 tf.compat.v1.train.init_from_checkpoint(external.checkpoint, targets)
-            if plan:
+            if plan and plan.assignment_map:
                 targets = {stored: variables[name] for stored, name in plan.assignment_map.items()}
                 tf.compat.v1.train.init_from_checkpoint(plan.checkpoint, targets)
             if self.observer:

@@ -8,8 +8,8 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
@@ -45,6 +45,11 @@ class WarmStart:
     new: list[str]
     unused: list[str]
     share: float
+
+    def without(self, names: Container[str]) -> WarmStart:
+        """Returns a plan that loads none of these variables of the model."""
+        kept = {old: new for old, new in self.assignment_map.items() if new not in names}
+        return replace(self, assignment_map=kept)
 
     def announce(self, source: str) -> None:
         log.info(

@@ -17,11 +17,14 @@ from seqsmith.model_fns.core.draws import (
     mask_pool,
     philox_words,
 )
+from seqsmith.model_fns.core.lora import Adaptation
 from seqsmith.model_fns.core.measures import Mean
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import random_key
 
 _MAX_DRAWS_PER_SITE = 1 << 20
+_LayerWeights = tuple[tuple[str, bool], ...]
+"""The name of each weight within its layer, and whether it is frozen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,7 @@ class PassOptions:
     `first_row` is the index of this batch's first row in the global batch. `layer` gives different
     random draws to layers that are traced once, and so have the same site names. `converted_to`
     is the precision of the engine that the pass is traced for, if that is not TensorFlow.
+    `adaptation` is set in the training steps of a LoRA run.
     """
 
     training: bool = False
@@ -42,6 +46,7 @@ class PassOptions:
     step: tf.Tensor | int = 0
     first_row: tf.Tensor | int = 0
     layer: tf.Tensor | int = 0
+    adaptation: Adaptation | None = None
 
 
 class MarkedLogits(NamedTuple):
@@ -214,6 +219,10 @@ class ForwardPass:
             self._mask_pools[key] = mask_pool(*self.random_stream("stock")[:2], rate, dtype)
         return mask_from_pool(self._mask_pools[key], self.random_stream(site), shape, indices)
 
+    def is_frozen(self, name: str) -> bool:
+        """Returns whether LoRA freezes this weight."""
+        return self.options.adaptation is not None and name in self.options.adaptation.frozen
+
     def frozen(self, scope: str = "", shared: Sequence[str] = ()) -> Context:
         """Returns a context without dropout or gradients, over `scope`'s weights and `shared`."""
         names = [*shared, *(name for name in self.weights if name.startswith(scope))]
@@ -242,29 +251,44 @@ class ForwardPass:
         The function sees each scope's weights under the names of the first, and is traced once:
         building a graph for every layer would be much of the wait for the first step. If `last` is
         given, it takes the function's place for the last scope. Each layer's output is appended to
-        `outputs`, if that is given.
+        `outputs`, if that is given. Layers that LoRA treats differently are traced apart.
         """
         options, prefix = self.options, f"{scopes[0]}/"
-        names = [name.removeprefix(prefix) for name in self.weights if name.startswith(prefix)]
 
-        def run(body: Callable[..., tf.Tensor], number: tf.Tensor, *tensors: Any) -> tf.Tensor:
-            weights = {prefix + name: weight for name, weight in zip(names, tensors, strict=False)}
+        def run(
+            body: Callable[..., tf.Tensor], names: _LayerWeights, number: tf.Tensor, *tensors: Any
+        ) -> tf.Tensor:
+            # A function's gradient covers all of its inputs, but for those that it stops itself.
+            weights = {
+                prefix + name: tf.stop_gradient(weight) if is_frozen else weight
+                for (name, is_frozen), weight in zip(names, tensors, strict=False)
+            }
             context = Context(weights, replace(options, layer=number))
             return body(context, *tensors[len(names) :])
 
-        shared = functools.partial(run, function)
-        if len(scopes) > 1 and not (options.on_tpu or tf.executing_eagerly()):
-            shared = tf.function(shared, autograph=False)
+        @functools.cache
+        def shared(names: _LayerWeights) -> Callable[..., tf.Tensor]:
+            body = functools.partial(run, function, names)
+            if len(scopes) > 1 and not (options.on_tpu or tf.executing_eagerly()):
+                return tf.function(body, autograph=False)
+            return body
+
         x, *others = inputs
         for number, scope in enumerate(scopes):
-            body = functools.partial(run, last) if last and scope == scopes[-1] else shared
+            names = self._layer_weights(scope)
+            is_last = scope == scopes[-1]
+            body = functools.partial(run, last, names) if last and is_last else shared(names)
             layer = functools.partial(body, tf.constant(number, tf.int64))
             if options.training and options.recompute:
                 layer = tf.recompute_grad(layer)
-            x = layer(*(self.weights[f"{scope}/{name}"] for name in names), x, *others)
+            x = layer(*(self.weights[f"{scope}/{name}"] for name, _ in names), x, *others)
             if outputs is not None:
                 outputs.append(x)
         return x
+
+    def _layer_weights(self, scope: str) -> _LayerWeights:
+        names = [name for name in self.weights if name.startswith(f"{scope}/")]
+        return tuple((name.removeprefix(f"{scope}/"), self.is_frozen(name)) for name in names)
 
 
 def forward_pass(context: Context) -> ForwardPass:

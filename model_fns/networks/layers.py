@@ -10,6 +10,7 @@ from seqsmith.data.lazy_tensorflow import tf
 from seqsmith.model_fns.core.context import Context
 from seqsmith.model_fns.core.fusion import fused
 from seqsmith.model_fns.core.shapes import shape_of
+from seqsmith.model_fns.networks.adapters import add_adapter
 from seqsmith.model_fns.networks.config import ModelConfig
 from seqsmith.model_fns.networks.token_layout import TokenLayout
 
@@ -141,7 +142,9 @@ class Layers:
         return self.dense(joined, f"{scope}/output_proj", biased=self.config.attention_bias)
 
     def dense(self, x: tf.Tensor, scope: str, *, biased: bool) -> tf.Tensor:
-        y = project(x, self.context.weight(f"{scope}/kernel"))
+        kernel = f"{scope}/kernel"
+        dropout = functools.partial(self.layout.dropout, self.context, over_time=False)
+        y = add_adapter(self.context, kernel, x, project(x, self.context.weight(kernel)), dropout)
         return y + self.context.weight(f"{scope}/bias") if biased else y
 
     def _heads(self, x: tf.Tensor, scope: str) -> tf.Tensor:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from seqsmith.data.lazy_tensorflow import tf
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, forward_pass
 from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.networks.adapters import add_adapter
 from seqsmith.model_fns.networks.layers import project
 from seqsmith.model_fns.networks.layout import transformer_weights
 from seqsmith.model_fns.networks.recurrent import BlockOutput, State, StreamNetwork
@@ -49,13 +50,22 @@ class Lstm(StreamNetwork):
 
 def _layer(context: Context, scope: str, x: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """Runs one layer over [T, B, D] and returns its outputs and cells, each float32 [T, B, D]."""
-    projected = tf.cast(project(x, context.weight(f"{scope}/kernel")), tf.float32)
-    projected += context.weight(f"{scope}/bias", exact=True)
-    kernel = context.weight(f"{scope}/recurrent_kernel", exact=True)
+    name, recurrent_name = f"{scope}/kernel", f"{scope}/recurrent_kernel"
+
+    def dropout(y: tf.Tensor, rate: float, site: str) -> tf.Tensor:
+        return tf.transpose(context.dropout(tf.transpose(y, [1, 0, 2]), rate, site), [1, 0, 2])
+
+    projected = add_adapter(context, name, x, project(x, context.weight(name)), dropout)
+    projected = tf.cast(projected, tf.float32) + context.weight(f"{scope}/bias", exact=True)
+    kernel = context.weight(recurrent_name, exact=True)
+    is_frozen = forward_pass(context).is_frozen(recurrent_name)
 
     @tf.autograph.experimental.do_not_convert
     def step(last: tuple[tf.Tensor, ...], gates: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        in_gate, forget_gate, candidate, out_gate = tf.split(gates + last[0] @ kernel, 4, -1)
+        # A loop's gradient covers all that it reads, but for what its body stops.
+        recurrent = last[0] @ (tf.stop_gradient(kernel) if is_frozen else kernel)
+        recurrent = add_adapter(context, recurrent_name, last[0], recurrent)
+        in_gate, forget_gate, candidate, out_gate = tf.split(gates + recurrent, 4, -1)
         cell = tf.sigmoid(forget_gate + _FORGET_BIAS) * last[1]
         cell += tf.sigmoid(in_gate) * tf.tanh(candidate)
         output = tf.sigmoid(out_gate) * tf.tanh(cell)

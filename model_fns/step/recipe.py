@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from seqsmith.data.errors import InputError
+from seqsmith.model_fns.core.lora import Adaptation
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.optimizers.config import OptimizerConfig
@@ -23,6 +24,7 @@ class Recipe:
     recompute: bool = False
     on_tpu: bool = False
     converted_to: str | None = None
+    adaptation: Adaptation | None = None
 
 
 def require_device(task: Task, recipe: Recipe) -> None:

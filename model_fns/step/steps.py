@@ -55,8 +55,10 @@ class Trainer:
         self._task = task
         self._traits = traits = step_traits_of(task)
         self._variables = variables
-        self._weight_names = list(task.weights())
-        self._trainable = [name for name, variable in variables.items() if variable.trainable]
+        adaptation, weights = recipe.adaptation, task.weights()
+        self._weight_names = list(adaptation.trained(weights) if adaptation else weights)
+        self._trainable = [name for name in self._weight_names if variables[name].trainable]
+        limits = {k: x for k, x in traits.weight_limits.items() if k in self._weight_names}
         self._step = step
         self._recipe = recipe
         self._optimizer = ClippingOptimizer(
@@ -64,7 +66,7 @@ class Trainer:
             clip_norm=recipe.optimizer.clip_norm,
             clip_value=recipe.optimizer.clip_value,
             drop_non_finite=True,
-            limits=[(variables[name], *limits) for name, limits in traits.weight_limits.items()],
+            limits=[(variables[name], *bounds) for name, bounds in limits.items()],
         )
         self._rules = dict.fromkeys(self._trainable, self._optimizer)
         if traits.second_optimizer:
@@ -104,6 +106,7 @@ class Trainer:
             seed=recipe.seed,
             step=step,
             first_row=shard.number * rows,
+            adaptation=recipe.adaptation,
         )
         size = recipe.micro_batch_size
         if size is None or (isinstance(rows, int) and size >= rows):

@@ -40,7 +40,9 @@ def grown_source(source: Source, new_ids: range, rows: int) -> Source:
             write_tensors(prefix, tensors)
         return prefix
 
-    return dataclasses.replace(source, shapes=shapes, convert=convert)
+    return dataclasses.replace(
+        source, shapes=shapes, convert=convert, adapted=None, has_new_tokens=True
+    )
 
 
 def grow_table(table: np.ndarray, new_ids: range, rows: int) -> np.ndarray:

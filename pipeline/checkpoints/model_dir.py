@@ -24,6 +24,8 @@ from seqsmith.pipeline.json_lines import to_json
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+LORA_FORMAT_VERSION = 2
+"""Only a LoRA run has it. Its checkpoints are not whole models, as those of version 1 are."""
 MANIFEST = "seqsmith.json"
 VOCABULARY = "vocab.model"
 METRICS = "metrics.jsonl"
@@ -52,6 +54,10 @@ class Manifest:
     fingerprints: dict[str, str]
     origins: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def uses_lora(self) -> bool:
+        return bool(self.settings.get("lora.rank"))
+
 
 class ModelDir:
     """A model directory. Only the holder of `locked()` may call the methods that write."""
@@ -65,6 +71,11 @@ class ModelDir:
     def checkpoint(self, step: int) -> str:
         return self.file(f"{_PREFIX}-{step}")
 
+    @property
+    def base_checkpoint(self) -> str:
+        """Returns the prefix of the weights that a LoRA run freezes, which it writes once."""
+        return self.file("lora_base/frozen.ckpt")
+
     def steps(self) -> list[int]:
         listed = tensors.list_checkpoints(self.path)
         return [step for step, prefix in listed if prefix == self.checkpoint(step)]
@@ -75,10 +86,10 @@ class ModelDir:
     def manifest(self) -> Manifest:
         path = self.file(MANIFEST)
         stored = files.read_json_object(path)
-        if stored.get("format_version") != FORMAT_VERSION:
+        if stored.get("format_version") not in (FORMAT_VERSION, LORA_FORMAT_VERSION):
             raise InputError(
                 f"{path} has the format version {stored.get('format_version')}, and this Seqsmith "
-                f"reads version {FORMAT_VERSION}. Upgrade Seqsmith."
+                f"reads versions {FORMAT_VERSION} and {LORA_FORMAT_VERSION}. Upgrade Seqsmith."
             )
         stored.setdefault("origins", {})
         kinds = {"task": str, "config": dict, "fingerprints": dict, "origins": dict}
@@ -168,7 +179,8 @@ class ModelDir:
         if vocabulary is not None:
             files.write_atomically(self.file(VOCABULARY), vocabulary)
             settings["vocab.file"] = VOCABULARY
-        stored = {"format_version": FORMAT_VERSION, "task": manifest.task}
+        version = LORA_FORMAT_VERSION if manifest.uses_lora else FORMAT_VERSION
+        stored = {"format_version": version, "task": manifest.task}
         stored |= {"config": nest_by_section(settings), "fingerprints": manifest.fingerprints}
         files.write_json(self.file(MANIFEST), stored | {"origins": manifest.origins})
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import Shapes
+from seqsmith.pipeline.checkpoints.adapted import AdaptedCheckpoint
 from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport
 
 
@@ -27,6 +28,9 @@ class Source:
         original: The same weights under the file's own names, if these are converted.
         convert: Returns the prefix of a copy in the cache, if `location` cannot be read as it is.
         export: The ONNX model that holds the weights, if they are in one.
+        adapted: The two checkpoints that hold the weights, if they are a LoRA run's.
+        has_new_tokens: Whether its tables have been given rows for tokens that it never saw.
+        peft_base: The folder or hub name of the base model, if `location` is a PEFT adapter.
     """
 
     format: str
@@ -42,6 +46,9 @@ class Source:
     original: "Source | None" = None
     convert: Callable[[], str] | None = None
     export: OnnxExport | None = None
+    adapted: AdaptedCheckpoint | None = None
+    has_new_tokens: bool = False
+    peft_base: str | None = None
 
     @functools.cached_property
     def checkpoint(self) -> str:

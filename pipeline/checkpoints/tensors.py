@@ -18,6 +18,7 @@ from seqsmith.model_fns.warm_start import all_shapes, without_training_state
 
 Answer = TypeVar("Answer")
 _INDEX = re.compile(r"(?P<prefix>.+?(?:-(?P<step>\d+))?)\.index")
+_SHARD_BYTES = 1 << 27
 
 
 class DamagedCheckpoint(InputError):
@@ -110,17 +111,51 @@ def _remembered(
 def write_tensors(prefix: str, tensors: Mapping[str, np.ndarray]) -> None:
     """Writes a checkpoint. Its index appears last, so it is complete or invisible."""
     folder, name = os.path.split(prefix)
-    tensors = dict(sorted(tensors.items()))  # So that equal tensors give equal files.
     with disk.plain_errors(folder), files.scratch_folder(folder) as scratch:
-        # It needs its own graph, because it is also called while Estimator's is the default.
-        with tf.Graph().as_default(), tf.device("/CPU:0"):
-            placeholders = [tf.compat.v1.placeholder(np.asarray(t).dtype) for t in tensors.values()]
-            save = tf.raw_ops.SaveV2(
-                prefix=os.path.join(scratch, name),
-                tensor_names=list(tensors),
-                shape_and_slices=[""] * len(tensors),
-                tensors=placeholders,
-            )
-            with tf.compat.v1.Session() as session:
-                session.run(save, dict(zip(placeholders, tensors.values(), strict=True)))
+        _save(os.path.join(scratch, name), tensors)
         files.publish(scratch, folder, last=f"{name}.index")
+
+
+def stream_weights(prefix: str, weights: Iterable[tuple[str, np.ndarray]], step: int) -> None:
+    """Writes weights and a step as `write_tensors` does, but holds only some of them at a time."""
+    folder, name = os.path.split(prefix)
+    with disk.plain_errors(folder), files.scratch_folder(folder) as scratch:
+        parts: list[str] = []
+        for shard in _shards(weights, step):
+            parts.append(os.path.join(scratch, f"part-{len(parts)}"))
+            _save(parts[-1], shard)
+        with tf.Graph().as_default(), tf.device("/CPU:0"), tf.compat.v1.Session() as session:
+            whole = os.path.join(scratch, name)
+            session.run(
+                tf.raw_ops.MergeV2Checkpoints(
+                    checkpoint_prefixes=parts, destination_prefix=whole, delete_old_dirs=False
+                )
+            )
+        files.publish(scratch, folder, last=f"{name}.index")
+
+
+def _shards(
+    weights: Iterable[tuple[str, np.ndarray]], step: int
+) -> Iterator[dict[str, np.ndarray]]:
+    shard = {"global_step": np.asarray(step, np.int64)}
+    for name, value in weights:
+        if sum(x.nbytes for x in shard.values()) >= _SHARD_BYTES:
+            yield shard
+            shard = {}
+        shard[name] = value
+    yield shard
+
+
+def _save(prefix: str, tensors: Mapping[str, np.ndarray]) -> None:
+    tensors = dict(sorted(tensors.items()))  # So that equal tensors give equal files.
+    # It needs its own graph, because it is also called while Estimator's is the default.
+    with tf.Graph().as_default(), tf.device("/CPU:0"):
+        placeholders = [tf.compat.v1.placeholder(np.asarray(t).dtype) for t in tensors.values()]
+        save = tf.raw_ops.SaveV2(
+            prefix=prefix,
+            tensor_names=list(tensors),
+            shape_and_slices=[""] * len(tensors),
+            tensors=placeholders,
+        )
+        with tf.compat.v1.Session() as session:
+            session.run(save, dict(zip(placeholders, tensors.values(), strict=True)))

@@ -136,7 +136,7 @@ COMMANDS = {
         {
             "checkpoint": Flag("SRC", SOURCE_HELP),
             **_OUTPUT,
-            "format": Flag("NAME", "savedmodel (default), onnx or huggingface."),
+            "format": Flag("NAME", "savedmodel (default), onnx, huggingface or peft."),
             "text": Flag("", "Add a signature that takes text. It needs tensorflow-text."),
             "precision": Flag("NAME", "For onnx: float32 (default) or int8.", "eval.precision"),
             "data": Flag("DATA", "For onnx: compare with the original on the first 64 rows."),

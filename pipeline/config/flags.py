@@ -44,6 +44,7 @@ MODEL_IDENTITY = {
     "task": Flag("NAME", f"{', '.join(TASK_CLASSES)}, or your module:Class."),
     "vocab": Flag("FILE", "The vocabulary, if the checkpoint has none.", "vocab.file"),
     "model_config": Flag("FILE", "The checkpoint's own JSON config.", "warm_start.model_config"),
+    "base_checkpoint": Flag("SRC", "The base model of a PEFT adapter.", "lora.base"),
 }
 MODEL = {
     **MODEL_IDENTITY,
@@ -107,6 +108,7 @@ TRAIN_FLAGS = {
     "dropout": Flag("X", "Default: the checkpoint's, or 0.1.", "model.dropout"),
     "precision": Flag("NAME", "float32 or bfloat16. Default: the faster one.", "train.precision"),
     "save_checkpoints_steps": Flag("N", "Default: every 1000.", "train.save_checkpoints_steps"),
+    "lora_rank": Flag("N", "Freeze the network, and train adapters of rank N.", "lora.rank"),
     "teacher_checkpoint": Flag("SRC", "The teacher model to distil from.", "distill.teacher"),
     "student_encoder_layers": Flag(
         "N", "Keep N evenly spaced layers of the source's encoder.", "warm_start.encoder_layers"

@@ -10,6 +10,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.readers import FilesConfig
 from seqsmith.data.settings import Section, setting
 from seqsmith.data.vocabulary import VocabConfig
+from seqsmith.model_fns.core.lora import LoraConfig
 from seqsmith.model_fns.decoding.config import DecodeConfig
 from seqsmith.model_fns.networks.config import PRESETS, ModelConfig
 from seqsmith.model_fns.step.recipe import PRECISIONS
@@ -163,6 +164,7 @@ class Config(types.SimpleNamespace):
     eval: EvalConfig
     files: FilesConfig
     warm_start: WarmStartConfig
+    lora: LoraConfig
     distill: DistillConfig
     reward: RewardConfig
     runtime: RuntimeConfig

@@ -12,6 +12,7 @@ from seqsmith.model_fns.tasks.distillation import DistillConfig
 from seqsmith.pipeline.config.parsing import parse_settings, section_of, select_sections
 from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
+from seqsmith.pipeline.jobs.lora import with_lora_defaults
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import built_in_job, named_source, resolve_job
 from seqsmith.pipeline.jobs.teacher import open_teacher, require_same_scale, with_teacher
@@ -30,6 +31,7 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     """Returns the job of a run that has not started, and will train on `data`."""
     given = given_settings(settings)
     refuse_int8(given)
+    given = with_lora_defaults(given)
     config = section_of(DistillConfig, given)
     if config.extras() and not config.teacher:
         raise InputError(f"distill.{next(iter(config.extras()))} needs a --teacher_checkpoint.")

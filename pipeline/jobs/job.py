@@ -10,10 +10,11 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.examples import Purpose, features_for
 from seqsmith.data.features import Feature
 from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.model_fns.core.lora import Adaptation
 from seqsmith.model_fns.core.renaming import apply_renames
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
-from seqsmith.model_fns.core.weights import Weight
+from seqsmith.model_fns.core.weights import Weight, frozen_names
 from seqsmith.model_fns.step.recipe import Recipe
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.wrapper import built_in_of
@@ -39,6 +40,7 @@ class Job:
         vocabulary: None for a user's own task.
         stale_heads: Heads that are newly initialised although the source has them.
         teacher: The teacher's task, if this is the distillation of a built-in task.
+        adaptation: What is frozen and adapted, if this is a training run with LoRA.
     """
 
     task: Task
@@ -49,6 +51,7 @@ class Job:
     vocabulary: Vocabulary | None = None
     stale_heads: Sequence[str] = ()
     teacher: BuiltInTask | None = None
+    adaptation: Adaptation | None = None
 
     @property
     def built_in(self) -> BuiltInTask | None:
@@ -84,7 +87,17 @@ class Job:
             micro_batch_size=train.micro_batch_size,
             recompute=train.recompute,
             on_tpu=self.config.runtime.use_tpu,
+            adaptation=self.adaptation,
         )
+
+    def saved_weights(self) -> Mapping[str, Weight]:
+        """Returns the weights that each checkpoint of the run holds."""
+        weights = self.task.weights()
+        return self.adaptation.trained(weights) if self.adaptation else weights
+
+    def trained_weights(self) -> dict[str, Weight]:
+        frozen = frozen_names(self.task.weights(), self.config.optimizer.freeze)
+        return {name: weight for name, weight in self.saved_weights().items() if name not in frozen}
 
     def features(self, mode: str) -> dict[str, Feature]:
         """Returns the features of a batch for "train", "eval" or "predict"."""
@@ -106,6 +119,8 @@ class Job:
     def manifest(self, *sections: str) -> Manifest:
         """Returns what a model directory records: the model's settings, and these sections."""
         fingerprints = {}
+        if self.adaptation:
+            sections += ("lora",)
         if self.vocabulary:
             sections += TASK_SECTIONS
             fingerprints["vocab.file"] = self.vocabulary.fingerprint

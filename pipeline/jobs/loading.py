@@ -14,6 +14,7 @@ from seqsmith.data.readers import Data
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.networks.text_encoder import TextEncoder
 from seqsmith.model_fns.warm_start import WarmStart
+from seqsmith.pipeline.checkpoints.adapted import AdaptedCheckpoint
 from seqsmith.pipeline.checkpoints.families.detect import open_export
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.onnx_export import OnnxExport, export_folder
@@ -41,12 +42,16 @@ _LABELLING_CLASSES = ("Classification", "QuestionAnswering", "MultipleChoice")
 
 @dataclass(frozen=True)
 class Model:
-    """A job with trained weights. `name` is the checkpoint's in messages; it may lack a `step`."""
+    """A job with trained weights. `name` is the checkpoint's in messages; it may lack a `step`.
+
+    A LoRA run's weights are read through `adapted`, which merges them.
+    """
 
     job: Job
     plan: WarmStart
     name: str
     step: int | None
+    adapted: AdaptedCheckpoint | None = None
 
     @classmethod
     def of_run(cls, job: Job, checkpoint: str, step: int) -> "Model":
@@ -59,13 +64,15 @@ class Model:
         names = sorted(self.plan.assignment_map.items())
         export = self.job.export
         content = export.digests if export else checkpoint_fingerprint(self.plan.checkpoint)
-        identity = repr([content, names])
+        identity = repr([self.adapted.fingerprint() if self.adapted else content, names])
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yields each weight in float32, with its name in the model."""
         names = self.plan.assignment_map
-        for stored, value in read_tensors(self.plan.checkpoint, names):
+        adapted = self.adapted
+        values = adapted.read(names) if adapted else read_tensors(self.plan.checkpoint, names)
+        for stored, value in values:
             yield names[stored], value.astype(np.float32, copy=False)
 
 
@@ -131,7 +138,8 @@ def open_model(
     if source.export:
         given = _with_settings_of(source.export, given)
     job = resolve_job(given, task, source, data)
-    plan = job.plan_warm_start(convert=not source.export)
+    adapted = job.source.adapted if job.source else None
+    plan = job.plan_warm_start(convert=not (source.export or adapted))
     assert plan is not None
     if plan.new and job.config.warm_start.new:
         raise InputError(f"warm_start.new would leave {plan.new[0]} untrained. Leave it out.")
@@ -145,7 +153,9 @@ def open_model(
             f"{name} is a {source.architecture}, whose head Seqsmith does not read. Fine-tune it "
             f"first, or give --task {job.task_name} to use it without that head."
         )
-    if not source.export:
+    if adapted:
+        adapted.require_intact()
+    elif not source.export:
         require_intact(plan.checkpoint)
     step = source.export.step if source.export else stored_step(plan.checkpoint)
     if source.format != "huggingface":
@@ -154,7 +164,7 @@ def open_model(
     if plan.unused:
         plan.announce(name)
     announce_decoding(job.settings, source)
-    return Model(job, plan, name, step)
+    return Model(job, plan, name, step, adapted)
 
 
 def _with_settings_of(export: OnnxExport, given: LayeredSettings) -> LayeredSettings:

@@ -29,7 +29,9 @@ from seqsmith.pipeline.jobs.vocabulary_choice import choose_vocabulary
 
 def named_source(given: Mapping[str, Any]) -> Source | None:
     name = given.get("warm_start.checkpoint")
-    return open_source(name, given.get("warm_start.model_config")) if name else None
+    if not name:
+        return None
+    return open_source(name, given.get("warm_start.model_config"), given.get("lora.base"))
 
 
 def resolve_job(

@@ -22,7 +22,7 @@ ADAFACTOR_DEFAULTS: Settings = {"optimizer.learning_rate": 1e-3}
 _ESTIMATOR_KEYS = ("reward.method", "reward.baseline")
 # With any of these, another rate is needed: a model with layers removed has its own, for one.
 _RATE_DEPENDS_ON = (
-    *("optimizer.name", "optimizer.schedule"),
+    *("optimizer.name", "optimizer.schedule", "lora.rank"),
     *("warm_start.encoder_layers", "warm_start.decoder_layers"),
 )
 

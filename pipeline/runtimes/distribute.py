@@ -14,14 +14,17 @@ from seqsmith.model_fns.core.measures import Measures
 from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.core.weights import (
+    Weight,
     create_external_variables,
-    create_variables,
+    frozen_names,
     initial_value,
+    zero_variable,
 )
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, is_finite_step, predict_batch
 from seqsmith.model_fns.step.summaries import Chunk, Observer, require_finite
+from seqsmith.model_fns.step.variables import frozen_dtype
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints.tensors import read_tensors
 from seqsmith.pipeline.jobs.job import Job
@@ -41,10 +44,7 @@ class DistributeEngine(Engine):
         assert devices.strategy is not None
         self.strategy = devices.strategy
         self._recipe = job.recipe()
-        weights, freeze = job.task.weights(), self._recipe.optimizer.freeze
-        # The variables need no initial values, since every use starts by assigning them.
-        with self.strategy.scope():
-            self.variables = create_variables(weights, seed=0, freeze=freeze, loaded=weights)
+        self._created: dict[str, tf.Variable] = {}
         self._measure_once = _compile(self._measure_batch, job)
         self._predict_once = _compile(self._predict_batch, job)
         self._predict_given = tf.function(self._predict_on_replica, autograph=False)
@@ -53,6 +53,21 @@ class DistributeEngine(Engine):
     @classmethod
     def suits(cls, job: Job, devices: Devices) -> bool:
         return devices.strategy is not None
+
+    def variables_of(self, weights: Mapping[str, Weight]) -> dict[str, tf.Variable]:
+        """Returns the float32 variables of these weights, and creates those that are new."""
+        frozen = frozen_names(self.job.task.weights(), self._recipe.optimizer.freeze)
+        # The variables need no initial values, since every use starts by assigning them.
+        with self.strategy.scope():
+            for name, weight in weights.items():
+                if name not in self._created:
+                    zeros = functools.partial(tf.zeros, weight.shape)
+                    self._created[name] = tf.Variable(zeros, name not in frozen, name=name)
+        return {name: self._created[name] for name in weights}
+
+    @functools.cached_property
+    def variables(self) -> dict[str, tf.Variable]:
+        return self.variables_of(self.job.task.weights())
 
     def load(self, model: Model) -> None:
         for name, value in model.weights():
@@ -164,8 +179,21 @@ class DistributeRuntime(Runtime):
         self._scalar_names: list[str] = []  # Set while the step is traced.
 
     @functools.cached_property
+    def _variables(self) -> dict[str, tf.Variable]:
+        """Returns the weights and any adapters. All in float32 are shared with the engine."""
+        weights, adaptation = {**self.job.task.weights()}, self.job.adaptation
+        if adaptation is None:
+            return self.engine.variables
+        narrow = {}
+        with self._strategy.scope():
+            for name in sorted(adaptation.frozen):
+                if (dtype := frozen_dtype(name, self._recipe)) != tf.float32:
+                    narrow[name] = zero_variable(name, weights.pop(name).shape, dtype)
+        return narrow | self.engine.variables_of({**weights, **adaptation.adapters})
+
+    @functools.cached_property
     def _trainer(self) -> Trainer:
-        variables = self.engine.variables | self.engine.external_variables
+        variables = self._variables | self.engine.external_variables
         with self._strategy.scope():
             variables |= create_carried(self.job.task, self.job.config.train.batch_size, saved=True)
             step = tf.Variable(0, trainable=False, name="global_step", dtype=tf.int64)
@@ -173,6 +201,9 @@ class DistributeRuntime(Runtime):
 
     def train(self, examples: Examples, start: Start, until: int, observer: Observer) -> None:
         saved = self._trainer.saved_variables()
+        if adaptation := self.job.adaptation:
+            # An evaluation leaves merged weights in these variables.
+            _restore(adaptation.base, {name: self._variables[name] for name in adaptation.frozen})
         if start.checkpoint:
             _restore(start.checkpoint, saved)
         else:
@@ -201,11 +232,11 @@ class DistributeRuntime(Runtime):
                     return
 
     def _initialise(self, plan: WarmStart | None) -> None:
-        variables = self.engine.variables
+        variables = self._variables
         names = plan.assignment_map if plan else {}
         if plan:
             _restore(plan.checkpoint, {old: variables[new] for old, new in names.items()})
-        for name, weight in self.job.task.weights().items():
+        for name, weight in self.job.saved_weights().items():
             if name not in names.values():
                 variables[name].assign(initial_value(weight, self._recipe.seed, name))
 

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from seqsmith.data.batches import EstimatorInput
@@ -18,7 +17,7 @@ from seqsmith.model_fns.core.task import Prediction
 from seqsmith.model_fns.estimator import load_estimator
 from seqsmith.model_fns.factory import EXACT_LOSS, ModelFn
 from seqsmith.model_fns.step.summaries import Observer
-from seqsmith.pipeline.checkpoints.tensors import write_tensors
+from seqsmith.pipeline.checkpoints.tensors import stream_weights
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
 from seqsmith.pipeline.runtimes.base import Runtime, Start
@@ -66,15 +65,15 @@ class EstimatorEngine(Engine):
 
     @contextlib.contextmanager
     def _checkpoint(self) -> Iterator[str]:
-        """Yields the checkpoint, or a copy with the exact names and step that Estimator needs."""
+        """Yields the checkpoint, or a copy with the exact weights and step that Estimator needs."""
         model = self._model
         is_renamed = any(old != new for old, new in model.plan.assignment_map.items())
-        if model.step is not None and not is_renamed:
+        if model.step is not None and not (is_renamed or model.adapted):
             yield model.plan.checkpoint
             return
         with tempfile.TemporaryDirectory(prefix="seqsmith-") as scratch:
             copy = os.path.join(scratch, "model.ckpt")
-            write_tensors(copy, dict(model.weights()) | {"global_step": np.zeros([], np.int64)})
+            stream_weights(copy, model.weights(), 0)
             yield copy
 
     def measure(self, examples: Examples, advance: Callable[[int], None]) -> dict[str, float]:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from seqsmith.data.examples import features_for
 from seqsmith.data.traits import Purpose
+from seqsmith.model_fns.core.lora import is_stored_in_compute_dtype
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.core.traits import step_traits_of
-from seqsmith.model_fns.core.weights import Weight, frozen_names
+from seqsmith.model_fns.core.weights import Weight
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.runtimes.engine import Devices, eval_batch_size
@@ -101,8 +102,9 @@ class Step:
             from seqsmith.optimizers.rule import slot_shapes
             from seqsmith.optimizers.selector import select_rule
 
-            frozen = frozen_names(weights, optimizer.freeze)
-            trained = {name: weight for name, weight in weights.items() if name not in frozen}
+            trained = self.job.trained_weights()
+            if adaptation := self.job.adaptation:
+                held += _weight_bytes(adaptation.adapters) - self._bytes_saved_by_bfloat16()
             rule = select_rule(optimizer, 0.0)
             held += sum(_float_bytes(slot_shapes(rule, w.shape).values()) for w in trained.values())
             if self.rows < self._device_batch:
@@ -118,7 +120,21 @@ class Step:
         activations *= self._model_copies
         overhead = _OVERHEAD_IF_RECOMPUTED if self.recompute else _OVERHEAD
         process = _INT8_PROCESS_BYTES if self.job.config.eval.is_int8 else _PROCESS_BYTES
-        return process + _OVERHEAD * (held + gradients + batch) + overhead * activations
+        # What LoRA freezes is never updated or saved, so it has no temporary copies.
+        still = _weight_bytes(self._frozen_by_lora()) - self._bytes_saved_by_bfloat16()
+        still *= self._model_copies
+        changing = held - still + gradients + batch
+        return process + still + _OVERHEAD * changing + overhead * activations
+
+    def _frozen_by_lora(self) -> dict[str, Weight]:
+        adaptation, weights = self.job.adaptation, self.job.task.weights()
+        if adaptation is None or self.purpose != "train":
+            return {}
+        return {name: weights[name] for name in adaptation.frozen}
+
+    def _bytes_saved_by_bfloat16(self) -> int:
+        narrow = {k: x for k, x in self._frozen_by_lora().items() if is_stored_in_compute_dtype(k)}
+        return _weight_bytes(narrow) // _FLOAT_BYTES * (_FLOAT_BYTES - self._activation_bytes)
 
     @property
     def _model_copies(self) -> int:
@@ -173,6 +189,8 @@ class Step:
             if footprint.has_attention:
                 scores = rows * model.num_heads * longest * self._attended_tokens(task, stack)
                 dense = 4 * model.hidden_size + (2 if model.gated else 1) * model.filter_size
+                if self.job.adaptation:
+                    dense -= 2 * model.hidden_size  # A frozen kernel does not need its input again.
                 projections = 3 * model.num_heads * model.head_width
                 # Dropout, or a cast to bfloat16, makes a second copy of the attention weights.
                 is_copied = (model.dropout and not reward.metric) or size < _FLOAT_BYTES

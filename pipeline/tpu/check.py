@@ -17,6 +17,7 @@ from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import TASKS, WarmStartConfig
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.job import Job, TaskChoice
+from seqsmith.pipeline.jobs.lora import with_lora
 from seqsmith.pipeline.jobs.precedence import Layer, given_settings
 from seqsmith.pipeline.jobs.reward import with_reward, with_reward_defaults
 from seqsmith.pipeline.runtimes.engine import eval_batch_size
@@ -119,6 +120,7 @@ def tpu_job(
         settings = settings.add(Layer.COMMAND, {"model.vocab_size": size})
         log.info("Taking a vocabulary of %s ids.", settings["model.vocab_size"])
     job = with_reward(new_job(with_reward_defaults(settings), task, text))
+    job = with_lora(job)
     check_choices(job, has_eval_data=bool(given.get("eval.data")))
     train = dataclasses.replace(job.config.train, model_dir="unused")
     job = job.with_sections(train=train)

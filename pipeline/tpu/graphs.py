@@ -41,6 +41,8 @@ def estimator_graph(job: Job, mode: str, plan: WarmStart | None = None) -> tf.Gr
         sizes = [job.config.train.batch_size]
         examples = Examples(scratch, job.features(mode), sizes, "", {}, stream=stream)
         runtime.engine.load(Model.of_run(job, f"{scratch}/model.ckpt", 0))
+        if plan and job.adaptation:
+            plan = plan.without(job.adaptation.frozen)
         try:
             if mode == "train":
                 runtime.train(examples, Start(0, None, plan), 1, lambda _: False)

@@ -17,6 +17,7 @@ from seqsmith.model_fns.core.weights import create_external_variables, create_va
 from seqsmith.model_fns.step.carried import create_carried
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer, evaluate_batch, predict_batch
+from seqsmith.model_fns.step.variables import create_training_variables
 from seqsmith.pipeline.jobs.job import Job
 
 _PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
@@ -31,7 +32,10 @@ def lower(job: Job, mode: str, rows: int, micro_batch_size: int | None = None) -
     task = job.task
     recipe = dataclasses.replace(job.recipe(), micro_batch_size=micro_batch_size)
     with _share_variable_buffers():
-        variables = create_variables(task.weights(), seed=0, freeze=recipe.optimizer.freeze)
+        if mode == "train":
+            variables = create_training_variables(task.weights(), recipe)
+        else:
+            variables = create_variables(task.weights(), seed=0)
         if mode != "predict":
             variables |= create_external_variables(step_traits_of(task).external_weights)
             batch_size = rows * (job.config.runtime.num_shards or 1)
@@ -64,8 +68,8 @@ def _share_variable_buffers() -> Iterator[None]:
     def create(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
         if callable(first_value := arguments["initial_value"]):
             with tf.Graph().as_default():
-                shape = first_value().shape
-            arguments["initial_value"] = zeros(tuple(shape))
+                value = first_value()
+            arguments["initial_value"] = zeros(tuple(value.shape), value.dtype)
         return next_creator(**arguments)
 
     with tf.variable_creator_scope(create):

@@ -15,6 +15,7 @@ from seqsmith.launch.job import bucket_of
 from seqsmith.pipeline.checkpoints.companions import CONFIG_FILES
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, extra_files, open_source
 from seqsmith.pipeline.checkpoints.huggingface.folder import FOLDER_FILES, HUB_PREFIX
+from seqsmith.pipeline.checkpoints.huggingface.peft import BASE_FOLDER
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST
 from seqsmith.pipeline.checkpoints.tensors import checkpoint_files
 
@@ -123,26 +124,39 @@ class Staging:
             return name
         if not storage.is_local(name):
             return self._note_bucket(name)
-        source = open_source(name, self._given.get(_CONFIG_KEYS[key]))
+        base = self._given.get("lora.base") if key == "warm_start.checkpoint" else None
+        source = open_source(name, self._given.get(_CONFIG_KEYS[key]), base)
         prefix = source.location
         if source.format == "huggingface":
-            return self._stage_folder(prefix, name)
+            return self._stage_folder(prefix, name, None if base else source.peft_base)
         paths = checkpoint_files(prefix)
         paths += files.matching_paths(os.path.dirname(prefix), [*_COMPANIONS, *extra_files()])
         # Wherever it was found here, on the TPU it lies beside the checkpoint.
         vocabulary = source.settings.get("vocab.file")
         if vocabulary and storage.is_local(vocabulary):
             paths.append(vocabulary)
-        return f"{self._stage_files(paths)}/{_name(prefix)}"
+        named = {_name(path): _require_file(path) for path in paths}
+        for path in checkpoint_files(source.adapted.base) if source.adapted else ():
+            named[os.path.relpath(path, os.path.dirname(prefix))] = _require_file(path)
+        return f"{self._bundle.add_inputs(named)}/{_name(prefix)}"
 
-    def _stage_folder(self, folder: str, name: str) -> str:
-        """Stages a Hugging Face folder. `name` is the folder, or a file of weights in it."""
+    def base(self, key: str) -> str:
+        """Stages the base model that was given for a PEFT adapter."""
+        name = canonical_name(self._given[key])
+        if name.startswith(HUB_PREFIX):
+            return name
+        return self._stage_folder(name, name) if storage.is_local(name) else self._note_bucket(name)
+
+    def _stage_folder(self, folder: str, name: str, base: str | None = None) -> str:
+        """Stages a Hugging Face folder. `name` is the folder, or a file of weights in it.
+
+        The local `base` of an adapter goes into the subfolder in which it is looked for first.
+        """
         # The files decide the folder's name in the bucket, by which a resumed run knows it.
-        patterns = [*_COMPANIONS, *FOLDER_FILES, "*.safetensors", *extra_files()]
-        paths = [path for pattern in patterns for path in Path(folder).glob(pattern)]
-        staged = self._bundle.add_inputs(
-            {plain_name(str(path.relative_to(folder))): _require_file(str(path)) for path in paths}
-        )
+        paths = _folder_files(folder)
+        if base and not base.startswith(HUB_PREFIX):
+            paths |= {f"{BASE_FOLDER}/{x}": path for x, path in _folder_files(base).items()}
+        staged = self._bundle.add_inputs(paths)
         return staged if name == folder else f"{staged}/{_name(name)}"
 
 
@@ -150,10 +164,17 @@ _STAGERS: dict[str, Callable[[Staging, str], str]] = {
     "train.data": Staging.data,
     "eval.data": Staging.data,
     "vocab.file": Staging.file,
+    "lora.base": Staging.base,
     "distill.teacher_vocab": Staging.file,
     **dict.fromkeys(_CONFIG_KEYS, Staging.checkpoint),
     **dict.fromkeys(_CONFIG_KEYS.values(), Staging.config),
 }
+
+
+def _folder_files(folder: str) -> dict[str, Path]:
+    patterns = [*_COMPANIONS, *FOLDER_FILES, "*.safetensors", *extra_files()]
+    paths = [path for pattern in patterns for path in Path(folder).glob(pattern)]
+    return {plain_name(str(path.relative_to(folder))): _require_file(str(path)) for path in paths}
 
 
 def _name(path: str) -> str:

@@ -1,6 +1,7 @@
 """Runs the training loop of both runtimes: decides when to log, save, evaluate and stop."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from seqsmith.data.tensorflow_internals import current_device
 from seqsmith.model_fns.step.summaries import Chunk
 from seqsmith.model_fns.warm_start import WarmStart
 from seqsmith.pipeline.checkpoints import history
+from seqsmith.pipeline.checkpoints.adapted import AdaptedCheckpoint
 from seqsmith.pipeline.checkpoints.model_dir import EVALUATIONS, SAMPLES, ModelDir
 from seqsmith.pipeline.inference.outputs import compute_metrics
 from seqsmith.pipeline.jobs.loading import Model
@@ -78,6 +80,10 @@ class TrainingLoop:
             self._runtime.agree(0)
             with initial_model(self._runtime.job, plan, self._folder.path) as model:
                 self._evaluate(model)
+        if adaptation := self._runtime.job.adaptation:
+            # The frozen weights are read from the base, which the chief must have written.
+            self._runtime.agree(0)
+            plan = plan and plan.without(adaptation.frozen)
         # A crash may have come between a checkpoint and its evaluation.
         self._evaluate_if_due()
         while self._step < self._last:
@@ -150,7 +156,12 @@ class TrainingLoop:
         step = self._step
         due = step and (step % self._eval_every == 0 or step >= self._last)
         if self._validation and due and not any(e["step"] == step for e in self._evaluations):
-            self._evaluate(Model.of_run(self._runtime.job, self._folder.checkpoint(step), step))
+            job, checkpoint = self._runtime.job, self._folder.checkpoint(step)
+            model = Model.of_run(job, checkpoint, step)
+            if job.adaptation:
+                adapted = AdaptedCheckpoint(checkpoint, job.adaptation.base, job.config.lora)
+                model = dataclasses.replace(model, adapted=adapted)
+            self._evaluate(model)
 
     def _evaluate(self, model: Model) -> None:
         assert self._validation is not None

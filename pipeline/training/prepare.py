@@ -25,15 +25,17 @@ from seqsmith.model_fns.warm_start import REPORT, all_shapes, plan_warm_start, r
 from seqsmith.optimizers.config import with_defaults
 from seqsmith.optimizers.schedules import learning_rate_at
 from seqsmith.optimizers.selector import describe
+from seqsmith.pipeline.checkpoints.adapted import BASE_FINGERPRINT
 from seqsmith.pipeline.checkpoints.families.detect import canonical_name, own_source
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.checkpoints.onnx_export import export_folder
 from seqsmith.pipeline.checkpoints.source import Source
-from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint
+from seqsmith.pipeline.checkpoints.tensors import checkpoint_fingerprint, verify_checkpoint
 from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import RuntimeConfig, WarmStartConfig
 from seqsmith.pipeline.jobs.build import new_job, refuse_int8
 from seqsmith.pipeline.jobs.job import Job, Path, TaskChoice
+from seqsmith.pipeline.jobs.lora import with_lora, with_saved_lora
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward, with_reward_defaults
@@ -127,7 +129,8 @@ def _train_in(
     if saved:
         if init_checkpoint := settings.get("warm_start.checkpoint"):
             require_same_source(folder.path, init_checkpoint)
-        settings = settings.add(Layer.SAVED_RUN, resuming.inherited_settings(saved, _RUN_SECTIONS))
+        inherited = resuming.inherited_settings(saved, (*_RUN_SECTIONS, "lora"))
+        settings = settings.add(Layer.SAVED_RUN, inherited)
         command.allow_cloud_lookup(str(dict(settings)))
     else:
         # A run that is older than this setting resumes without it, and so with the same dropout.
@@ -147,6 +150,7 @@ def _train_in(
         job = new_job(with_reward_defaults(settings, reward), task, train_data)
     job = with_reward(job, reward)
     require_weights(job.task)
+    job = with_saved_lora(job) if saved else with_lora(job)
     memory.require_room_for_weights(job, devices)
     plan = None if saved else starting.verified_warm_start(job)
     job = check_choices(job, has_eval_data=eval_data is not None)
@@ -167,7 +171,9 @@ def _train_in(
     if saved:
         resuming.require_compatible(saved, manifest, folder)
         checkpoint = folder.checkpoint(step)
-        plan_warm_start(job.task.weights(), checkpoint, stored=all_shapes(checkpoint))
+        plan_warm_start(job.saved_weights(), checkpoint, stored=all_shapes(checkpoint))
+        if job.adaptation:
+            verify_checkpoint(job.adaptation.base)
         resuming.inherit_provenance(saved, manifest)
         log.info("Resuming %s at step %d.", folder.path, step)
 
@@ -182,6 +188,8 @@ def _train_in(
     _log_setup(job, runtime.name, devices)
     if devices.is_chief:
         folder.rewind(step)
+        if job.adaptation and not saved:
+            manifest.fingerprints[BASE_FINGERPRINT] = starting.write_base(job, plan)
         folder.write_manifest(manifest, job.vocabulary.model if job.vocabulary else None)
         if plan:
             plan.record(source, folder.path)
@@ -255,8 +263,9 @@ def _faster_precision(job: Job) -> str:
 
 
 def _log_setup(job: Job, runtime: str, devices: Devices) -> None:
-    train, optimizer, weights = job.config.train, job.config.optimizer, job.task.weights()
-    frozen = frozen_names(weights, optimizer.freeze)
+    train, optimizer = job.config.train, job.config.optimizer
+    weights = {**job.task.weights(), **job.saved_weights()}
+    frozen = weights.keys() - job.trained_weights().keys()
     sizes = {name: math.prod(weight.shape) for name, weight in weights.items()}
     log.info(
         "%s parameters%s, batch %d, %s, %s runtime on %s.",

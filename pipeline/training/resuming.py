@@ -36,6 +36,7 @@ _FIXED = {
 # Paths may change when a run moves; what is in the files is compared instead.
 SOURCE_KEYS = (
     "vocab.file",
+    "lora.base",
     *("warm_start.checkpoint", "warm_start.model_config"),
     *("distill.teacher", "distill.teacher_config", "distill.teacher_vocab"),
 )

@@ -7,11 +7,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqsmith.data import files
+from seqsmith.data import files, storage
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.core.weights import initial_value
 from seqsmith.model_fns.warm_start import WarmStart
-from seqsmith.pipeline.checkpoints.tensors import verify_checkpoint, write_tensors
+from seqsmith.pipeline.checkpoints.tensors import (
+    checkpoint_files,
+    checkpoint_fingerprint,
+    stream_weights,
+    verify_checkpoint,
+)
 from seqsmith.pipeline.config.sections import TASKS
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.loading import Model
@@ -45,13 +50,27 @@ def initial_model(job: Job, plan: WarmStart | None, folder: str) -> Iterator[Mod
     """Yields the model before its first update, from a temporary checkpoint in `folder`."""
     with files.scratch_folder(folder) as scratch:
         checkpoint = os.path.join(scratch, "model.ckpt")
-        write_tensors(checkpoint, _initial_tensors(job, plan))
+        stream_weights(checkpoint, _initial_weights(job, plan), 0)
         yield Model.of_run(job, checkpoint, 0)
 
 
-def _initial_tensors(job: Job, plan: WarmStart | None) -> dict[str, np.ndarray]:
-    tensors = dict(Model(job, plan, plan.checkpoint, 0).weights()) if plan else {}
+def write_base(job: Job, plan: WarmStart | None) -> str:
+    """Writes the weights that LoRA freezes to the model directory. Returns their fingerprint."""
+    assert job.adaptation is not None
+    base, frozen = job.adaptation.base, job.adaptation.frozen
+    # A run that stopped before its first checkpoint may have left another base, or part of one.
+    storage.make_folder(folder := os.path.dirname(base))
+    leftovers = [x for x in files.list_names(folder) if x.endswith(".partial")]
+    for path in [*checkpoint_files(base), *(os.path.join(folder, x) for x in leftovers)]:
+        storage.remove(path)
+    stream_weights(base, (pair for pair in _initial_weights(job, plan) if pair[0] in frozen), 0)
+    return checkpoint_fingerprint(base)
+
+
+def _initial_weights(job: Job, plan: WarmStart | None) -> Iterator[tuple[str, np.ndarray]]:
+    loaded = set(plan.assignment_map.values()) if plan else set()
+    if plan:
+        yield from Model(job, plan, plan.checkpoint, 0).weights()
     for name, weight in job.task.weights().items():
-        if name not in tensors:
-            tensors[name] = initial_value(weight, job.config.train.seed, name).numpy()
-    return tensors | {"global_step": np.zeros([], np.int64)}
+        if name not in loaded:
+            yield name, initial_value(weight, job.config.train.seed, name).numpy()

@@ -11,10 +11,11 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.model_fns.warm_start import Shapes
 from seqsmith.pipeline.checkpoints import unreadable
+from seqsmith.pipeline.checkpoints.adapted import AdaptedCheckpoint
 from seqsmith.pipeline.checkpoints.additions import find_additions
 from seqsmith.pipeline.checkpoints.companions import Companions
 from seqsmith.pipeline.checkpoints.conversion import Store, conversion_table, convert
-from seqsmith.pipeline.checkpoints.huggingface import config_keys, sentence_transformers
+from seqsmith.pipeline.checkpoints.huggingface import config_keys, peft, sentence_transformers
 from seqsmith.pipeline.checkpoints.huggingface import folder as huggingface
 from seqsmith.pipeline.checkpoints.huggingface.weights import open_weights
 from seqsmith.pipeline.checkpoints.model_dir import MANIFEST, Manifest, ModelDir
@@ -72,13 +73,22 @@ def names_a_source(name: str) -> bool:
     return is_huggingface or storage.is_folder(path) or storage.exists(f"{path}.index")
 
 
-def open_source(name: str, model_config: str | None) -> Source:
-    """Opens a model directory, a checkpoint prefix, a Hugging Face folder or `hf:OWNER/NAME`."""
+def open_source(name: str, model_config: str | None, base: str | None = None) -> Source:
+    """Opens a model directory, a checkpoint prefix, a Hugging Face folder or `hf:OWNER/NAME`.
+
+    `base` replaces the base model that a PEFT adapter names.
+    """
     if name.startswith(huggingface.HUB_PREFIX):
-        check = functools.partial(_identify_folder, model_config=model_config)
-        return _open_folder(huggingface.download(name, extra_files(), check), model_config)
-    refuse_export(name)
+        name = _download(name, model_config)
+        if not (base or peft.is_adapter(name)):
+            return _open_folder(name, model_config)
     path = canonical_name(name)
+    folder = os.path.dirname(path) if os.path.basename(path) == peft.WEIGHTS else path
+    if peft.is_adapter(folder):
+        return _open_adapter(folder, model_config, base)
+    if base:
+        raise InputError(f"{name} is not a PEFT adapter. Leave out --base_checkpoint.")
+    refuse_export(name)
     if path.endswith(".safetensors") and storage.exists(path):
         return _open_folder(os.path.dirname(path), model_config, os.path.basename(path))
     if storage.is_folder(path) and not storage.exists(f"{path}.index"):
@@ -93,6 +103,15 @@ def open_source(name: str, model_config: str | None) -> Source:
     if not storage.exists(f"{path}.index"):
         raise InputError(unreadable.explain_prefix(path))
     return _open_prefix(path, model_config)
+
+
+def _download(name: str, model_config: str | None) -> str:
+    def check(folder: str) -> object:
+        if peft.is_adapter(folder):
+            return peft.read_config(folder)
+        return _identify_folder(folder, model_config)
+
+    return huggingface.download(name, [*extra_files(), *peft.FILES], check)
 
 
 def _identify_folder(folder: str, model_config: str | None) -> tuple[Format, Companions]:
@@ -111,7 +130,30 @@ def _identify_folder(folder: str, model_config: str | None) -> tuple[Format, Com
 
 def _open_folder(folder: str, model_config: str | None, weights: str | None = None) -> Source:
     format, config = _identify_folder(folder, model_config)
-    store = open_weights(folder, weights)
+    return _read_folder(format, open_weights(folder, weights), config)
+
+
+def _open_adapter(folder: str, model_config: str | None, given_base: str | None) -> Source:
+    """Opens the base model of a PEFT adapter, with the adapter merged into it."""
+    described, adapter = peft.read_config(folder), peft.open_adapter(folder)
+    name = peft.base_name(described, given_base)
+    try:
+        is_on_hub = name.startswith(huggingface.HUB_PREFIX)
+        base = _download(name, model_config) if is_on_hub else canonical_name(name)
+        format, config = _identify_folder(base, model_config)
+        weights = open_weights(base, None)
+    except InputError as error:
+        raise InputError(
+            f"Cannot open {name}, the base model of the LoRA adapter in {folder}: {error}\n"
+            "To use another copy, give its Hugging Face folder with --base_checkpoint."
+        ) from None
+    config = peft.adapted_config(described, adapter, config)
+    source = _read_folder(format, peft.merged_store(described, adapter, weights), config)
+    return dataclasses.replace(source, peft_base=name if is_on_hub else base)
+
+
+def _read_folder(format: Format, store: Store, config: Companions) -> Source:
+    folder = config.folder
     found = format.read(store, config)
     config.audit([*config_keys.HARMLESS, *format.harmless_keys])
     source = _foreign_source("huggingface", store, found, config_keys.architecture(config))
@@ -210,7 +252,11 @@ def _head_settings(shapes: Shapes) -> Settings:
 
 def own_source(prefix: str, manifest: Manifest) -> Source:
     """Returns the source for a checkpoint in one of our own model directories."""
-    return _described_by(manifest, "seqsmith", prefix, weight_shapes(prefix))
+    adapted = AdaptedCheckpoint.open(prefix, manifest)
+    if adapted is None:
+        return _described_by(manifest, "seqsmith", prefix, weight_shapes(prefix))
+    source = _described_by(manifest, "seqsmith", prefix, adapted.shapes())
+    return dataclasses.replace(source, adapted=adapted, convert=adapted.merged_checkpoint)
 
 
 def _described_by(manifest: Manifest, format_name: str, location: str, shapes: Shapes) -> Source:

@@ -81,17 +81,6 @@ def is_model_folder(folder: str) -> bool:
 
 
 def read_config(folder: str, model_config: str | None) -> Companions:
-    """Returns the config of a whole model. Refuses the folder of an adapter."""
-    adapter = os.path.join(folder, _ADAPTER_CONFIG)
-    if storage.exists(adapter):
-        described = files.read_json_object(adapter)
-        kind = str(described.get("peft_type") or "LORA").replace("LORA", "LoRA")
-        base = described.get("base_model_name_or_path") or "another model"
-        raise InputError(
-            f"{folder} holds a {kind} adapter for {base}, which Seqsmith does not apply. Merge "
-            "the two with peft's merge_and_unload(), save the result to a new folder with "
-            "save_pretrained, and give that folder."
-        )
     path = model_config or os.path.join(folder, "config.json")
     if not storage.exists(path):
         raise InputError(f"{path} does not exist. Name the model's with --model_config.")

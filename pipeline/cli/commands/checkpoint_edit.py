@@ -65,6 +65,9 @@ def strip(arguments: Arguments) -> Results:
     # Only these small slots tell which target space a tensor2tensor model uses.
     kept = [name for name in stored if name in wanted or "/target_space_embedding/" in name]
     tensors = dict(read_tensors(prefix, kept))
+    dropped = len(stored) - len(kept)
+    if source.adapted:
+        tensors = {"global_step": tensors["global_step"]} | dict(source.adapted.read(source.shapes))
 
     storage.make_folder(output)
     vocabulary = source.settings.get("vocab.file")
@@ -77,7 +80,7 @@ def strip(arguments: Arguments) -> Results:
         for path in filter(None, [*paths, vocabulary]):
             tf.io.gfile.copy(path, os.path.join(output, os.path.basename(path)), overwrite=True)
     write_tensors(os.path.join(output, os.path.basename(prefix)), tensors)
-    yield {"output": output, "kept": len(kept), "dropped": len(stored) - len(kept)}
+    yield {"output": output, "kept": len(tensors), "dropped": dropped}
 
 
 def average(arguments: Arguments) -> Results:

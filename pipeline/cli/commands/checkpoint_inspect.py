@@ -30,7 +30,9 @@ from seqsmith.pipeline.jobs.vocabulary_choice import embedding_rows
 
 def inspect(arguments: Arguments) -> Results:
     given, options = arguments.settings, arguments.options
-    source = open_source(options["checkpoint"], given.get("warm_start.model_config"))
+    source = open_source(
+        options["checkpoint"], given.get("warm_start.model_config"), given.get("lora.base")
+    )
     found: dict[str, Any] = {"format": source.format, "location": source.location}
     found |= {"task": source.task, **_training_state(source), "tensors": len(source.shapes)}
     found["parameters"] = sum(map(math.prod, source.shapes.values()))

@@ -1,4 +1,4 @@
-"""Runs `seqsmith export`, which writes a SavedModel, an ONNX model or a folder for transformers."""
+"""Runs `seqsmith export`, which writes a model for TensorFlow, ONNX, transformers or PEFT."""
 
 import dataclasses
 import logging
@@ -9,7 +9,7 @@ from seqsmith.data.errors import InputError
 from seqsmith.data.readers import first_rows
 from seqsmith.pipeline.checkpoints.onnx_export import refuse_export
 from seqsmith.pipeline.cli.arguments import Arguments, Results
-from seqsmith.pipeline.export import for_onnx, for_transformers
+from seqsmith.pipeline.export import for_onnx, for_peft, for_transformers
 from seqsmith.pipeline.export.agreement import agreement
 from seqsmith.pipeline.export.graph_splitting import TEXT_PACKAGE
 from seqsmith.pipeline.export.saved_model import write_saved_model
@@ -27,8 +27,10 @@ def export(arguments: Arguments) -> Results:
     options = arguments.options
     output = arguments.new_output()
     kind, text = options.get("format", "savedmodel"), options.get("text", False)
-    if kind not in ("savedmodel", "huggingface", "onnx"):
-        raise InputError(f"--format is {kind!r}, but must be savedmodel, huggingface or onnx.")
+    if kind not in ("savedmodel", "huggingface", "onnx", "peft"):
+        raise InputError(
+            f"--format is {kind!r}, but must be savedmodel, huggingface, onnx or peft."
+        )
     if text and kind != "savedmodel":
         raise InputError("--text is for a SavedModel. The other formats come with a tokenizer.")
     precision = arguments.settings.get("eval.precision", "float32")
@@ -41,6 +43,8 @@ def export(arguments: Arguments) -> Results:
     result = {"output": output, "format": kind, "checkpoint": model.name, "step": model.step or 0}
     if kind == "huggingface":
         for_transformers.write(model, output)
+    elif kind == "peft":
+        result["base"] = for_peft.write(model, output)
     elif kind == "onnx":
         result |= _write_onnx(model, output, arguments)
     else:

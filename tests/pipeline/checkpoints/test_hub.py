@@ -105,7 +105,7 @@ def test_the_conversion_of_earlier_weights_is_named_but_not_used(hub):
             "a llama model.*model_type.*bert, .*mt5, pegasus",
         ),
         ("config.json", b'{"quantization_config": {"bits": 4}}', "quantization_config"),
-        ("adapter_config.json", b'{"base_model_name_or_path": "a/b"}', "LoRA adapter for a/b"),
+        ("adapter_config.json", b'{"use_dora": true}', "uses DoRA"),
     ],
 )
 def test_a_model_is_refused_before_its_weights_are_downloaded(hub, name, content, message):

@@ -23,8 +23,7 @@ def touch(folder, *names):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["adapter_config.json", "adapter_model.safetensors"], "LoRA adapter.*merge_and_unload"),
-        (["adapter_config.json", "adapter_model.bin"], "LoRA adapter"),
+        (["adapter_config.json", "adapter_model.bin"], "LoRA adapter without.*Pickled"),
         (
             ["checkpoint-500/model.safetensors", "checkpoint-1000/model.safetensors", "runs/log"],
             r"have: checkpoint-500, checkpoint-1000\. .*/checkpoint-1000\.$",

@@ -316,7 +316,7 @@ def test_a_saved_task_name_is_never_imported(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "seqsmith.json").write_text('{"format_version": 2}')
+    (tmp_path / "seqsmith.json").write_text('{"format_version": 3}')
     with pytest.raises(InputError, match="Upgrade Seqsmith"):
         pipeline.evaluate(tmp_path, POINTS)
 
