@@ -228,6 +228,9 @@ class Transformer:
 
         def memory_attention(y: tf.Tensor, scope: str) -> tf.Tensor:
             states, bias, has_input = memory
+            if forward_pass(self.context).given_memory is not None:
+                # A traced layer would otherwise compute a gradient that no weight needs.
+                states = tf.stop_gradient(states)
             keys_values = Layers(context, self.config, layouts[1]).keys_values(states, scope)
             return has_input * layers.attend(y, scope, keys_values, bias)
 

@@ -6,6 +6,7 @@ from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation.config import DistillConfig
 from seqsmith.model_fns.tasks.distillation.relations import relation_heads
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
+from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.model_fns.tasks.wrapper import built_in_of
 
 
@@ -27,6 +28,8 @@ def require_supported(student: Task, teacher: Task, config: DistillConfig) -> No
             raise InputError(
                 f"{key} trains the encoder, which distill.share_encoder freezes. Leave out one."
             )
+    if config.hidden_weight and isinstance(ours, StreamLMTask):
+        raise InputError("--task lm is distilled only by logits. Leave out distill.hidden_weight.")
     if config.relation_weight:
         _require_relations(ours, theirs, config)
     if config.allow_unlabelled and not ours.takes_unlabelled_rows:

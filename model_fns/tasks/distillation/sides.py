@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from seqsmith.data.errors import InputError
 from seqsmith.model_fns.core.context import Context, StackRecord, forward_pass
 from seqsmith.model_fns.networks.config import ModelConfig
 
@@ -17,10 +16,4 @@ class Side(NamedTuple):
 
     def record(self, stack: str) -> StackRecord:
         """Returns what the stack "encoder" or "decoder" computed."""
-        records = forward_pass(self.context).stacks
-        if stack not in records:
-            raise InputError(
-                "A language model that carries state from block to block can be distilled only "
-                "through its logits. Leave out distill.hidden_weight."
-            )
-        return records[stack]
+        return forward_pass(self.context).stacks[stack]
