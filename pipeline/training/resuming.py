@@ -108,6 +108,8 @@ def require_compatible(saved: Manifest, now: Manifest, folder: ModelDir) -> None
     was, is_now = (manifest.settings.get("distill.teacher") for manifest in (saved, now))
     if bool(was) != bool(is_now):
         problems.append(f"The teacher was {was} and is now {is_now}, which is another loss.")
+    if now.settings.get("distill.hidden_weight") and not before["distill.hidden_weight"]:
+        problems.append("distill.hidden_weight was 0, and its loss may need weights of its own.")
     if not problems:
         problems = [
             f"The content of {key} is not what this run has used so far."

@@ -251,6 +251,8 @@ def test_a_regressor_teaches_its_estimates_from_a_file_without_targets(encoder_t
     assert second["distillation_loss"] == pytest.approx(np.mean((ours - theirs) ** 2), rel=1e-3)
     assert second["loss"] == pytest.approx(0.75 * second["distillation_loss"])
     assert second["regression_loss"] == 0
+    with pytest.raises(InputError, match="hidden_weight was 0"):
+        pipeline.train(tmp_path, rows, settings={"distill.hidden_weight": 1, "train.steps": 3})
 
 
 def test_packing_leaves_the_losses_as_they_are(trained, tmp_path):
