@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 from seqsmith.data.errors import InputError
 from seqsmith.data.features import Batch
@@ -65,8 +66,7 @@ class Distillation(Wrapper):
                 side.records_stacks = bool(looks_inside)
                 side.needs_every_token = bool(config.hidden_weight)
         if config.share_encoder:
-            assert isinstance(self._teacher, Seq2SeqTask)
-            memory = self._teacher.memory(teacher_context, batch)
+            memory = cast(Seq2SeqTask, self._teacher).memory(teacher_context, batch)
             student.given_memory = teacher.given_memory = memory.values
             student.stacks.update(teacher.stacks)
         means = self.measure_inner(context, batch, config.task_balance)
@@ -126,9 +126,8 @@ class Distillation(Wrapper):
         if config.relation_weight:
             losses["relation_loss"] = relation_loss(student, teacher, config)
         if config.on_policy_weight:
-            assert isinstance(task, Seq2SeqTask)
             longest = task.data.max_target_len
-            length = min(task.decoding.max_decode_len or longest, longest)
+            length = min(cast(Seq2SeqTask, task).decoding.max_decode_len or longest, longest)
             losses["on_policy_loss"] = on_policy_loss(student, teacher, config, length)
         return losses
 

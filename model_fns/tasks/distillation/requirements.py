@@ -1,12 +1,13 @@
 """Refuses the settings of distillation that a student and its teacher cannot meet."""
 
+from typing import cast
+
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.core.task import Task
 from seqsmith.model_fns.tasks.base import BuiltInTask
 from seqsmith.model_fns.tasks.distillation.config import DistillConfig
 from seqsmith.model_fns.tasks.distillation.relations import relation_heads
 from seqsmith.model_fns.tasks.seq2seq import Seq2SeqTask
-from seqsmith.model_fns.tasks.stream_lm import StreamLMTask
 from seqsmith.model_fns.tasks.wrapper import built_in_of
 
 
@@ -17,18 +18,16 @@ def require_supported(student: Task, teacher: Task, config: DistillConfig) -> No
     ours, theirs = built_in_of(student), built_in_of(teacher)
     if ours is None or theirs is None:
         raise InputError(f"distill.{next(iter(extras))} is only for built-in tasks. Leave it out.")
-    is_seq2seq = isinstance(ours, Seq2SeqTask)
+    is_seq2seq = ours.is_text_to_text
     for key in ("on_policy_weight", "share_encoder"):
         if key in extras and not is_seq2seq:
             raise InputError(f"distill.{key} is only for --task seq2seq. Leave it out.")
-    if config.share_encoder:
-        assert isinstance(ours, Seq2SeqTask)
-        if config.relation_weight or ours.masking.weight:
-            key = "distill.relation_weight" if config.relation_weight else "masking.weight"
-            raise InputError(
-                f"{key} trains the encoder, which distill.share_encoder freezes. Leave out one."
-            )
-    if config.hidden_weight and isinstance(ours, StreamLMTask):
+    if config.share_encoder and (config.relation_weight or cast(Seq2SeqTask, ours).masking.weight):
+        key = "distill.relation_weight" if config.relation_weight else "masking.weight"
+        raise InputError(
+            f"{key} trains the encoder, which distill.share_encoder freezes. Leave out one."
+        )
+    if config.hidden_weight and ours.data_traits().stream:
         raise InputError("--task lm is distilled only by logits. Leave out distill.hidden_weight.")
     if config.relation_weight:
         _require_relations(ours, theirs, config)
