@@ -61,6 +61,16 @@ _GLUE = {
     "learning_rate": Flag("X", "Default: 5e-5.", "optimizer.learning_rate"),
     "schedule": Flag("NAME", "linear (default), cosine, ...", "optimizer.schedule"),
 }
+_PEGASUS_ONLY = ("param_overrides", "train_init_checkpoint", "train_warmup_steps")
+_DISTIL = {
+    # The flags that a new run needs come first in the help.
+    "teacher_checkpoint": Flag("SRC", SOURCE_HELP, "distill.teacher"),
+    **without(TRAIN_FLAGS, "teacher_checkpoint", "reward", *_PEGASUS_ONLY),
+    "eval_data": Flag("DATA", "The rows that both models are compared on.", "eval.data"),
+    "init_checkpoint": Flag(
+        "SRC", "Start the student from this model, and not the teacher.", "warm_start.checkpoint"
+    ),
+}
 _REQUIRED = ("checkpoint", "data")
 _OPEN = {"checkpoint": Flag("SRC", SOURCE_HELP), **MODEL_IDENTITY, **GENERAL}
 _OUTPUT = {"output": Flag("DIR", "The new folder to write.")}
@@ -100,6 +110,11 @@ COMMANDS = {
         "per_row:embed",
         _EMBED,
         _REQUIRED,
+    ),
+    "distil": Command(
+        "Train a smaller student from a teacher, and compare their quality, size and speed.",
+        "distil:distil",
+        _DISTIL,
     ),
     "glue": Command(
         "Fine-tune on a GLUE task, print its metrics and write its submission files.",

@@ -84,7 +84,7 @@ def command_of(case):
 
 
 def test_the_table_has_every_command_and_every_task():
-    assert set(map(command_of, LINES)) | WITHOUT_TASK == COMMANDS.keys()
+    assert {*map(command_of, LINES), "distil"} | WITHOUT_TASK == COMMANDS.keys()
     assert JOBS.keys() == TASK_CLASSES.keys()
 
 
@@ -122,3 +122,26 @@ def test_a_command_gives_a_result_or_a_refusal(job, case, tmp_path):
     else:
         printed = results(*name.split(), *flags, settings=settings)
         assert printed and all(map(to_json, printed))
+
+
+# With the two of test_distil.py, these cover every recipe and both ways of timing.
+DISTILLED_IN_CI = ("regression", "lm", "embedding")
+
+
+@pytest.mark.parametrize(
+    "job",
+    [pytest.param(x, marks=[] if x in DISTILLED_IN_CI else pytest.mark.exhaustive) for x in JOBS],
+    indirect=True,
+)
+def test_distil_gives_a_whole_comparison_or_a_refusal(job, tmp_path):
+    line = f"distil {TRAIN} --teacher_checkpoint {{run}} --eval_data {{data}}"
+    words = [word.format(new=tmp_path / "new", **job) for word in line.split()]
+    settings = EAGER | {"train.steps": 1, "train.batch_size": 2, "model.filter_size": 8}
+    if job["task"] == "embedding":
+        with pytest.raises(InputError):
+            results(*words, settings=settings)
+        assert not list(tmp_path.glob("new/*.index"))
+    else:
+        (found,) = results(*words, settings=settings)
+        assert found["kept"] and found["speedup"] > 0
+        assert found["student"]["parameters"] < found["teacher"]["parameters"]
