@@ -128,8 +128,8 @@ def _unsuitable_prefixes(given: Mapping[str, Any], teacher: Job) -> list[str]:
         prefixes.append("distill.on_policy_")
     if "train.steps" in given or "train.epochs" in given:
         prefixes += ["train.steps", "train.epochs"]
-    # A rate suits only the optimizer and the schedule that it was chosen for.
-    if "optimizer.name" in given or "optimizer.schedule" in given:
+    # A rate suits only the optimizer, the schedule and the weights that it was chosen for.
+    if any(map(given.get, ("optimizer.name", "optimizer.schedule", "lora.rank"))):
         prefixes.append("optimizer.")
     return prefixes
 
