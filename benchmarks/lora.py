@@ -30,7 +30,7 @@ from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.export import for_peft
 from seqsmith.pipeline.jobs.loading import Model, open_model
 
-PARTS = ("lora", "full", "peft", "agreement")
+PARTS = ("lora", "recomputed", "full", "peft", "agreement")
 LENGTHS = {"data.max_input_len": MAX_INPUT_LEN, "data.max_target_len": MAX_TARGET_LEN}
 ROWS_SCORED = 2
 WARM_UP_STEPS = 2
@@ -53,6 +53,9 @@ class Benchmark:
 
     def lora(self) -> dict[str, float]:
         return self._train("lora", "--lora_rank", self.rank)
+
+    def recomputed(self) -> dict[str, float]:
+        return self._train("recomputed", "--lora_rank", self.rank, "--set=train.recompute=true")
 
     def full(self) -> dict[str, float]:
         return self._train("full")

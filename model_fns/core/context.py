@@ -19,6 +19,7 @@ from seqsmith.model_fns.core.draws import (
 )
 from seqsmith.model_fns.core.lora import Adaptation
 from seqsmith.model_fns.core.measures import Mean
+from seqsmith.model_fns.core.recomputation import recomputed
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.core.weights import random_key
 
@@ -280,7 +281,8 @@ class ForwardPass:
             body = functools.partial(run, last, names) if last and is_last else shared(names)
             layer = functools.partial(body, tf.constant(number, tf.int64))
             if options.training and options.recompute:
-                layer = tf.recompute_grad(layer)
+                is_lean = options.adaptation and not (options.on_tpu or tf.executing_eagerly())
+                layer = recomputed(layer) if is_lean else tf.recompute_grad(layer)
             x = layer(*(self.weights[f"{scope}/{name}"] for name, _ in names), x, *others)
             if outputs is not None:
                 outputs.append(x)

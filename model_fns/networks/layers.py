@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from seqsmith.data.lazy_tensorflow import tf
-from seqsmith.model_fns.core.context import Context
+from seqsmith.model_fns.core.context import Context, on_tpu
 from seqsmith.model_fns.core.fusion import fused
 from seqsmith.model_fns.core.shapes import shape_of
 from seqsmith.model_fns.networks.adapters import add_adapter
 from seqsmith.model_fns.networks.config import ModelConfig
+from seqsmith.model_fns.networks.gelu import lean_gelu
 from seqsmith.model_fns.networks.token_layout import TokenLayout
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
@@ -80,6 +81,10 @@ class Layers:
 
     def activate(self, x: tf.Tensor) -> tf.Tensor:
         name = self.config.activation
+        # A TPU's compiler fuses these ops itself, and bfloat16 would round 1 - gate coarsely.
+        is_plain = x.dtype == tf.float32 and not on_tpu(self.context)
+        if name == "gelu" and self.context.training and is_plain:
+            return lean_gelu(x)
         return fused(self.context, name, ACTIVATIONS[name], x)
 
     def dropout(self, x: tf.Tensor, site: str, rate: float | None = None) -> tf.Tensor:

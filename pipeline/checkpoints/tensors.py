@@ -18,7 +18,7 @@ from seqsmith.model_fns.warm_start import all_shapes, without_training_state
 
 Answer = TypeVar("Answer")
 _INDEX = re.compile(r"(?P<prefix>.+?(?:-(?P<step>\d+))?)\.index")
-_SHARD_BYTES = 1 << 27
+_SHARD_BYTES = 1 << 25
 
 
 class DamagedCheckpoint(InputError):

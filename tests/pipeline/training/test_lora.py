@@ -92,10 +92,14 @@ def test_only_a_lora_run_has_the_newer_format(adapted, trained, tmp_path):
     np.testing.assert_allclose(mean, (first + last) / 2, atol=1e-6)
 
 
-def test_a_moved_run_resumes_exactly(adapted, tmp_path):
+def test_a_moved_run_resumes_exactly_however_its_batches_are_split(adapted, tmp_path):
     moved = shutil.copytree(adapted, tmp_path / "moved")
     for path in moved.glob("model.ckpt-4.*"):
         path.unlink()
+    split = shutil.copytree(moved, tmp_path / "split")
+    in_parts = {"train.micro_batch_size": 3, "train.recompute": True, "runtime.cpu_devices": 2}
+    pipeline.train(split, PAIRS, settings={"runtime.name": "distribute"} | in_parts)
+    assert_same_tensors(split / "model.ckpt-4", adapted / "model.ckpt-4", atol=1e-4)
     pipeline.train(moved, PAIRS, settings={"runtime.name": "distribute"})
     assert_same_tensors(moved / "model.ckpt-4", adapted / "model.ckpt-4", atol=0)
     with pytest.raises(InputError, match=r"lora\.alpha was 6\.0 and is now 3"):
