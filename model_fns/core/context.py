@@ -279,7 +279,7 @@ class ForwardPass:
             names = self._layer_weights(scope)
             is_last = scope == scopes[-1]
             body = functools.partial(run, last, names) if last and is_last else shared(names)
-            layer = functools.partial(body, tf.constant(number, tf.int64))
+            layer: Callable[..., tf.Tensor] = functools.partial(body, tf.constant(number, tf.int64))
             if options.training and options.recompute:
                 is_lean = options.adaptation and not (options.on_tpu or tf.executing_eagerly())
                 layer = recomputed(layer) if is_lean else tf.recompute_grad(layer)

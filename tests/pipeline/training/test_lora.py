@@ -226,3 +226,21 @@ def test_weights_are_streamed_in_shards(tmp_path, monkeypatch):
     checkpoint_tensors.stream_weights(str(tmp_path / "model"), weights.items(), 7)
     assert len(list(tmp_path.iterdir())) == 3
     np.testing.assert_equal(tensors(tmp_path / "model"), weights | {"global_step": 7})
+
+
+@pytest.mark.exhaustive
+def test_int8_and_the_other_readers_see_merged_weights(adapted, trained, tmp_path):
+    pytest.importorskip("onnxruntime")
+    results("checkpoint", "convert", "--checkpoint", adapted, "--output", tmp_path / "merged")
+
+    def scores(checkpoint):
+        rows = pipeline.score(checkpoint, PAIRS[:2], settings={"eval.precision": "int8"})
+        return [row["log_prob"] for row in rows]
+
+    assert scores(adapted) == scores(tmp_path / "merged") != scores(trained)
+    inspected, plain = (
+        results("checkpoint", "inspect", "--checkpoint", x)[0] for x in (adapted, trained)
+    )
+    assert inspected["parameters"] == plain["parameters"]
+    results("report", "--model_dir", adapted, "--output", tmp_path / "report.html")
+    assert "lora" in (tmp_path / "report.html").read_text()
