@@ -50,8 +50,12 @@ setup(
             "tf-keras; python_version >= '3.12'",  # Each release requires its own TensorFlow.
         ],
         "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
-        # onnx 1.19.0 needs a later ml_dtypes than TensorFlow 2.15 allows, and does not say so.
-        "onnx": ["onnx>=1.18,!=1.19.0", "onnxruntime>=1.23"],
+        "onnx": [
+            # For a later one, pip would replace TensorFlow 2.15, whose protobuf is too old for it.
+            "onnx==1.18.*; python_version < '3.12'",
+            "onnx>=1.18,!=1.19.0; python_version >= '3.12'",
+            "onnxruntime>=1.23",
+        ],
         "parquet": ["pyarrow>=13"],
         "xlsx": ["defusedxml", "openpyxl"],
         "test": [

@@ -9,6 +9,7 @@ from seqsmith import pipeline
 from seqsmith.data import Feature
 from seqsmith.data.rounding import round_up
 from seqsmith.model_fns import Loss, Mean, Task, Weight
+from seqsmith.model_fns.core.context import Context, PassOptions
 from seqsmith.model_fns.networks.token_layout import UnpaddedLayout
 from tests.support import read_jsonl
 
@@ -22,7 +23,7 @@ def test_the_multiple_grows_with_the_size(size, rounded):
 
 def test_a_large_batch_has_one_of_few_token_counts():
     segments = tf.sequence_mask([1000, 1050], 2000, tf.int32)
-    layout = UnpaddedLayout(1, segments, training=False)
+    layout = UnpaddedLayout(Context({}, PassOptions()), 1, segments)
     assert layout.from_batch(segments).shape == [2048 + 128]
 
 
