@@ -51,6 +51,11 @@ class Case:
         command = self._ours("estimator", self.model.folder, self.settings(precision))
         return Contender("Seqsmith", precision, [*command, *flags])
 
+    def predictor(self, precision: str) -> Contender:
+        """Returns a `Predictor`, which gives all results at once, as the peers' calls do."""
+        command = self.seqsmith(precision, "--predictor").command
+        return Contender("Seqsmith", f"{precision}, Predictor", command)
+
     def seqsmith_runtime(self, runtime: str) -> Contender:
         settings = [*self.settings("float32"), f"runtime.name={runtime}"]
         command = self._ours(runtime, self.model.folder, settings)

@@ -27,7 +27,11 @@ def int8(bench: Bench) -> None:
             title = f"{model.name}, int8, {search}, {len(texts)} rows"
             with bench.attempt(title):
                 case = Case(bench, model, beam_size)
-                contenders = [case.seqsmith("int8"), *case.ctranslate2("int8")]
+                contenders = [
+                    case.predictor("int8"),
+                    case.seqsmith("int8"),
+                    *case.ctranslate2("int8"),
+                ]
                 _print_rates(title, model, race(bench, contenders, [texts], bench.rounds(3)))
 
 

@@ -59,7 +59,7 @@ def reader(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     article = {"title": "Places", "paragraphs": [paragraph(*x) for x in enumerate(ROWS)]}
     (data := folder / "train.json").write_text(json.dumps({"version": "v2.0", "data": [article]}))
-    settings = network(folder) | TRAINING | {"train.steps": 200, "eval.metric": "f1"}
+    settings = network(folder) | TRAINING | {"train.steps": 400, "eval.metric": "f1"}
     pipeline.train(folder / "run", data, eval_data=ROWS[:9], task=TASK, settings=settings)
     return folder / "run"
 

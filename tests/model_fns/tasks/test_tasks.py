@@ -65,10 +65,12 @@ def test_an_export_gives_what_predict_does(run, tmp_path):
         session = Session.open(folder, rows[:3], None, None)
         with session.encoded(rows[:3], "predict") as examples:
             wanted = list(session.engine.predict(examples, score=False))[:3]
-            for got, expected in zip(served_outputs(tmp_path, examples), wanted, strict=True):
+            lengths = [len(example["input_ids"]) for example in examples.arrays()]
+            served = served_outputs(tmp_path, examples)
+            for got, expected, n in zip(served, wanted, lengths, strict=True):
                 assert got.keys() == expected.keys()
                 for key, value in got.items():
-                    np.testing.assert_allclose(value[:5], expected[key][:5], atol=1e-4)
+                    np.testing.assert_allclose(value[:n], expected[key][:n], atol=1e-4)
         return
     rows = [row | {"inputs": f"{row['inputs']} [MASK] dog"} for row in rows[:3]]
     wanted = list(pipeline.predict(folder, rows))
