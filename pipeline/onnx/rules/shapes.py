@@ -78,10 +78,6 @@ def _tile(graph: Builder, op: Operation) -> Value:
     return op.inputs[0] if copies is not None and (copies == 1).all() else graph.Tile(*op.inputs)
 
 
-def _split(graph: Builder, op: Operation) -> Sequence[Value]:
-    return graph.node("Split", op.inputs[:2], op.attribute("num_split"), axis=op.constant(2))
-
-
 RULES: dict[str, Rule] = {
     "BroadcastTo": lambda graph, op: graph.Expand(*op.inputs),
     "ConcatV2": lambda graph, op: graph.Concat(*op.inputs[:-1], axis=op.constant(-1)),
@@ -95,7 +91,6 @@ RULES: dict[str, Rule] = {
     "Reshape": _reshape,
     "Shape": lambda graph, op: graph.Shape(op.inputs[0]),
     "Size": lambda graph, op: graph.Size(op.inputs[0]),
-    "SplitV": _split,
     "Tile": _tile,
     "Transpose": _transpose,
     "Unpack": _unstack,
