@@ -3,14 +3,15 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Set
 
 from seqsmith.data.errors import InputError
 from seqsmith.model_fns.core.lora import Adaptation, LoraConfig, adapter_weights
-from seqsmith.model_fns.core.weights import matching_names
+from seqsmith.model_fns.core.weights import frozen_names, matching_names
 from seqsmith.model_fns.networks.layout import PER_TOKEN_WEIGHTS
 from seqsmith.model_fns.warm_start import all_shapes
 from seqsmith.optimizers.config import OptimizerConfig
-from seqsmith.pipeline.checkpoints.model_dir import ModelDir
+from seqsmith.pipeline.checkpoints.model_dir import Manifest, ModelDir
 from seqsmith.pipeline.config.parsing import section_of
 from seqsmith.pipeline.config.sections import TASKS
 from seqsmith.pipeline.jobs.job import Job
@@ -60,14 +61,17 @@ def with_lora(job: Job) -> Job:
     trained |= {name for name in weights if name.partition("/")[0] in heads}
     if job.source and job.source.has_new_tokens:
         trained.update(PER_TOKEN_WEIGHTS)
-    return _adapted(job, frozenset(weights.keys() - trained) | _never_trained(job))
+    return _adapted(
+        job, weights.keys() - trained, frozen_names(weights, job.config.optimizer.freeze)
+    )
 
 
-def with_saved_lora(job: Job) -> Job:
+def with_saved_lora(job: Job, saved: Manifest) -> Job:
     """Returns the job of a resumed run, which freezes the weights that its base holds."""
-    assert job.source is not None
-    saved = job.source.adapted
-    before, now = saved.config if saved else LoraConfig(), job.config.lora
+    before, now = section_of(LoraConfig, saved.settings), job.config.lora
+    if before.scale == now.scale:
+        # An alpha that equals the rank is the default, spelled out.
+        before = dataclasses.replace(before, alpha=now.alpha)
     for key in ("rank", "alpha", "targets", "train"):
         if getattr(before, key) != getattr(now, key):
             folder = job.config.train.model_dir
@@ -76,23 +80,26 @@ def with_saved_lora(job: Job) -> Job:
                 f"{getattr(now, key)!r}, but the saved weights depend on it.\n"
                 f"Undo that, or start a new --model_dir with --init_checkpoint {folder}."
             )
-    if saved is None:
+    if not saved.uses_lora:
         return with_lora(job)
-    return _adapted(job, frozenset(all_shapes(saved.base).keys() & job.task.weights().keys()))
+    weights = job.task.weights()
+    frozen = all_shapes(_base(job)).keys() & weights.keys()
+    # A change to these patterns is refused later, with those to the other sections.
+    return _adapted(job, frozen, frozen_names(weights, saved.settings["optimizer.freeze"]))
 
 
-def _never_trained(job: Job) -> set[str]:
-    return matching_names(job.config.optimizer.freeze, job.task.weights(), "optimizer.freeze")
+def _base(job: Job) -> str:
+    return ModelDir(job.config.train.model_dir or os.curdir).base_checkpoint
 
 
-def _adapted(job: Job, frozen: frozenset[str]) -> Job:
+def _adapted(job: Job, frozen: Set[str], never_trained: Set[str]) -> Job:
     config, weights = job.config.lora, job.task.weights()
-    excluded = (weights.keys() - frozen) | _never_trained(job)
+    excluded = (weights.keys() - frozen) | never_trained
     adaptation = Adaptation(
-        frozen=frozen,
+        frozen=frozenset(frozen | never_trained),
         adapters=adapter_weights(config, weights, excluded),
         scale=config.scale,
         dropout=config.dropout,
-        base=ModelDir(job.config.train.model_dir or os.curdir).base_checkpoint,
+        base=_base(job),
     )
     return dataclasses.replace(job, adaptation=adaptation)

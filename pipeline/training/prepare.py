@@ -150,7 +150,7 @@ def _train_in(
         job = new_job(with_reward_defaults(settings, reward), task, train_data)
     job = with_reward(job, reward)
     require_weights(job.task)
-    job = with_saved_lora(job) if saved else with_lora(job)
+    job = with_saved_lora(job, saved) if saved else with_lora(job)
     memory.require_room_for_weights(job, devices)
     plan = None if saved else starting.verified_warm_start(job)
     job = check_choices(job, has_eval_data=eval_data is not None)
