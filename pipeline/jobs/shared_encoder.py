@@ -36,14 +36,17 @@ def _require_same_network(job: Job) -> None:
 
 def _require_same_values(job: Job, names: Sequence[str], teacher_checkpoint: str) -> None:
     problem = "distill.share_encoder needs the teacher's encoder, but the student has another"
-    plan = job.plan_warm_start()
+    # Reading a LoRA run in place spares the cache a whole model each time that the run resumes.
+    adapted = job.source.adapted if job.source else None
+    plan = job.plan_warm_start(convert=adapted is None)
     stored = {name: origin for origin, name in plan.assignment_map.items()} if plan else {}
-    for name in names:
-        if plan is None or name not in stored:
-            raise InputError(f"{problem} {name}. {_FIX}")
-        if (plan.checkpoint, stored[name]) == (teacher_checkpoint, name):
-            continue
-        ((_, ours),) = read_tensors(plan.checkpoint, [stored[name]])
+    if missing := [name for name in names if name not in stored]:
+        raise InputError(f"{problem} {missing[0]}. {_FIX}")
+    assert plan is not None
+    compared = [stored[x] for x in names if (plan.checkpoint, stored[x]) != (teacher_checkpoint, x)]
+    values = adapted.read(compared) if adapted else read_tensors(plan.checkpoint, compared)
+    for origin, ours in values:
+        name = plan.assignment_map[origin]
         ((_, theirs),) = read_tensors(teacher_checkpoint, [name])
         if not np.array_equal(ours, theirs):
             raise InputError(f"{problem} {name}. {_FIX}")

@@ -197,6 +197,9 @@ def _advise_smaller(step: Step, need: Need) -> str:
     model = f"Use a smaller model than this one of {count:,} parameters"
     if step.purpose != "train":
         return f"{model}, or a larger machine."
+    if step.job.adaptation:
+        # Adafactor would hardly move the adapters, and their slots are small.
+        return f"{model}, a lower --lora_rank, or a larger machine."
     if step.job.config.optimizer.name.startswith("adam"):
         model += ", --optimizer adafactor,"
     return f"{model} or train less of it (optimizer.freeze)."

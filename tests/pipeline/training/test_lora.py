@@ -20,11 +20,12 @@ from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.loading import open_model
-from seqsmith.pipeline.jobs.lora import with_lora
+from seqsmith.pipeline.jobs.lora import with_lora, with_saved_lora
 from seqsmith.pipeline.tpu.check import tpu_job
 from seqsmith.pipeline.tpu.graphs import estimator_graph
 from seqsmith.pipeline.tpu.lowering import lower
 from seqsmith.pipeline.training.prepare import finalize_settings
+from seqsmith.pipeline.training.starting import write_base
 from tests.support import PAIRS, USUAL_RUNTIME, assert_same_tensors, read_jsonl, results, tensors
 from tests.task_cases import CASES
 
@@ -107,6 +108,41 @@ def test_a_moved_run_resumes_exactly_however_its_batches_are_split(adapted, tmp_
     shutil.rmtree(moved / "lora_base")
     with pytest.raises(InputError, match="holds LoRA adapters, but not their base"):
         open_source(str(moved), None)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("vocab.add_tokens", ["<new>"]), ("optimizer.freeze", ["kernel"])]
+)
+def test_a_refused_resume_names_the_setting_that_changed(key, value, adapted):
+    with pytest.raises(InputError, match=rf"{key} was \(\) and is now"):
+        pipeline.train(adapted, PAIRS, settings={key: value})
+
+
+def test_a_resume_may_spell_out_the_default_alpha(trained, tmp_path):
+    given = {
+        "warm_start.checkpoint": str(trained),
+        "lora.rank": 2,
+        "train.model_dir": str(tmp_path),
+    }
+    job = with_lora(new_job(given, None, PAIRS))
+    write_base(job, job.plan_warm_start())
+    resumed = new_job(given | {"lora.alpha": 2}, None, PAIRS)
+    assert with_saved_lora(resumed, job.manifest("optimizer")).adaptation == job.adaptation
+
+
+def test_a_shared_encoder_is_compared_without_a_merged_copy(adapted, tmp_path, monkeypatch):
+    results("checkpoint", "convert", "--checkpoint", adapted, "--output", tmp_path / "merged")
+    monkeypatch.setenv("SEQSMITH_CACHE_DIR", str(tmp_path / "cache"))
+    given = {"distill.teacher": str(tmp_path / "merged"), "distill.share_encoder": True}
+    new_job(given | {"warm_start.checkpoint": str(adapted)}, None, PAIRS)
+    with pytest.raises(InputError, match=r"the student has another encoder/.*_proj/kernel"):
+        new_job(given | {"warm_start.checkpoint": str(adapted / "model.ckpt-2")}, None, PAIRS)
+    assert not (tmp_path / "cache/converted").exists()
+
+
+def test_a_run_that_is_too_large_is_not_sent_to_adafactor(trained, tmp_path):
+    with pytest.raises(InputError, match=r"parameters, a lower .*rank, or a larger machine"):
+        pipeline.train(tmp_path, PAIRS, init_checkpoint=trained, settings={"lora.rank": 10**11})
 
 
 def test_steps_and_evaluations_compute_the_same_model(runtime, trained, tmp_path):
