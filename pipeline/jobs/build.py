@@ -15,7 +15,12 @@ from seqsmith.pipeline.jobs.job import Job, TaskChoice
 from seqsmith.pipeline.jobs.lora import with_lora_defaults
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_settings
 from seqsmith.pipeline.jobs.resolve import built_in_job, named_source, resolve_job
-from seqsmith.pipeline.jobs.teacher import open_teacher, require_same_scale, with_teacher
+from seqsmith.pipeline.jobs.teacher import (
+    ADAPTER_AS_TEACHER,
+    open_teacher,
+    require_same_scale,
+    with_teacher,
+)
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +36,11 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     """Returns the job of a run that has not started, and will train on `data`."""
     given = given_settings(settings)
     refuse_int8(given)
+    if given.get("lora.base") and not given.get("warm_start.checkpoint"):
+        raise InputError(
+            "--base_checkpoint is the base model of a PEFT adapter that is the --init_checkpoint, "
+            f"and this run has none. {ADAPTER_AS_TEACHER}"
+        )
     given = with_lora_defaults(given)
     config = section_of(DistillConfig, given)
     if config.extras() and not config.teacher:

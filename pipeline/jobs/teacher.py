@@ -23,6 +23,10 @@ from seqsmith.pipeline.jobs.trained_heads import same_classes
 
 log = logging.getLogger(__name__)
 
+ADAPTER_AS_TEACHER = (
+    "For a teacher, give the adapter and its base to `seqsmith checkpoint convert`, and use the "
+    "result."
+)
 # Tokenizers with the same tokens may differ on capitals, accents, Chinese and line breaks.
 _PROBE = "The Café\nof 東京"
 _OWN_WORDS = 8
@@ -49,7 +53,8 @@ def open_teacher(config: DistillConfig, student: Mapping[str, Any], task: TaskCh
             )
         return job
     except InputError as error:
-        raise InputError(f"Cannot use the teacher {config.teacher}: {error}") from None
+        advice = f" {ADAPTER_AS_TEACHER}" if "--base_checkpoint" in str(error) else ""
+        raise InputError(f"Cannot use the teacher {config.teacher}: {error}{advice}") from None
 
 
 def with_teacher(job: Job, opened: Job | None = None) -> Job:

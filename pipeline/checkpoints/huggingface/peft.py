@@ -122,6 +122,8 @@ def adapted_config(config: Companions, adapter: Store, base: Companions) -> Comp
     mapping = config.get("auto_mapping")
     named = mapping.get("base_model_class") if isinstance(mapping, dict) else None
     kind = TASK_CLASSES.get(str(config.get("task_type")), named)
+    if _generates(config) and (architecture(base) or "").endswith(head_layers.TEXT_CLASS):
+        kind = "ForConditionalGeneration"
     values = dict(base.values)
     if storage.exists(path := os.path.join(config.folder, MODEL_CONFIG)):
         own = files.read_json_object(path)
@@ -141,6 +143,9 @@ def merged_store(config: Companions, adapter: Store, base: Store) -> Store:
     """Returns the base's tensors with the adapters merged in, and the saved modules in place."""
     _require_same_tokens(adapter.location, base.location)
     shapes, replaced = dict(base.shapes), {}
+    if _generates(config):
+        # If the base's head stayed, it would make the model a classifier.
+        shapes = {k: x for k, x in shapes.items() if not k.startswith("classification_head.")}
     factors: dict[str, dict[str, str]] = {}
     for stored in adapter.shapes:
         name = stored.removeprefix(PREFIX).replace(".base_layer.", ".")
@@ -187,6 +192,10 @@ def merged_store(config: Companions, adapter: Store, base: Store) -> Store:
         return [*base.fingerprints(), *adapter.fingerprints(), repr(updates)]
 
     return dataclasses.replace(adapter, shapes=shapes, read=read, fingerprints=fingerprints)
+
+
+def _generates(config: Companions) -> bool:
+    return config.get("task_type") == "SEQ_2_SEQ_LM"
 
 
 def _for_module(config: Companions, key: str, patterns_key: str, module: str) -> float:

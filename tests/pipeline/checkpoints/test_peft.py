@@ -11,6 +11,7 @@ from seqsmith import pipeline
 from seqsmith.data.errors import InputError
 from seqsmith.launch.bundle import Bundle
 from seqsmith.pipeline.checkpoints.families.detect import open_source
+from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.loading import open_model
 from seqsmith.pipeline.tpu.staging import Staging
 from tests.pipeline.checkpoints import tiny_models, tiny_t5
@@ -83,6 +84,23 @@ def test_a_saved_head_is_put_on_a_bare_encoder_that_has_moved(tmp_path):
     with pytest.raises(InputError, match=r"no folder here.*--base_checkpoint"):
         open_source(adapter, None)
     assert_same_weights(adapter, merged, {"lora.base": str(base)})
+
+
+def test_an_adapter_that_generates_leaves_out_the_classifier_of_its_base(tmp_path):
+    base = tiny_models.write_folder(tmp_path / "base", "bart", "classifier")
+    tensors = factors("model.encoder.layers.0.self_attn.q_proj", 8, 8)
+    adapter = write_adapter(tmp_path / "adapter", base, tensors, task_type="SEQ_2_SEQ_LM")
+    model = open_model(adapter, None, {})
+    assert (model.job.task_name, model.plan.unused) == ("seq2seq", [])
+
+
+def test_a_base_is_not_ignored_when_only_the_teacher_is_an_adapter(tmp_path):
+    adapter = write_adapter(tmp_path / "adapter", tmp_path / "gone", factors(QUERY, 8, 12))
+    settings = {"distill.teacher": adapter}
+    with pytest.raises(InputError, match=r"no folder here.*checkpoint convert"):
+        new_job(settings, None, None)
+    with pytest.raises(InputError, match=r"this run has none.*checkpoint convert"):
+        new_job(settings | {"lora.base": str(tmp_path)}, None, None)
 
 
 @pytest.mark.parametrize(
