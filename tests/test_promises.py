@@ -12,6 +12,7 @@ from tests.support import PAIRS, ROOT, USUAL_RUNTIME
 pytestmark = pytest.mark.every_tensorflow
 
 VERSION_1 = ROOT / "tests/format_1"
+VERSION_2 = ROOT / "tests/format_2"
 
 
 def test_the_public_surface_is_the_recorded_one():
@@ -65,3 +66,16 @@ def test_a_model_directory_of_format_1_predicts_and_resumes(tmp_path):
     assert pipeline.train(folder, PAIRS, settings=more)["updates"] == 2
     last = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
     assert (last["step"], last["loss"]) == (61, pytest.approx(recorded["loss_at_61"], abs=1e-3))
+
+
+def test_a_model_directory_of_format_2_predicts_and_resumes(tmp_path):
+    """The fixture is a LoRA run whose initial checkpoint is gone. It is never written again."""
+    folder = shutil.copytree(VERSION_2 / "model", tmp_path / "moved")
+    recorded = json.loads((VERSION_2 / "expected.json").read_text())
+    assert json.loads((folder / "seqsmith.json").read_text())["format_version"] == 2
+    eager = {"runtime.name": "distribute", "runtime.eager": True}
+    predicted = list(pipeline.predict(folder, PAIRS[:4], settings=eager))
+    assert predicted == [pytest.approx(row, abs=1e-4) for row in recorded["predictions"]]
+    assert pipeline.train(folder, PAIRS, settings=eager | {"train.steps": 6})["updates"] == 2
+    last = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
+    assert (last["step"], last["loss"]) == (5, pytest.approx(recorded["loss_at_5"], abs=1e-3))
