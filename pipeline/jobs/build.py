@@ -17,6 +17,7 @@ from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings, given_sett
 from seqsmith.pipeline.jobs.resolve import built_in_job, named_source, resolve_job
 from seqsmith.pipeline.jobs.teacher import (
     ADAPTER_AS_TEACHER,
+    is_unscaled_regressor,
     open_teacher,
     require_same_scale,
     with_teacher,
@@ -103,6 +104,10 @@ def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data |
         source = None
     if source:
         given = given.add(Layer.COMPUTED, {"warm_start.checkpoint": given["distill.teacher"]})
+        if is_unscaled_regressor(teacher):
+            # With the data's own mean and scale, the student would lose its teacher's head.
+            scale = {f"heads.{key}": original[f"heads.{key}"] for key in _OF_SCALE}
+            given = given.add(Layer.COMMAND, scale)
     else:
         given = given.select(lambda key: key != "warm_start.model_config")
     # The data must not choose other classes, even as many as the teacher has.

@@ -105,6 +105,15 @@ def _as_teacher_of(student: Job, opened: Job) -> Task:
     return make_task(student.task_name, shared, opened.vocabulary)
 
 
+def is_unscaled_regressor(teacher: Job) -> bool:
+    """Returns whether a regressor's head writes its targets' units itself, as a foreign one does.
+
+    Its mean of 0 and scale of 1 then say nothing of the targets that it was trained on.
+    """
+    heads = teacher.config.heads
+    return teacher.task_name == "regression" and (heads.value_mean, heads.value_scale) == (0, 1)
+
+
 def require_same_scale(student: Job, teacher: Job) -> None:
     """Refuses a new student whose regression targets are in other units than the teacher's."""
     ours, theirs = student.config.heads, teacher.config.heads
@@ -112,12 +121,17 @@ def require_same_scale(student: Job, teacher: Job) -> None:
         return
     if ours.one_logit or theirs.one_logit or not (ours.value_scale and theirs.value_scale):
         return
-    if not theirs.has_scale_like(ours.value_mean or 0, ours.value_scale):
+    if is_unscaled_regressor(teacher):
+        log.info("The teacher does not record its units. The targets are taken to be in them.")
+    elif not theirs.has_scale_like(ours.value_mean or 0, ours.value_scale):
+        other_fix = "If they are, set heads.value_mean and heads.value_scale to the teacher's."
+        if ours.regression_column:
+            other_fix = "To distil only the classes, set heads.regression_column to null."
         raise InputError(
             f"The teacher's targets had the mean {theirs.value_mean or 0:.4g} and the standard "
             f"deviation {theirs.value_scale:.4g}, and the student's have "
             f"{ours.value_mean or 0:.4g} and {ours.value_scale:.4g}. Give the targets in the "
-            "teacher's units. To distil only the classes, set heads.regression_column to null."
+            f"teacher's units. {other_fix}"
         )
 
 

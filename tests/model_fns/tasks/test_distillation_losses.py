@@ -18,6 +18,7 @@ from seqsmith.model_fns.core.traits import step_traits_of
 from seqsmith.model_fns.tasks.distillation import divergences, hidden, on_policy
 from seqsmith.pipeline.config.parsing import parse_settings
 from seqsmith.pipeline.jobs.build import new_job
+from tests.pipeline.checkpoints.tiny_models import write_folder
 from tests.support import PAIRS, assert_same_tensors, read_jsonl, results, runtime_cases, tensors
 from tests.task_cases import ASKED, BERT, LABELLED, MANY_LABELS, TAGGED
 
@@ -253,6 +254,17 @@ def test_a_regressor_teaches_its_estimates_from_a_file_without_targets(encoder_t
     assert second["regression_loss"] == 0
     with pytest.raises(InputError, match="hidden_weight was 0"):
         pipeline.train(tmp_path, rows, settings={"distill.hidden_weight": 1, "train.steps": 3})
+
+
+def test_a_regressor_that_records_no_units_teaches_targets_of_any_scale(encoder_teacher, tmp_path):
+    rows = [{"inputs": "the cat", "targets": 1000 + 10 * n} for n in (-1, 1)]
+    foreign = write_folder(tmp_path, "bert", "regressor")
+    copy, narrow = job_of(foreign, {}, rows), job_of(foreign, {"model.hidden_size": 4}, rows)
+    assert not copy.plan_warm_start().new
+    assert (copy.config.heads.value_mean, copy.config.heads.value_scale) == (0, 1)
+    assert (narrow.config.heads.value_mean, narrow.config.heads.value_scale) == (1000, 10)
+    with pytest.raises(InputError, match=r"have 1000 and 10\. .* heads\.value_scale"):
+        job_of(encoder_teacher("regression"), {"data.targets_column": "targets"}, rows)
 
 
 def test_packing_leaves_the_losses_as_they_are(trained, tmp_path):
