@@ -11,7 +11,7 @@ from seqsmith.data.settings import Settings
 from seqsmith.pipeline.checkpoints import history
 from seqsmith.pipeline.checkpoints.families.detect import open_source
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
-from seqsmith.pipeline.config.parsing import select_sections
+from seqsmith.pipeline.config.parsing import DEFAULTS, select_sections
 from seqsmith.pipeline.config.sections import TASK_SECTIONS
 from seqsmith.pipeline.distil import speed
 from seqsmith.pipeline.inference.session import Session
@@ -32,8 +32,11 @@ _MOST_TIMED_ROWS = 128
 _BYTES_PER_WEIGHT = 4
 # These sections describe a network. The others say how rows are read, decoded and scored.
 _NETWORK_SECTIONS = ("model", "vocab", "heads", "lm")
-_READING_KEYS = ("heads.labels", "heads.threshold", "heads.separator", "lm.eval_streams")
-# Each of these adds a head. The teacher keeps its own only if the student has one too.
+_READING_KEYS = (
+    *("heads.labels", "heads.threshold", "heads.separator", "heads.per_class"),
+    *("lm.eval_streams", "lm.omit_labels"),
+)
+# Each of these adds a head, which the teacher has only if both models were trained with one.
 _EXTRA_HEAD_KEYS = ("masking.weight", "masking.next_sentence", "heads.regression_column")
 _EVALUATION_KEYS = ("eval.rows", "eval.batch_size", "eval.precision", "train.seed")
 
@@ -88,23 +91,20 @@ def shares_kept(teacher: Mapping[str, Any], student: Mapping[str, Any]) -> dict[
 
 def _teacher_settings(student: Settings) -> Settings:
     """Returns the settings with which the teacher reads, decodes and is scored as its student."""
+    own = open_source(student["distill.teacher"], student["distill.teacher_config"]).settings
     sections = [name for name in TASK_SECTIONS if name not in _NETWORK_SECTIONS]
     settings = select_sections(student, sections) | {key: student[key] for key in _READING_KEYS}
     for key in _EXTRA_HEAD_KEYS:
-        if student[key]:
-            settings.pop(key, None)
-        else:
-            settings[key] = student[key]
+        settings[key] = student[key] if own.get(key) else DEFAULTS[key]
     settings["data.weight_column"] = None
-    return settings | _teacher_files(student)
+    return settings | _teacher_files(student, own)
 
 
-def _teacher_files(student: Settings) -> Settings:
+def _teacher_files(student: Settings, teacher: Settings) -> Settings:
     """Returns the settings that name the teacher's config and vocabulary, if it needs them."""
     config, vocabulary = student["distill.teacher_config"], student["distill.teacher_vocab"]
     # As in training, a teacher without a vocabulary of its own uses its student's.
-    source = open_source(student["distill.teacher"], config)
-    if not (vocabulary or source.settings.get("vocab.file")):
+    if not (vocabulary or teacher.get("vocab.file")):
         vocabulary = student["vocab.file"]
     files = {"warm_start.model_config": config, "vocab.file": vocabulary}
     return {key: path for key, path in files.items() if path}

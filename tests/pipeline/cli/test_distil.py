@@ -2,13 +2,15 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from seqsmith import pipeline
 from seqsmith.data import InputError
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
-from seqsmith.pipeline.distil import recipes, speed
+from seqsmith.pipeline.config.parsing import DEFAULTS
+from seqsmith.pipeline.distil import comparison, recipes, speed
 from seqsmith.pipeline.distil.comparison import shares_kept
 from seqsmith.pipeline.jobs.build import new_job
 from seqsmith.pipeline.jobs.precedence import given_settings
@@ -115,6 +117,15 @@ def test_bad_input_is_refused_before_training(trained, pairs, tiny, tmp_path, fl
     with pytest.raises(InputError, match=message):
         results("distil", *words, *(flag.format(**paths) for flag in flags))
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(("own", "expected"), [("score", "stars"), (None, None)])
+def test_a_teachers_second_head_is_compared_on_the_students_column(monkeypatch, own, expected):
+    teacher = SimpleNamespace(settings={"heads.regression_column": own})
+    monkeypatch.setattr(comparison, "open_source", lambda *_: teacher)
+    student = DEFAULTS | {"heads.regression_column": "stars", "lm.omit_labels": ("O",)}
+    settings = comparison._teacher_settings(student)
+    assert (settings["heads.regression_column"], settings["lm.omit_labels"]) == (expected, ("O",))
 
 
 def test_a_share_is_below_1_when_the_student_is_worse():
