@@ -46,6 +46,8 @@ def new_job(settings: Mapping[str, Any], task: TaskChoice, data: Data | None) ->
     config = section_of(DistillConfig, given)
     if config.extras() and not config.teacher:
         raise InputError(f"distill.{next(iter(config.extras()))} needs a --teacher_checkpoint.")
+    for name, weight in config.idle_settings().items():
+        log.warning("distill.%s does nothing, since distill.%s is 0.", name, weight)
     is_built_in = task is None or (isinstance(task, str) and task in TASKS)
     if not (is_built_in and given.get("distill.teacher")):
         return with_teacher(resolve_job(given, task, named_source(given), data, training=True))

@@ -72,6 +72,11 @@ def with_teacher(job: Job, opened: Job | None = None) -> Job:
         _require_same_classes(job, opened)
         _warn_of_other_input(job, opened)
         source, teacher = opened.source, _as_teacher_of(job, opened)
+        if missing := [name for name in teacher.weights() if name not in source.shapes]:
+            raise InputError(
+                f"Cannot use the teacher {config.teacher}: It has no {missing[0]}, so it is not "
+                f"trained for {job.task_name}. Fine-tune it first, or name its own --task."
+            )
     else:
         source, teacher = open_source(config.teacher, config.teacher_config), job.task.teacher()
         source = source_named_as(teacher.weights(), source, WarmStartConfig())

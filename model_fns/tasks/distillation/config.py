@@ -58,5 +58,14 @@ class DistillConfig(Section):
             if field.name not in _OF_LOGITS and getattr(self, field.name) != field.default
         }
 
+    def idle_settings(self) -> dict[str, str]:
+        """Maps each setting in use that belongs to a loss of weight 0 to that weight's name."""
+        return {
+            name: f"{loss}_weight"
+            for name in self.extras()
+            for loss in ("relation", "on_policy")
+            if name.startswith(loss) and not getattr(self, f"{loss}_weight")
+        }
+
     def without_extras(self) -> "DistillConfig":
         return replace(self, **self.extras())  # type: ignore[arg-type]

@@ -346,3 +346,17 @@ def test_settings_that_cannot_work_are_refused(trained, encoder_teacher, tmp_pat
     refused("only for .* seq2seq", sampled, encoder_teacher("classification"), LABELLED)
     refused("data distil", {"distill.allow_unlabelled": True})
     refused("no column 'targets'", sampled, rows=PARTLY)
+
+
+def test_a_teacher_without_the_tasks_head_is_told_to_be_fine_tuned(tmp_path):
+    with pytest.raises(InputError, match=r"no masked_lm/.* Fine-tune it first"):
+        job_of(write_folder(tmp_path, "bert", "base"), {})
+
+
+def test_a_setting_of_a_loss_that_is_off_gets_a_warning(trained, caplog):
+    settings = {"distill.on_policy_share": 0.5, "distill.relation_heads": 2}
+    job_of(trained, settings | {"distill.relation_weight": 1})
+    warnings = [x.getMessage() for x in caplog.records if x.levelno == logging.WARNING]
+    assert warnings == [
+        "distill.on_policy_share does nothing, since distill.on_policy_weight is 0."
+    ]
