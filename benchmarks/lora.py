@@ -38,7 +38,7 @@ WARM_UP_STEPS = 2
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
-    """Trains for one epoch over the rows in `scratch`, in float32, with dropout."""
+    """Trains for one epoch over the rows in `scratch`, with dropout. It scores in float32."""
 
     model: str
     peers: str
@@ -46,6 +46,7 @@ class Benchmark:
     rank: int
     batch_size: int
     runtime: str
+    precision: str
 
     @property
     def rows(self) -> pathlib.Path:
@@ -62,7 +63,7 @@ class Benchmark:
 
     def peft(self) -> dict[str, float]:
         flags = ("--rank", self.rank, "--batch_size", self.batch_size)
-        return costs(self._run_peer("train", "peft", *flags))
+        return costs(self._run_peer("train", "peft", *flags, "--precision", self.precision))
 
     def agreement(self) -> dict[str, float]:
         """Returns the largest differences between the log-probabilities of a row's target."""
@@ -91,7 +92,8 @@ class Benchmark:
         command = [
             *(sys.executable, "-m", "seqsmith.pipeline", "train", "--model_dir", folder),
             *("--init_checkpoint", self.model, "--train_data", self.rows, "--train_epochs", 1),
-            *("--batch_size", self.batch_size, "--precision", "float32", "--runtime", self.runtime),
+            *("--batch_size", self.batch_size, "--precision", self.precision),
+            *("--runtime", self.runtime),
             *(f"--set={key}={value}" for key, value in LENGTHS.items()),
         ]
         run = watch([*command, *flags], folder / "metrics.jsonl")
@@ -135,6 +137,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=pathlib.Path, required=True)
     parser.add_argument("--model", default="hf:google/flan-t5-base")
     parser.add_argument("--runtime", default="estimator", choices=("estimator", "distribute"))
+    parser.add_argument("--precision", default="float32", choices=("float32", "bfloat16"))
     for name, default in {"rank": 8, "batch_size": 2, "steps": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
@@ -144,7 +147,13 @@ def main() -> None:
     _ = source.checkpoint  # The conversion, which is done once, is no part of a run.
     given.scratch.mkdir(parents=True, exist_ok=True)
     benchmark = Benchmark(
-        source.location, given.peers, given.scratch, given.rank, given.batch_size, given.runtime
+        source.location,
+        given.peers,
+        given.scratch,
+        given.rank,
+        given.batch_size,
+        given.runtime,
+        given.precision,
     )
     rows = scitldr(given.data, "train", given.steps * given.batch_size, "summarize: ")
     write_rows(benchmark.rows, rows)

@@ -46,6 +46,7 @@ def main() -> None:
     for name in ("max_input_len", "max_target_len", "rank", "rows"):
         parser.add_argument(f"--{name}", type=int)
     parser.add_argument("--batch_size", type=int, default=1)
+    parser.add_argument("--precision", default="float32", help="The type of the frozen weights.")
     options = parser.parse_args()
     with open(options.data) as file:
         rows = [json.loads(line) for line in file][: options.rows]
@@ -65,7 +66,9 @@ def main() -> None:
     ]
     collate, size = transformers.DataCollatorForSeq2Seq(tokenizer), options.batch_size
     batches = [collate(examples[start : start + size]) for start in range(0, len(rows), size)]
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(options.model, use_cache=False)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+        options.model, use_cache=False, dtype=options.precision
+    )
     {"train": train, "score": score}[options.action](model, batches, options)
 
 
