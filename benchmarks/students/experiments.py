@@ -65,7 +65,7 @@ _MULTI30K = Corpus(
     teacher=_T5_SMALL
     | {"data.prefix": "translate English to German: "}
     | {"data.max_input_len": 64, "data.max_target_len": 64}
-    | {"train.steps": 300, "train.batch_size": 32},
+    | {"train.steps": 150, "train.batch_size": 32},
     metric="BLEU",
 )
 _SST2 = Corpus(
@@ -91,7 +91,7 @@ EXPERIMENTS = {
     ),
     # It has no stages, because it checks that the defaults suit data that they were not tuned on.
     "multi30k": Experiment(
-        corpus=_MULTI30K, base=_TWO_DECODER_LAYERS | {"train.steps": 600, "train.batch_size": 32}
+        corpus=_MULTI30K, base=_TWO_DECODER_LAYERS | {"train.steps": 300, "train.batch_size": 32}
     ),
     "sst2": Experiment(
         corpus=_SST2,

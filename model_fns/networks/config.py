@@ -148,7 +148,7 @@ class ModelConfig(Section):
 
     def is_sparse_at(self, max_input_len: int) -> bool:
         """Returns whether the encoder uses block-sparse attention for inputs of this length."""
-        return self.attention == "block_sparse" and max_input_len > _MAX_FULL_ATTENTION_LEN
+        return is_sparse(self.attention, max_input_len)
 
     @property
     def has_unit_embeddings(self) -> bool:
@@ -253,3 +253,8 @@ PRESETS = {
     "lstm-small": _stream(256, 512, 4, 1) | {"lm": {"network": "lstm"}},
 }
 NOT_SEQ2SEQ = [name for name in PRESETS if name.startswith(("bert", "protein", "lm", "lstm"))]
+
+
+def is_sparse(attention: str, max_input_len: int) -> bool:
+    """Returns whether this `model.attention` is block-sparse for inputs of this length."""
+    return attention == "block_sparse" and max_input_len > _MAX_FULL_ATTENTION_LEN

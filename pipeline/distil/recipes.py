@@ -8,8 +8,10 @@ from typing import Any
 from seqsmith.data.errors import InputError
 from seqsmith.data.settings import Settings
 from seqsmith.data.traits import data_traits_of
+from seqsmith.model_fns.networks.config import PRESETS, is_sparse
 from seqsmith.model_fns.tasks.distillation import DistillConfig
-from seqsmith.pipeline.config.parsing import DEFAULTS, section_of, select_sections
+from seqsmith.pipeline.config.parsing import DEFAULTS, parse_settings, section_of, select_sections
+from seqsmith.pipeline.jobs.build import WIDTH_KEYS
 from seqsmith.pipeline.jobs.job import Job
 from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 from seqsmith.pipeline.jobs.resolve import named_source
@@ -22,10 +24,13 @@ log = logging.getLogger(__name__)
 # (arXiv:2306.13649), and the attention relations are MiniLMv2's (arXiv:2012.15828).
 RECIPES: dict[str, Settings] = {
     "seq2seq": {
-        "distill.task_balance": 0.2,
+        "distill.task_balance": 0.1,
+        "distill.temperature": 1.0,
         "distill.hidden_weight": 3.0,
-        "distill.on_policy_weight": 1.0,
+        "distill.on_policy_weight": 2.0,
         "distill.on_policy_share": 0.5,
+        "distill.on_policy_beta": 1.0,
+        "distill.on_policy_temperature": 0.3,
         "distill.share_encoder": True,
     },
     "decoder-only": {"distill.task_balance": 0.2, "distill.hidden_weight": 3.0},
@@ -41,10 +46,7 @@ _CHANGE_THE_ENCODER = (
     *("warm_start.new", "warm_start.rename", "lora.rank"),
     *("masking.weight", "distill.relation_weight"),
 )
-_SIZE_KEYS = (
-    *("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size"),
-    *("model.num_encoder_layers", "model.num_decoder_layers", "lm.network"),
-)
+_SIZE_KEYS = (*WIDTH_KEYS, "model.num_encoder_layers", "model.num_decoder_layers")
 
 
 def with_recipe(given: LayeredSettings, task: str | None) -> LayeredSettings:
@@ -114,16 +116,18 @@ def _default_size(teacher: Job, kind: str) -> Settings:
     return size
 
 
-def _unsuitable_prefixes(given: Mapping[str, Any], teacher: Job) -> list[str]:
+def _unsuitable_prefixes(given: LayeredSettings, teacher: Job) -> list[str]:
     """Returns the beginnings of the keys that a recipe must not set in this run."""
     prefixes = []
     if not _may_share_encoder(given, teacher):
         prefixes.append("distill.share_encoder")
     if data_traits_of(teacher.task).stream:
         prefixes.append("distill.hidden_")
-    length = given.get("data.max_input_len", teacher.config.data.max_input_len)
-    if teacher.config.model.is_sparse_at(length):
+    if _has_sparse_attention(given, teacher):
         prefixes.append("distill.relation_")
+    # A step that does not sample has nothing to learn from a row without a target.
+    if given.get("distill.allow_unlabelled"):
+        prefixes.append("distill.on_policy_share")
     if given.get("train.pack") or given.get("distill.on_policy_weight") == 0:
         prefixes.append("distill.on_policy_")
     if "train.steps" in given or "train.epochs" in given:
@@ -132,6 +136,17 @@ def _unsuitable_prefixes(given: Mapping[str, Any], teacher: Job) -> list[str]:
     if any(map(given.get, ("optimizer.name", "optimizer.schedule", "lora.rank"))):
         prefixes.append("optimizer.")
     return prefixes
+
+
+def _has_sparse_attention(given: LayeredSettings, teacher: Job) -> bool:
+    """Returns whether the encoder of the teacher or of the student is block-sparse."""
+    length = given.get("data.max_input_len", teacher.config.data.max_input_len)
+    source = named_source(given)
+    preset = PRESETS.get(given.get("warm_start.preset") or "", {})
+    student = {**(source.settings if source else parse_settings(preset)), **given}
+    model = teacher.config.model
+    attentions = {model.attention, student.get("model.attention", model.attention)}
+    return any(is_sparse(attention, length) for attention in attentions)
 
 
 def _may_share_encoder(given: Mapping[str, Any], teacher: Job) -> bool:

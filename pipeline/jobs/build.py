@@ -25,7 +25,7 @@ from seqsmith.pipeline.jobs.teacher import (
 
 log = logging.getLogger(__name__)
 
-_WIDTHS = (
+WIDTH_KEYS = (
     *("model.hidden_size", "model.filter_size", "model.num_heads", "model.head_size"),
     *("lm.network", "lm.span", "lm.attention"),
 )
@@ -101,7 +101,7 @@ def _student_from_teacher(given: LayeredSettings, task: TaskChoice, data: Data |
         if kept.get("heads.pooling") == "decoder":
             network["heads.pooling"] = None
         inherited, source = kept.add(Layer.PRESET, network), None
-    elif changed := [key for key in _WIDTHS if given.get(key, original[key]) != original[key]]:
+    elif changed := [key for key in WIDTH_KEYS if given.get(key, original[key]) != original[key]]:
         log.info("%s is not the teacher's, so the student starts from scratch.", changed[0])
         source = None
     if source:

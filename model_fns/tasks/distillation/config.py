@@ -36,6 +36,12 @@ class DistillConfig(Section):
         0.0, "Weight of the divergence from the teacher on the student's own samples.", least=0
     )
     on_policy_share: float = setting(1.0, "The share of steps that sample.", least=0.001, most=1)
+    on_policy_temperature: float = setting(
+        1.0,
+        "Divides the student's logits when it samples, and not in the loss.",
+        least=0.01,
+        most=100,
+    )
     on_policy_beta: float = setting(
         0.5,
         "The divergence on samples: 0 is forward KL, 1 is reverse KL, and a value between them "

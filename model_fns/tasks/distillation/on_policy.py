@@ -29,12 +29,14 @@ def on_policy_loss(student: Side, teacher: Side, config: DistillConfig, length: 
     """
     rows = shape_of(student.record("encoder").segments)[0]
     if config.on_policy_share == 1:
-        is_due, ids = tf.constant(True), sample(student, length)
+        is_due, ids = tf.constant(True), sample(student, length, config.on_policy_temperature)
     else:
         draw = forward_pass(student.context).for_all_rows().uniform([1], "on_policy")[0]
         is_due = draw < config.on_policy_share
         ids = tf.cond(
-            is_due, lambda: sample(student, length), lambda: tf.zeros([rows, length], tf.int32)
+            is_due,
+            lambda: sample(student, length, config.on_policy_temperature),
+            lambda: tf.zeros([rows, length], tf.int32),
         )
     # The padding id can be sampled too, so only end-of-sequence ends a sample.
     ends_before = tf.cumsum(tf.cast(tf.equal(ids, EOS), tf.int32), 1, exclusive=True)
@@ -50,14 +52,14 @@ def on_policy_loss(student: Side, teacher: Side, config: DistillConfig, length: 
     return Loss(by_row, tf.cast(is_due, tf.float32), coefficient=config.on_policy_weight)
 
 
-def sample(student: Side, length: int) -> tf.Tensor:
-    """Returns int32 [B, length], drawn at temperature 1 with no decoding rules and no gradient."""
+def sample(student: Side, length: int, temperature: float) -> tf.Tensor:
+    """Returns int32 [B, length], drawn with no decoding rules and no gradient."""
     context, record = forward_pass(student.context).frozen(), student.record("encoder")
     layout = choose_layout(context, student.model.num_heads, record.segments)
     memory = Output(tf.stop_gradient(record.output), layout, record.segments)
     network = Transformer(context, student.model)
     decoder = IncrementalDecoder(network, memory, beams=1, length=length)
-    return generate(context, decoder, DecodeConfig(temperature=1.0), length).ids
+    return generate(context, decoder, DecodeConfig(temperature=temperature), length).ids
 
 
 def _logits(side: Side, tokens: Tokens, is_due: tf.Tensor) -> Output:

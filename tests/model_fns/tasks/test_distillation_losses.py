@@ -199,10 +199,12 @@ def test_the_on_policy_loss_is_a_mean_for_each_of_the_students_samples(trained, 
     assert means["on_policy_loss"] == pytest.approx(np.mean(by_row), rel=1e-4)
 
 
+@pytest.mark.parametrize("temperature", [1.0, 0.3])
 def test_samples_follow_the_students_distribution_in_the_chosen_share_of_steps(
-    trained, monkeypatch
+    trained, monkeypatch, temperature
 ):
     settings = {"distill.on_policy_weight": 1, "distill.on_policy_share": 0.3}
+    settings["distill.on_policy_temperature"] = temperature
     job = job_of(trained, settings | {"decode.max_decode_len": 1, "warm_start.decoder_layers": 1})
     weights, drawn, sample = random_weights(job), [], on_policy.sample
     monkeypatch.setattr(on_policy, "sample", lambda *x: drawn.append(sample(*x)) or drawn[-1])
@@ -213,7 +215,7 @@ def test_samples_follow_the_students_distribution_in_the_chosen_share_of_steps(
     idle, _ = measure(job, weights, batch_of(job, PAIRS[:1]), step=is_due.index(False))
     assert idle["on_policy_loss"] == 0 and not drawn
     means, student = measure(job, weights, batch, step=is_due.index(True))
-    probs = np.exp(log_softmax(student.logits[0].logits[0]))
+    probs = np.exp(log_softmax(student.logits[0].logits[0] / temperature))
     shares = np.bincount(drawn[0][:, 0], minlength=len(probs)) / 1000
     assert np.all(np.abs(shares - probs) < 4 * np.sqrt(probs / 1000) + 1e-3)
     assert means["on_policy_loss"] > 0

@@ -73,6 +73,32 @@ def test_the_recipe_yields_to_the_user(trained, monkeypatch, given, left_out, de
     assert new_job(settings, None, PAIRS).config.model.num_decoder_layers == decoder_layers
 
 
+@pytest.mark.parametrize(
+    ("given", "left_out"),
+    [
+        ({}, []),
+        ({"distill.allow_unlabelled": True}, ["distill.on_policy_share"]),
+        ({"model.attention": "block_sparse", "data.max_input_len": 64}, []),
+        (
+            {"model.attention": "block_sparse", "data.max_input_len": 4096},
+            ["distill.relation_weight"],
+        ),
+        (
+            {"warm_start.preset": "bigbird-tiny", "data.max_input_len": 4096},
+            ["distill.relation_weight"],
+        ),
+    ],
+    ids=str,
+)
+def test_the_recipe_leaves_out_what_does_not_suit_the_student(
+    trained, monkeypatch, given, left_out
+):
+    recipe = {"distill.on_policy_share": 0.5, "distill.relation_weight": 1.0}
+    monkeypatch.setitem(recipes.RECIPES, "seq2seq", recipe)
+    settings = recipes.with_recipe(given_settings(given | {"distill.teacher": trained}), None)
+    assert [key for key in recipe if key not in settings] == left_out
+
+
 def test_a_transformers_classifier_teaches_from_a_file_with_numbered_labels(tmp_path):
     teacher = write_folder(tmp_path / "teacher", "distilbert", "classifier")
     labels = pipeline.load_task(teacher)[0].heads.labels
