@@ -46,10 +46,6 @@ class Experiment:
     most_minutes: float = 30.0
 
 
-def _each(key: str, *values: Any) -> list[Settings]:
-    return [{key: value} for value in values]
-
-
 _T5_SMALL = {"warm_start.checkpoint": "hf:google-t5/t5-small", "train.precision": "float32"}
 _SCITLDR = Corpus(
     name="scitldr",
@@ -76,15 +72,27 @@ _SST2 = Corpus(
     task="classification",
 )
 _TWO_DECODER_LAYERS = {"warm_start.decoder_layers": 2}
+_DISTILBART = {"distill.task_balance": 0.2, "distill.temperature": 2, "distill.on_policy_weight": 0}
+_JENSEN_SHANNON = {"distill.task_balance": 0.2, "distill.on_policy_beta": 0.9}
+_PLAIN_SAMPLES = {"distill.on_policy_temperature": 1.0}
+_HIGHER_RATE = {"optimizer.learning_rate": 2e-2, "optimizer.schedule": "linear"}
+_MINILM = {"warm_start.checkpoint": "hf:sentence-transformers/all-MiniLM-L6-v2"}
+_MINILM |= {"warm_start.encoder_layers": None}
 
 EXPERIMENTS = {
     "scitldr": Experiment(
         corpus=_SCITLDR,
-        base=_TWO_DECODER_LAYERS | {"train.steps": 300},
+        base=_TWO_DECODER_LAYERS | {"train.steps": 900},
         stages=[
-            _each("distill.on_policy_weight", 0.0),
-            [{"optimizer.learning_rate": x, "optimizer.schedule": "linear"} for x in (3e-3, 2e-2)],
-            _each("distill.hidden_weight", 0.0),
+            [
+                {"train.steps": 300} | change
+                for change in (
+                    _DISTILBART,
+                    _JENSEN_SHANNON | _PLAIN_SAMPLES,
+                    _HIGHER_RATE | _PLAIN_SAMPLES,
+                    _HIGHER_RATE,
+                )
+            ]
         ],
         least_speedup=1.4,
         most_repetitive=0.03,
@@ -97,23 +105,24 @@ EXPERIMENTS = {
         corpus=_SST2,
         base={"warm_start.encoder_layers": 2, "train.steps": 1000, "train.batch_size": 32},
         stages=[
-            _each("optimizer.learning_rate", 1.5e-4),
-            [{"distill.relation_weight": 0.0, "distill.hidden_weight": x} for x in (0.0, 3.0)],
+            [
+                _MINILM | {"optimizer.learning_rate": 1e-4, "distill.relation_weight": 0.0},
+                _MINILM | {"optimizer.learning_rate": 1.5e-4, "train.steps": 2400},
+            ]
         ],
         least_speedup=2.5,
     ),
     "rewards": Experiment(
         corpus=_SCITLDR,
-        base={"reward.metric": "rougeL", "reward.over": "text", "train.steps": 100}
-        | {"reward.baseline": "leave_one_out", "reward.samples": 4}
         # The teacher has seen the rows in the order of the seed 0.
-        | {"optimizer.learning_rate": 3e-4, "train.seed": 1},
+        base={"reward.metric": "rougeL", "reward.over": "text", "train.steps": 60, "train.seed": 1},
         stages=[
-            _each("optimizer.learning_rate", 1e-3, 1e-4),
-            _each("reward.temperature", 0.6),
-            [{"reward.baseline": "greedy", "reward.samples": n} for n in (1, 4)]
-            + _each("reward.samples", 8),
-            _each("reward.weight", 0.9, 0.5),
+            [
+                {"reward.temperature": 1.0},
+                {"optimizer.learning_rate": 1e-3},
+                {"reward.baseline": "greedy", "reward.temperature": 0.6}
+                | {"reward.weight": 0.9, "train.steps": 120},
+            ]
         ],
         has_reward=True,
     ),
@@ -121,6 +130,7 @@ EXPERIMENTS = {
 
 _TINY = {"model.hidden_size": 16, "model.filter_size": 32, "model.num_heads": 2}
 _TINY |= {"vocab.unit": "words", "data.max_input_len": 32, "train.steps": 2}
+_TWO_STEPS = {"train.steps": 2}
 _TINY_TEACHERS = {
     "seq2seq": {"warm_start.preset": "tiny", "data.max_target_len": 8}
     | {"model.num_encoder_layers": 1, "model.num_decoder_layers": 3},
@@ -134,6 +144,6 @@ def shortened(experiment: Experiment) -> Experiment:
     return replace(
         experiment,
         corpus=replace(corpus, teacher=_TINY | _TINY_TEACHERS[corpus.task]),
-        base=experiment.base | {"train.steps": 2},
-        stages=[stage[:1] for stage in experiment.stages[:1]],
+        base=experiment.base | _TWO_STEPS,
+        stages=[[stage[0] | _TWO_STEPS] for stage in experiment.stages[:1]],
     )

@@ -15,9 +15,8 @@ from seqsmith.pipeline.jobs.precedence import Layer, LayeredSettings
 
 # A run saves its settings, so a change to these tables affects new runs only. The defaults of
 # `RewardConfig` must stay, since they stand for the keys that an older run has not saved.
-LOSS_DEFAULTS: Settings = {"reward.weight": 1.0, "reward.temperature": 1.0}
-ESTIMATOR_DEFAULTS: Settings = {"reward.baseline": "greedy", "reward.samples": 1}
-ADAFACTOR_DEFAULTS: Settings = {"optimizer.learning_rate": 1e-3}
+ESTIMATOR_DEFAULTS: Settings = {"reward.baseline": "leave_one_out", "reward.temperature": 0.6}
+ADAFACTOR_DEFAULTS: Settings = {"optimizer.learning_rate": 3e-4}
 
 _ESTIMATOR_KEYS = ("reward.method", "reward.baseline")
 # With any of these, another rate is needed: a model with layers removed has its own, for one.
@@ -33,10 +32,11 @@ def with_reward_defaults(
     """Returns the settings of a new run, with the defaults for a reward if it has one."""
     if function is None and not given.get("reward.metric"):
         return given
-    defaults = dict(LOSS_DEFAULTS)
+    defaults: Settings = {}
     if all(given.get(key, DEFAULTS[key]) == DEFAULTS[key] for key in _RATE_DEPENDS_ON):
         defaults |= ADAFACTOR_DEFAULTS
-    if not any(key in given for key in _ESTIMATOR_KEYS):
+    # One sample has no others to be compared with.
+    if given.get("reward.samples") != 1 and not any(key in given for key in _ESTIMATOR_KEYS):
         defaults |= ESTIMATOR_DEFAULTS
     return given.add(Layer.TASK, defaults)
 

@@ -16,11 +16,13 @@ from seqsmith.model_fns.core.weights import create_variables
 from seqsmith.model_fns.networks.transformer import Tokens, Transformer
 from seqsmith.model_fns.step.shards import Shard
 from seqsmith.model_fns.step.steps import Trainer
+from seqsmith.model_fns.tasks.rewards.config import RewardConfig
 from seqsmith.model_fns.tasks.rewards.rollouts import roll_out
 from seqsmith.model_fns.tasks.rewards.scores import token_rouge
 from seqsmith.pipeline.checkpoints.model_dir import ModelDir
-from seqsmith.pipeline.config.parsing import parse_settings
+from seqsmith.pipeline.config.parsing import parse_settings, section_of
 from seqsmith.pipeline.jobs import reward as reward_jobs
+from seqsmith.pipeline.jobs.precedence import given_settings
 from seqsmith.pipeline.jobs.resolve import resolve_job
 from seqsmith.pipeline.jobs.reward import with_reward
 from seqsmith.pipeline.tpu.check import tpu_job
@@ -191,6 +193,22 @@ def test_changed_defaults_reach_only_new_runs_that_leave_them_open(tiny, tmp_pat
     assert train("old", train={"steps": 2}) == before
     assert train("new") == ("none", 0.125)
     assert train("other", reward={"method": "risk"}, optimizer={"name": "sgd"}) == ("greedy", 0.01)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ("leave_one_out", 4, 0.6)),
+        ({"reward.samples": 8, "reward.temperature": 1.0}, ("leave_one_out", 8, 1.0)),
+        ({"reward.samples": 1}, ("greedy", 1, 1.0)),
+        ({"reward.baseline": "hinge"}, ("hinge", 1, 1.0)),
+    ],
+    ids=str,
+)
+def test_the_default_estimator_yields_to_the_user(given, expected):
+    settings = reward_jobs.with_reward_defaults(given_settings(given | {"reward.metric": "rougeL"}))
+    config = section_of(RewardConfig, settings)
+    assert (config.baseline, config.count, config.temperature) == expected
 
 
 def test_expected_risk_is_the_direct_sum_over_distinct_candidates():
