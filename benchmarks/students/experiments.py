@@ -99,7 +99,7 @@ EXPERIMENTS = {
     ),
     # It has no stages, because it checks that the defaults suit data that they were not tuned on.
     "multi30k": Experiment(
-        corpus=_MULTI30K, base=_TWO_DECODER_LAYERS | {"train.steps": 300, "train.batch_size": 32}
+        corpus=_MULTI30K, base=_TWO_DECODER_LAYERS | {"train.steps": 200, "train.batch_size": 32}
     ),
     "sst2": Experiment(
         corpus=_SST2,
@@ -120,8 +120,7 @@ EXPERIMENTS = {
             [
                 {"reward.temperature": 1.0},
                 {"optimizer.learning_rate": 1e-3},
-                {"reward.baseline": "greedy", "reward.temperature": 0.6}
-                | {"reward.weight": 0.9, "train.steps": 120},
+                {"reward.baseline": "greedy", "reward.temperature": 0.6, "reward.weight": 0.9},
             ]
         ],
         has_reward=True,

@@ -15,7 +15,7 @@ from seqsmith.pipeline.jobs.loading import open_model
 Table = dict[str, dict[str, str]]
 
 _TIMED_ROWS = {"seq2seq": 128, "classification": 872}
-_TIMED_ROUNDS = 5
+_TIMED_ROUNDS = 3
 _GREATEST_TIME_GAP = 0.1
 
 
@@ -35,7 +35,8 @@ def print_trials(workspace: Workspace, experiment: Experiment) -> None:
 def print_test(workspace: Workspace, experiment: Experiment) -> None:
     """Scores the best trial and its best control. It trains a control if there is none."""
     trial = best_trial(experiment, trials_of(workspace, experiment))
-    run_control(workspace, trial, {})
+    if not workspace.records(of=trial["model_dir"]):
+        run_control(workspace, trial, {})
 
     def takes_as_long(control: Record) -> bool:
         return abs(control["seconds"] / trial["seconds"] - 1) <= _GREATEST_TIME_GAP
