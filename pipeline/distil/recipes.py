@@ -20,8 +20,9 @@ from seqsmith.pipeline.jobs.teacher import open_teacher
 log = logging.getLogger(__name__)
 
 # A run saves its settings, so a change to these tables affects new runs only. The hidden states'
-# weights are DistilBART's (arXiv:2010.13002), on-policy distillation on half of the steps is GKD's
-# (arXiv:2306.13649), and the attention relations are MiniLMv2's (arXiv:2012.15828).
+# weight is DistilBART's (arXiv:2010.13002), on-policy distillation on half of the steps is GKD's
+# (arXiv:2306.13649), and the attention relations are MiniLMv2's (arXiv:2012.15828). The other
+# seq2seq values were chosen by benchmarks/students, chiefly to keep the student from repeating.
 RECIPES: dict[str, Settings] = {
     "seq2seq": {
         "distill.task_balance": 0.1,
